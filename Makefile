@@ -1,0 +1,38 @@
+# One set of build flags for every target: each further set would compile kOps again.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+
+GO_BUILD := go build -ldflags=-s
+
+.PHONY: build
+build: ## Build bin/kops-karpenter
+	$(GO_BUILD) -o bin/ ./cmd/kops-karpenter
+
+.PHONY: test
+test: ## Run the tests that need nothing but Go
+	go test -vet=off -ldflags=-s -timeout=20m ./...
+
+.PHONY: demo
+demo: build ## Apply both example clusters on the simulated cloud
+	bin/kops-karpenter simulate -f docs/examples/aws.yaml
+	bin/kops-karpenter simulate -f docs/examples/gce.yaml
+
+.PHONY: peers
+peers: ## Build stock kops, channels and Karpenter's controller into bin/
+	$(GO_BUILD) -o bin/ tool
+
+bin/golangci-lint: hack/tools/go.mod
+	cd hack/tools && $(GO_BUILD) -o ../../bin/ tool
+
+.PHONY: lint
+lint: bin/golangci-lint ## Lint all code, tests included
+	bin/golangci-lint run ./...
+
+.PHONY: vet
+vet: ## Type-check and vet all code
+	go build ./...
+	go vet -tags=e2e ./...
+
+.PHONY: help
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
