@@ -1,0 +1,120 @@
+// Package cli is the command line: kOps's own verbs and flags, and a few more.
+package cli
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/crane"
+	"github.com/spf13/cobra"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/klog/v2"
+	"k8s.io/kops/pkg/assets"
+)
+
+const programName = "kops-karpenter"
+
+// Main runs one command line as the whole process, and returns its exit code.
+func Main(args []string) int {
+	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
+	root := a.newRootCommand()
+	if belongsToStock(root, args) {
+		return a.exitCode(a.runStock(args))
+	}
+
+	// kOps's libraries print banners and progress to os.Stdout, where they would spoil our results.
+	os.Stdout = os.Stderr
+	assets.SetImageDigestResolver(func(image string) (string, error) {
+		return crane.Digest(image, crane.WithAuthFromKeychain(authn.DefaultKeychain))
+	})
+	defer klog.Flush()
+
+	root.SetArgs(args)
+	return a.exitCode(root.ExecuteContext(a.interruptible()))
+}
+
+// interruptible returns a context that the first SIGINT or SIGTERM ends. The second ends the process.
+func (a *app) interruptible() context.Context {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, func() {
+		stop()
+		fmt.Fprintln(a.errOut, "Stopping. Interrupt again to quit at once.")
+	})
+	return ctx
+}
+
+func (a *app) newRootCommand() *cobra.Command {
+	a.root = &cobra.Command{
+		Use:   programName,
+		Short: "kOps with full support for Karpenter, on AWS and GCE",
+		Long: `kops-karpenter takes the commands, flags and environment of kOps, and handles InstanceGroups with
+"manager: Karpenter" on AWS and GCE. Commands that Karpenter does not touch are run by the kops on your PATH.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	a.root.SetIn(a.in)
+	a.root.SetOut(a.out)
+	a.root.SetErr(a.errOut)
+	a.root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
+	})
+	a.addGlobalFlags()
+
+	create := parent("create", "Create a resource from flags or files")
+	remove := parent("delete", "Delete a resource")
+	edit := parent("edit", "Change a stored resource")
+	get := parent("get", "Show resources")
+	reconcile := parent("reconcile", "Update and roll a cluster in the order that an upgrade needs")
+	rollingUpdate := parent("rolling-update", "Replace the nodes that are out of date")
+	update := parent("update", "Bring the cloud in line with the stored spec")
+	upgrade := parent("upgrade", "Move a stored spec to the recommended versions")
+	validate := parent("validate", "Check that a cluster is healthy")
+	a.root.AddCommand(create, remove, edit, get, reconcile, rollingUpdate, update, upgrade, validate)
+
+	// Drop-in commands.
+
+	// Rendering.
+
+	// Updates and plans.
+
+	// Running nodes.
+
+	// Deletion.
+
+	// Migration.
+
+	// The in-cluster controller.
+
+	addStockCommands(a.root)
+	return a.root
+}
+
+// parent returns a verb that only groups commands.
+func parent(verb, short string) *cobra.Command {
+	return &cobra.Command{Use: verb, Short: short}
+}
+
+func (a *app) addGlobalFlags() {
+	flags := a.root.PersistentFlags()
+	flags.StringVar(&a.configFile, "config", "", "kOps's config file (default ~/.kops.yaml, then ~/.kops/config)")
+	flags.StringVar(&a.state, "state", "", "the state store, such as s3://bucket (default $KOPS_STATE_STORE)")
+	flags.StringVar(&a.name, "name", "", "the cluster (default $KOPS_CLUSTER_NAME)")
+	a.name = os.Getenv("KOPS_CLUSTER_NAME")
+	utilruntime.Must(a.root.MarkPersistentFlagFilename("config", "yaml", "json"))
+	completeFlag(a.root, "name", a.completeClusterName)
+
+	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(logFlags)
+	// As in kOps, --stderrthreshold also applies when logs go to stderr alone.
+	utilruntime.Must(logFlags.Set("legacy_stderr_threshold_behavior", "false"))
+	utilruntime.Must(logFlags.Set("stderrthreshold", "INFO"))
+	logFlags.VisitAll(func(f *flag.Flag) {
+		flags.AddGoFlag(f)
+		flags.Lookup(f.Name).Hidden = f.Name != "v"
+	})
+}
