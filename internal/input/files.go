@@ -1,0 +1,159 @@
+package input
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// stdinName stands for standard input in findings.
+const stdinName = "<stdin>"
+
+func (l *loader) readPaths(paths []string, stdin io.Reader) {
+	for _, path := range paths {
+		path = strings.TrimPrefix(path, "file://")
+		switch info, err := os.Stat(path); {
+		case l.stopped:
+			return
+		case path == "-":
+			l.readFrom(stdinName, stdin)
+		case strings.Contains(path, "://"):
+			if data, err := vfs.Context.ReadFile(path); err != nil {
+				l.unreadable(path, err)
+			} else {
+				l.readFile(path, data)
+			}
+		case err == nil && info.IsDir():
+			l.readFolder(path)
+		default:
+			l.readLocal(path)
+		}
+	}
+}
+
+// readFolder reads the spec files directly in the folder, in the order of their names.
+func (l *loader) readFolder(folder string) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		l.unreadable(folder, err)
+		return
+	}
+	found := false
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			if inner, _ := os.ReadDir(path); !isHidden(entry) && slices.ContainsFunc(inner, isSpecFile) {
+				l.findings = append(l.findings, finding.Finding{
+					Severity: finding.Warning, File: path,
+					Cause: "a folder inside a folder is not read", Remedy: "Pass it with an -f of its own if its files belong to the input",
+				})
+			}
+		} else if isSpecFile(entry) {
+			found = true
+			l.readLocal(path)
+		}
+	}
+	if !found {
+		l.error(finding.Finding{File: folder, Cause: "the folder holds no .yaml, .yml or .json file"})
+	}
+}
+
+func isHidden(entry fs.DirEntry) bool {
+	return strings.HasPrefix(entry.Name(), ".")
+}
+
+func isSpecFile(entry fs.DirEntry) bool {
+	name := strings.ToLower(entry.Name())
+	return !isHidden(entry) && !strings.HasPrefix(name, "kustomization.") &&
+		slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
+}
+
+func (l *loader) readLocal(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		l.unreadable(path, err)
+		return
+	}
+	defer file.Close()
+	l.readFrom(path, file)
+}
+
+func (l *loader) readFrom(name string, r io.Reader) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if err != nil {
+		l.unreadable(name, err)
+		return
+	}
+	l.readFile(name, data)
+}
+
+func (l *loader) unreadable(name string, err error) {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
+	}
+	l.error(finding.Finding{File: name, Cause: fmt.Sprintf("cannot read it: %v", err)})
+}
+
+// readFile adds the objects in one file's contents.
+func (l *loader) readFile(name string, data []byte) {
+	l.files = append(l.files, name)
+	tooLarge := func(line int, format string, limit int) {
+		l.refuse(finding.Finding{File: name, Line: line, Cause: fmt.Sprintf(format, limit), Remedy: "Split the input"})
+	}
+	if len(data) > maxFileSize {
+		tooLarge(0, "the file is larger than the limit of %d MiB", maxFileSize>>20)
+		return
+	}
+	text, damaged, problem := decodeText(data)
+	if problem != nil {
+		l.error(problem.in(name))
+		return
+	}
+	if countEntries(text) > maxEntries {
+		tooLarge(0, "the file has more than the limit of %d keys and list items", maxEntries)
+		return
+	}
+
+	expansion := &expansion{}
+	for section := range sections(text) {
+		for root, problem := range section.parse() {
+			if l.documents++; l.documents > maxDocuments {
+				tooLarge(section.line, "the input has more than the limit of %d documents", maxDocuments)
+			}
+			if problem == nil {
+				problem = expansion.add(root, 0)
+			}
+			switch {
+			case problem != nil && problem.limit:
+				l.refuse(problem.in(name))
+			case problem != nil:
+				l.error(problem.in(name))
+			default:
+				l.readDocument(source{file: name, damaged: damaged}, root, metaType{})
+			}
+			if l.stopped {
+				return
+			}
+		}
+	}
+}
+
+// fileProblem is a fault in a file's text, which no object can be blamed for.
+type fileProblem struct {
+	line          int
+	cause, remedy string
+	limit         bool
+}
+
+func (p *fileProblem) in(file string) finding.Finding {
+	return finding.Finding{File: file, Line: p.line, Cause: p.cause, Remedy: p.remedy}
+}

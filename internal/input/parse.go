@@ -1,0 +1,175 @@
+package input
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parse yields the section's one YAML document, or its JSON values.
+func (s section) parse() iter.Seq2[*yaml.Node, *fileProblem] {
+	return func(yield func(*yaml.Node, *fileProblem) bool) {
+		if !isJSON(s.text) {
+			yield(s.parseYAML())
+			return
+		}
+		p := &jsonParser{text: s.text, line: s.line, decoder: json.NewDecoder(strings.NewReader(s.text))}
+		p.decoder.UseNumber()
+		for p.decoder.More() {
+			root, err := p.value()
+			if err != nil {
+				yield(nil, &fileProblem{line: p.line, cause: fmt.Sprintf("invalid JSON: %v", err)})
+				return
+			}
+			if !yield(root, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s section) parseYAML() (*yaml.Node, *fileProblem) {
+	var document, rest yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(s.text))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return &yaml.Node{Kind: yaml.ScalarNode, Line: s.line}, nil
+	} else if err != nil {
+		return nil, s.syntaxProblem(err)
+	}
+	// The decoder stops where the first value ends, as when later lines are indented less than the first.
+	if err := decoder.Decode(&rest); !errors.Is(err, io.EOF) {
+		problem := &fileProblem{line: s.line + max(rest.Line, 1) - 1}
+		if err != nil {
+			problem = s.syntaxProblem(err)
+		}
+		problem.cause = "invalid YAML: more text follows the end of the document"
+		problem.remedy = "Check the indentation, or put a line of --- between two documents"
+		return nil, problem
+	}
+	shiftLines(&document, s.line-1)
+	return document.Content[0], nil
+}
+
+func shiftLines(n *yaml.Node, by int) {
+	n.Line += by
+	for _, child := range n.Content {
+		shiftLines(child, by)
+	}
+}
+
+var (
+	syntaxError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	// oddIndentation matches a line that is indented with more than spaces.
+	oddIndentation = regexp.MustCompile(`(?m)^ *[\t\x{a0}]`)
+)
+
+// syntaxProblem puts the parser's error into the user's terms.
+func (s section) syntaxProblem(err error) *fileProblem {
+	parts := syntaxError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	problem := &fileProblem{line: s.line + max(line, 1) - 1, cause: "invalid YAML: " + parts[2]}
+	lineAt := func(offset int) int { return s.line + strings.Count(s.text[:max(offset, 0)], "\n") }
+
+	if anchor := unknownAnchor.FindStringSubmatch(parts[2]); anchor != nil {
+		problem.line = lineAt(strings.Index(s.text, "*"+anchor[1]))
+		problem.cause = fmt.Sprintf("the alias *%s has no anchor earlier in its document", anchor[1])
+		problem.remedy = "An anchor does not reach past ---. Repeat it, or make the objects items of one List"
+	} else if strings.Contains(parts[2], "exceeded max depth") {
+		return tooDeep(problem.line)
+	} else if odd := oddIndentation.FindStringIndex(s.text); odd != nil && lineAt(odd[0]) <= problem.line+1 {
+		problem.remedy = fmt.Sprintf("Line %d is indented with a tab or a no-break space: use plain spaces", lineAt(odd[0]))
+	}
+	return problem
+}
+
+func tooDeep(line int) *fileProblem {
+	return &fileProblem{line: line, limit: true, cause: fmt.Sprintf("values are nested deeper than the limit of %d levels", maxDepth)}
+}
+
+// isJSON reports whether the text is a series of JSON values. YAML parsers take neither a series nor all of JSON's escapes.
+func isJSON(text string) bool {
+	if text = strings.TrimSpace(text); text == "" || (text[0] != '{' && text[0] != '[') {
+		return false
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	for {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return errors.Is(err, io.EOF)
+		}
+	}
+}
+
+// jsonParser turns valid JSON into the nodes that the YAML parser makes, with their lines.
+type jsonParser struct {
+	text         string
+	decoder      *json.Decoder
+	offset, line int
+}
+
+func (p *jsonParser) value() (*yaml.Node, error) {
+	token, err := p.decoder.Token()
+	if err != nil {
+		return nil, err
+	}
+	end := int(p.decoder.InputOffset())
+	p.line += strings.Count(p.text[p.offset:end], "\n")
+	p.offset = end
+
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: p.line}
+	switch token := token.(type) {
+	case nil:
+		n.Value = "null"
+	case string:
+		n.Value, n.Style, n.Tag = token, yaml.DoubleQuotedStyle, tagString
+	case json.Delim:
+		if n.Kind = yaml.MappingNode; token == '[' {
+			n.Kind = yaml.SequenceNode
+		}
+		for p.decoder.More() {
+			child, err := p.value()
+			if err != nil {
+				return nil, err
+			}
+			n.Content = append(n.Content, child)
+		}
+		_, err = p.decoder.Token()
+	default:
+		n.Value = fmt.Sprint(token)
+	}
+	return n, err
+}
+
+// expansion measures a file as it would be with its aliases written out.
+type expansion struct{ nodes, size int }
+
+// add counts a value in. Once it has passed, a walk over the value is bounded, aliases or not.
+func (e *expansion) add(n *yaml.Node, depth int) *fileProblem {
+	line := n.Line
+	n = resolve(n)
+	if depth > maxDepth {
+		return tooDeep(line)
+	}
+	e.nodes++
+	e.size += len(n.Value)
+	if e.nodes > maxExpandedNodes || e.size > maxExpandedSize {
+		return &fileProblem{
+			line: line, limit: true, remedy: "Use fewer aliases, or split the file",
+			cause: fmt.Sprintf("with its aliases written out, the file passes the limit of %d values or %d MiB", maxExpandedNodes, maxExpandedSize>>20),
+		}
+	}
+	for _, child := range n.Content {
+		if problem := e.add(child, depth+1); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
