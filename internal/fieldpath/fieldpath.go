@@ -1,0 +1,78 @@
+// Package fieldpath reads and writes paths such as spec.taints[0].key and spec.tags[a.b/c] in objects of unknown type.
+package fieldpath
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Lookup returns the value at a path of keys and indices, or nil.
+func Lookup(value any, path []string) any {
+	for _, step := range path {
+		switch parent := value.(type) {
+		case map[string]any:
+			value = parent[step]
+		case []any:
+			i, err := strconv.Atoi(step)
+			if err != nil || i < 0 || i >= len(parent) {
+				return nil
+			}
+			value = parent[i]
+		default:
+			return nil
+		}
+	}
+	return value
+}
+
+// Spell writes a path in value. Indices, and keys with a dot or a slash, go in brackets.
+func Spell(value any, path []string) string {
+	var text strings.Builder
+	for i, step := range path {
+		if _, isList := value.([]any); isList || step == "" || strings.ContainsAny(step, "./") {
+			text.WriteString("[" + step + "]")
+		} else {
+			text.WriteString("." + step)
+		}
+		value = Lookup(value, path[i:i+1])
+	}
+	return strings.TrimPrefix(text.String(), ".")
+}
+
+// Split undoes Spell.
+func Split(text string) []string { return Resolve(nil, text) }
+
+// Resolve is Split for a path in value whose keys may hold dots without brackets, as the API server writes them.
+func Resolve(value any, text string) []string {
+	var path []string
+	for text != "" {
+		var step string
+		rest, bracket := strings.CutPrefix(text, "[")
+		if key, ok := longestKey(value, rest, bracket); ok {
+			step, text = key, strings.TrimPrefix(rest[len(key):], "]")
+		} else if bracket {
+			step, text, _ = strings.Cut(rest, "]")
+		} else if end := strings.IndexAny(text, ".["); end >= 0 {
+			step, text = text[:end], text[end:]
+		} else {
+			step, text = text, ""
+		}
+		path, text = append(path, step), strings.TrimPrefix(text, ".")
+		value = Lookup(value, []string{step})
+	}
+	return path
+}
+
+func longestKey(value any, text string, bracket bool) (longest string, found bool) {
+	mapping, _ := value.(map[string]any)
+	for key := range mapping {
+		rest, ok := strings.CutPrefix(text, key)
+		if !ok || len(key) <= len(longest) {
+			continue
+		}
+		if bracket && strings.HasPrefix(rest, "]") || !bracket && (rest == "" || rest[0] == '.' || rest[0] == '[') {
+			longest, found = key, true
+		}
+	}
+	return longest, found
+}
