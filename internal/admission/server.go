@@ -148,9 +148,9 @@ func checkKept(r *report, value any, schema *structural.Structural, path []strin
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			path := append(slices.Clip(path), key)
 			if _, known := schema.Properties[key]; !known && schema.XPreserveUnknownFields {
-				names := slices.Collect(maps.Keys(schema.Properties))
+				names := slices.Sorted(maps.Keys(schema.Properties))
 				// A newer provider may well add a plural.
-				if closest, near := spelling.Closest(key, names); near && key != closest+"s" {
+				if closest := spelling.Closest(key, names); closest != "" && key != closest+"s" {
 					r.add(fieldpath.Spell(r.object, path), "unknown field", spelling.Remedy(key, names))
 				}
 			}

@@ -47,7 +47,7 @@ func (d *decoder) objectPatch(at place, text string) []patch {
 		for _, key := range sortedKeys(p.merge) {
 			if !slices.Contains([]string{"apiVersion", "kind", "metadata", "spec"}, key) {
 				remedy := "Put it below spec"
-				if _, near := spelling.Closest(key, []string{"metadata", "spec"}); near {
+				if spelling.Closest(key, []string{"metadata", "spec"}) != "" {
 					remedy = spelling.Remedy(key, []string{"metadata", "spec"})
 				}
 				d.fail(at.child(key), "unknown key: a patch holds metadata and spec", remedy)

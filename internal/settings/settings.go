@@ -116,8 +116,7 @@ func (g Group) SetBy(key string) string { return g.setBy[key] }
 func Annotations(annotations map[string]string) []string {
 	return slices.DeleteFunc(sortedKeys(annotations), func(key string) bool {
 		domain, _, _ := strings.Cut(strings.ToLower(key), "/")
-		_, near := spelling.Closest(domain, []string{strings.TrimSuffix(prefix, "/")})
-		return !near || !strings.HasPrefix(domain, "kop")
+		return !strings.HasPrefix(domain, "kop") || spelling.Closest(domain, []string{strings.TrimSuffix(prefix, "/")}) == ""
 	})
 }
 

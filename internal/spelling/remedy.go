@@ -1,0 +1,22 @@
+package spelling
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// maxListed is the most words that a remedy lists.
+const maxListed = 12
+
+// Remedy is a finding's remedy for a word that is not known: the likely spelling, or else the choices.
+func Remedy(word string, known []string) string {
+	known = slices.Sorted(slices.Values(known))
+	if closest := Closest(word, known); closest != "" {
+		return fmt.Sprintf("Write %q, if that is what you meant", closest)
+	}
+	if len(known) == 0 || len(known) > maxListed {
+		return "Remove it, or check its spelling and indentation"
+	}
+	return "Use one of " + strings.Join(known, ", ")
+}
