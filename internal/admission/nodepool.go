@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -15,6 +16,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/spelling"
 )
@@ -42,9 +44,33 @@ func decode(r *report, stored map[string]any, into any) bool {
 		err = json.Unmarshal(data, into)
 	}
 	if err != nil && len(r.problems) == 0 {
-		r.add("spec", "Karpenter could not read it: "+shorten(err.Error()), "Correct the value")
+		path := append([]string{"spec"}, quotedIn(err.Error(), stored["spec"])...)
+		r.add(fieldpath.Spell(stored, path), "Karpenter could not read it: "+shorten(err.Error()), "Correct the value")
 	}
 	return err == nil
+}
+
+// quotedIn returns the path of a value that a message quotes, or nil.
+func quotedIn(message string, value any) []string {
+	var steps []string
+	switch value := value.(type) {
+	case string:
+		if strings.Contains(message, strconv.Quote(value)) {
+			return []string{}
+		}
+	case map[string]any:
+		steps = slices.Sorted(maps.Keys(value))
+	case []any:
+		for i := range value {
+			steps = append(steps, strconv.Itoa(i))
+		}
+	}
+	for _, step := range steps {
+		if rest := quotedIn(message, fieldpath.Lookup(value, []string{step})); rest != nil {
+			return append([]string{step}, rest...)
+		}
+	}
+	return nil
 }
 
 func checkNodePool(r *report, stored map[string]any, wellTyped bool) {

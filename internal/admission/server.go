@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -90,8 +91,7 @@ func (s *server) admit(r *report, old map[string]any) (stored map[string]any, we
 	errs := checkMetadata(r, stored)
 	errs = append(errs, validation.ValidateCustomResource(nil, stored, s.validator)...)
 	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, s.schema, stored)...)
-	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
-	for _, err := range errs {
+	for _, err := range onePerField(errs) {
 		s.explain(r, err)
 	}
 	wellTyped = !slices.ContainsFunc(errs, func(err *field.Error) bool {
@@ -181,15 +181,30 @@ func child(schema *structural.Structural, step string) *structural.Structural {
 	return &structural.Structural{}
 }
 
+// pathInDetail finds the path in the two errors of the schema validator that have it only in their text.
+var pathInDetail = regexp.MustCompile(`^"(.+)" must validate|^Checked value .* in (\S+)$`)
+
+// onePerField sorts errors by field and keeps the plainest of each.
+func onePerField(errs field.ErrorList) field.ErrorList {
+	var plain, vague field.ErrorList
+	for _, err := range errs {
+		if err.Field != "<nil>" {
+			plain = append(plain, err)
+			continue
+		}
+		path := "spec"
+		if match := pathInDetail.FindStringSubmatch(err.Detail); match != nil {
+			path = match[1] + match[2]
+		}
+		vague = append(vague, &field.Error{Type: err.Type, Field: path, BadValue: field.OmitValueType{}, Detail: err.Detail})
+	}
+	errs = append(plain, vague...)
+	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
+	return slices.CompactFunc(errs, func(a, b *field.Error) bool { return a.Field == b.Field })
+}
+
 // explain reports a fault against the schema.
 func (s *server) explain(r *report, err *field.Error) {
-	if err.Field == "<nil>" {
-		// A failed anyOf has no path, and comes with an error that has one.
-		if len(r.problems) == 0 || !strings.Contains(err.Detail, "anyOf") {
-			r.add("spec", "the API server would refuse it: "+err.Detail, "Correct the value")
-		}
-		return
-	}
 	path := fieldpath.Resolve(r.object, err.Field)
 	schema := s.schemaAt(path)
 	message, remedy := strings.Replace(err.ErrorBody(), err.Field+" in body ", "", 1), "Correct the value"
@@ -199,7 +214,7 @@ func (s *server) explain(r *report, err *field.Error) {
 	case field.ErrorTypeTooMany:
 		remedy = "Remove some"
 	case field.ErrorTypeTypeInvalid:
-		if schema.Type == "string" {
+		if schema.Type == "string" || schema.XIntOrString {
 			remedy = "Put the value in quotes"
 		}
 	case field.ErrorTypeNotSupported:

@@ -106,6 +106,9 @@ func (d *decoder) resolveList(at place, name string, old, entries []any, rule li
 func (r listRule) join(list []any, entry map[string]any) ([]any, error) {
 	index := slices.IndexFunc(list, func(old any) bool { return r.matches(old, entry) })
 	if entry[directive] == "delete" {
+		if slices.ContainsFunc(r.keys, func(key string) bool { return entry[key] == nil }) {
+			return list, fmt.Errorf("an entry to delete is named by its %s", strings.Join(r.keys, " and "))
+		}
 		rest := maps.Clone(entry)
 		delete(rest, directive)
 		return slices.DeleteFunc(list, func(old any) bool { return r.matches(old, entry) || reflect.DeepEqual(old, any(rest)) }), nil
