@@ -21,6 +21,11 @@ demo: build ## Apply both example clusters on the simulated cloud
 peers: ## Build stock kops, channels and Karpenter's controller into bin/
 	$(GO_BUILD) -o bin/ tool
 
+.PHONY: e2e
+e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some
+	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -parallel=2 -timeout=40m \
+		-run='$(RUN)' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
+
 bin/golangci-lint: hack/tools/go.mod
 	cd hack/tools && $(GO_BUILD) -o ../../bin/ tool
 
