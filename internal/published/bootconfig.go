@@ -16,8 +16,3 @@ func BootConfig(script string) (config string, packed bool) {
 	}
 	return "", false
 }
-
-// WithoutBootConfig returns the script less the lines that BootConfig reads.
-func WithoutBootConfig(script string) string {
-	return plainBootConfig.ReplaceAllString(packedBootConfig.ReplaceAllString(script, ""), "")
-}

@@ -1,0 +1,52 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// The flags that set Consent, for the remedies to name.
+const (
+	ReplacementFlag  = "accept-replacement"
+	PoolDeletionFlag = "accept-pool-deletion"
+)
+
+// Consent is what the user has agreed to beyond the update itself.
+type Consent struct {
+	// Replacement lets the adoption of stock kOps's groups replace their nodes.
+	Replacement bool
+	// PoolDeletion lets the update delete a pool that has nodes, or may have.
+	PoolDeletion bool
+}
+
+// Refusals returns an error for each group that the update must not touch without more consent.
+// compatible tells whether a group is rendered as stock would, so that whatever replaces its nodes is the user's own change.
+func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) finding.List {
+	var refusals finding.List
+	for _, g := range p.Groups {
+		report := refusals.For("InstanceGroup", g.Name)
+		if g.Adopted && g.ReplacesNodes && !consent.Replacement && !compatible(g.Name) {
+			report.Error("metadata.annotations[kops-karpenter/settings].compatibility",
+				"taking this group over from stock kOps would replace its nodes: "+strings.Join(g.Reasons[1:], ", "),
+				`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster. To replace them, pass --`+ReplacementFlag)
+		}
+		for _, pool := range g.Pools {
+			if !pool.Deleted || consent.PoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {
+				continue
+			}
+			nodes := "its nodes, which could not be counted,"
+			if pool.Nodes != nil {
+				nodes = fmt.Sprintf("its %d node(s)", *pool.Nodes)
+			}
+			remedy := `Restore the group and remove it with "delete instancegroup", which drains in steps`
+			if pool.Name != g.Name {
+				remedy = `If "replace -f" erased "scaling: floor" from the annotation kops-karpenter/settings, put it back`
+			}
+			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
+				remedy+". To delete the pool now, pass --"+PoolDeletionFlag)
+		}
+	}
+	return refusals
+}

@@ -1,0 +1,188 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+// maxUnchangedRows is the number of unchanged groups above which they are only counted.
+const maxUnchangedRows = 10
+
+// ANSI colour codes.
+const (
+	plain  = ""
+	bold   = "1"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+)
+
+type printer struct {
+	strings.Builder
+	color bool
+}
+
+func (w *printer) line(color, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if w.color && color != plain {
+		text = "\x1b[" + color + "m" + text + "\x1b[0m"
+	}
+	w.WriteString(text + "\n")
+}
+
+// Print writes the table, what needs attention, and the field diff.
+func (p *Plan) Print(out io.Writer, color bool) error {
+	w := &printer{color: color}
+	w.table(p.Groups)
+	w.warnings(p)
+	for _, g := range p.Groups {
+		w.diff("Group "+g.Name, g.Changes)
+	}
+	w.diff("Karpenter controller", p.Controller)
+	_, err := io.WriteString(out, w.String())
+	return err
+}
+
+func (w *printer) table(groups []Group) {
+	if len(groups) == 0 {
+		return
+	}
+	rows := slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Action == ActionNone })
+	unchanged := len(groups) - len(rows)
+	if unchanged <= maxUnchangedRows {
+		rows, unchanged = groups, 0
+	}
+
+	// Colour codes would count towards the width of a cell, so whole lines are coloured once they are aligned.
+	var aligned strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "GROUP\tACTION\tNODES\tCAUSE")
+	colors := []string{bold}
+	for _, g := range rows {
+		action, color := g.describe()
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.Name, action, cmp.Or(g.nodes(), "-"), strings.Join(g.Reasons, "; "))
+		colors = append(colors, color)
+	}
+	table.Flush()
+	for i, line := range strings.SplitN(strings.TrimSuffix(aligned.String(), "\n"), "\n", len(colors)) {
+		w.line(colors[i], "%s", strings.TrimRight(line, " "))
+	}
+	if unchanged > 0 {
+		w.line(plain, "(%d groups are unchanged)", unchanged)
+	}
+	w.line(plain, "")
+}
+
+func (g Group) describe() (action, color string) {
+	switch {
+	case g.Action == ActionDelete && g.ReplacesNodes:
+		return "pool deleted, nodes replaced", red
+	case g.Action == ActionDelete:
+		return "pool deleted", red
+	case g.Action == ActionReplace:
+		return "nodes replaced", red
+	case g.Action == ActionUpdate:
+		return "changed in place", yellow
+	case g.Action == ActionCreate:
+		return "created", green
+	}
+	return "unchanged", plain
+}
+
+func (g Group) nodes() string {
+	var texts []string
+	for _, pool := range g.Pools {
+		text := pool.describe()
+		if text != "" && (len(g.Pools) > 1 || pool.Name != g.Name) {
+			text = pool.Name + ": " + text
+		}
+		if text != "" {
+			texts = append(texts, text)
+		}
+	}
+	return strings.Join(texts, "; ")
+}
+
+func (p Pool) describe() string {
+	const held = "held until rolling-update"
+	switch {
+	case p.Nodes == nil && p.Held:
+		return held
+	case p.Nodes == nil:
+		return ""
+	case *p.Nodes == 0:
+		return "none running"
+	case p.Deleted:
+		return fmt.Sprintf("%d, drained all at once", *p.Nodes)
+	}
+	pace := fmt.Sprintf("%d at a time", *p.AtOnce)
+	if p.Held {
+		pace = held
+	} else if *p.AtOnce == 0 {
+		pace = "waiting for a budget or for room under maxSize"
+	}
+	return fmt.Sprintf("%d of %d, %s", *p.Replaced, *p.Nodes, pace)
+}
+
+func (w *printer) warnings(p *Plan) {
+	start := w.Len()
+	var stranded []string
+	for _, g := range p.Groups {
+		if g.Stranded {
+			stranded = append(stranded, g.Name)
+		}
+	}
+	if len(stranded) > 0 {
+		w.line(red, "Stranded: new nodes of %s cannot join, since an update was cut short. Applying this one mends that.", strings.Join(stranded, ", "))
+	}
+	if len(p.Overwritten) > 0 {
+		w.line(red, "Stock kOps has overwritten the addon since kops-karpenter last published it. Lost:")
+	}
+	for _, loss := range p.Overwritten {
+		what := cmp.Or(strings.Join(loss.Fields, ", "), "our changes to it")
+		if loss.Removed {
+			what = "the whole object"
+		}
+		w.line(plain, "  %s: %s", loss.Object, what)
+	}
+	for _, note := range p.Notes {
+		w.line(plain, "%s", note)
+	}
+	if w.Len() > start {
+		w.line(plain, "")
+	}
+}
+
+func (w *printer) diff(title string, changes []Change) {
+	if len(changes) == 0 {
+		return
+	}
+	w.line(bold, "%s", title)
+	object := ""
+	for _, c := range changes {
+		sign, color, value := "~", yellow, compact(c.Old)+" -> "+compact(c.New)
+		switch c.Kind {
+		case Added:
+			sign, color, value = "+", green, compact(c.New)
+		case Removed:
+			sign, color, value = "-", red, compact(c.Old)
+		}
+		if c.Hidden {
+			value = "(not shown)"
+		}
+		if c.Path == "" {
+			w.line(color, "  %s %s", sign, c.Object)
+			continue
+		}
+		if c.Object != object {
+			object = c.Object
+			w.line(plain, "  %s", object)
+		}
+		w.line(color, "    %s %s: %s", sign, c.Path, value)
+	}
+	w.line(plain, "")
+}
