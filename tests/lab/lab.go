@@ -43,8 +43,13 @@ import (
 // ClusterName names the cluster of the example specs. Commands get it through KOPS_CLUSTER_NAME.
 const ClusterName = "shop.example.com"
 
-// Patience is how long any wait lasts. It is generous, since only a failing test uses it up.
-const Patience = 5 * time.Minute
+// patience is how long any wait lasts. It is generous, since only a failing test uses it up. LAB_PATIENCE overrides it.
+func patience() time.Duration {
+	if d, err := time.ParseDuration(os.Getenv("LAB_PATIENCE")); err == nil {
+		return d
+	}
+	return 5 * time.Minute
+}
 
 // Lab is one test's servers. A field is nil until its part has started.
 type Lab struct {
@@ -184,14 +189,14 @@ func (l *Lab) StateKeys() []string {
 // Wait calls check until it returns nil. When patience runs out, the test fails with the last error.
 func (l *Lab) Wait(what string, check func() error) {
 	l.t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(patience())
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			l.t.Fatalf("waited %s for %s: %v", Patience, what, err)
+			l.t.Fatalf("waited %s for %s: %v", patience(), what, err)
 		}
 		time.Sleep(pause)
 	}
@@ -202,8 +207,8 @@ func (l *Lab) Await(what string, done <-chan struct{}) {
 	l.t.Helper()
 	select {
 	case <-done:
-	case <-time.After(Patience):
-		l.t.Fatalf("waited %s for %s", Patience, what)
+	case <-time.After(patience()):
+		l.t.Fatalf("waited %s for %s", patience(), what)
 	}
 }
 
