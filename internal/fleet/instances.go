@@ -1,0 +1,148 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kops/pkg/cloudinstances"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// StatusUnknown is the status of a Karpenter instance when the API server was not asked.
+const StatusUnknown = "Unknown"
+
+// Instance is a row of "get instances". The fields up to State are kOps's, under kOps's names.
+type Instance struct {
+	ID            string   `json:"id"`
+	NodeName      string   `json:"nodeName,omitempty"`
+	Status        string   `json:"status"`
+	Roles         []string `json:"roles"`
+	InternalIP    string   `json:"internalIP"`
+	ExternalIP    string   `json:"externalIP"`
+	InstanceGroup string   `json:"instanceGroup"`
+	MachineType   string   `json:"machineType"`
+	State         string   `json:"state"`
+
+	Reason       string    `json:"reason,omitempty"`
+	NodePool     string    `json:"nodePool,omitempty"`
+	NodeClaim    string    `json:"nodeClaim,omitempty"`
+	CapacityType string    `json:"capacityType,omitempty"`
+	Zone         string    `json:"zone,omitempty"`
+	Created      time.Time `json:"created,omitzero"`
+
+	// An instance has either a member, and a group unless it is one of the Others, or a cloud instance.
+	member   *Member
+	group    *Group
+	ordinary *cloudinstances.CloudInstance
+}
+
+// Instances lists every instance of the cluster, and every claim that has none yet, by group.
+func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
+	status, err := f.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ordinary, err := f.ordinaryGroups(f.groups, status, false)
+	if err != nil {
+		return nil, err
+	}
+	rows := []Instance{}
+	for _, group := range ordinary {
+		for _, instance := range slices.Concat(group.Ready, group.NeedUpdate) {
+			rows = append(rows, ordinaryRow(instance))
+		}
+	}
+	for _, group := range status.Groups {
+		for _, m := range group.Members {
+			rows = append(rows, memberRow(m, group, f.api != nil))
+		}
+	}
+	for _, m := range status.Others {
+		rows = append(rows, memberRow(m, nil, f.api != nil))
+	}
+	slices.SortFunc(rows, func(a, b Instance) int {
+		return cmp.Or(cmp.Compare(a.InstanceGroup, b.InstanceGroup), cmp.Compare(a.ID, b.ID), cmp.Compare(a.NodeClaim, b.NodeClaim))
+	})
+	return rows, nil
+}
+
+func ordinaryRow(in *cloudinstances.CloudInstance) Instance {
+	row := Instance{
+		ID: in.ID, Status: in.Status, Roles: in.Roles, InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
+		InstanceGroup: in.CloudInstanceGroup.HumanName, MachineType: in.MachineType, State: string(in.State), ordinary: in,
+	}
+	// On GCE, kOps puts the VM's state in the status, and calls every running VM up to date.
+	if !slices.Contains([]string{cloudinstances.CloudInstanceStatusUpToDate, cloudinstances.CloudInstanceStatusNeedsUpdate, cloudinstances.CloudInstanceStatusDetached}, in.Status) {
+		row.Status, row.State = cloudinstances.CloudInstanceStatusUpToDate, in.Status
+		if slices.Contains(in.CloudInstanceGroup.NeedUpdate, in) {
+			row.Status = cloudinstances.CloudInstanceStatusNeedsUpdate
+		}
+	}
+	if node := in.Node; node != nil {
+		row.NodeName, row.Zone, row.Created = node.Name, node.Labels[corev1.LabelTopologyZone], node.CreationTimestamp.UTC()
+		if _, marked := node.Annotations[needsUpdateAnnotation]; marked {
+			row.Reason = ReasonAnnotated
+		}
+	}
+	return row
+}
+
+func memberRow(m *Member, group *Group, judged bool) Instance {
+	row := Instance{
+		Status: cloudinstances.CloudInstanceStatusUpToDate, Roles: []string{"node"}, State: m.State(),
+		Reason: m.Reason, NodePool: m.PoolName(), Created: m.Created().UTC(), member: m, group: group,
+	}
+	switch {
+	case outdated(m):
+		row.Status = cloudinstances.CloudInstanceStatusNeedsUpdate
+	case !judged:
+		row.Status = StatusUnknown
+	}
+	if group != nil {
+		row.InstanceGroup = group.Spec.Name
+	}
+	if m.providerID() != "" {
+		row.ID = m.ID()
+	}
+	if m.Node != nil {
+		row.NodeName = m.Node.Name
+	}
+	if in := m.Instance; in != nil {
+		row.InternalIP, row.ExternalIP, row.MachineType, row.Zone = in.PrivateIP, in.ExternalIP, in.MachineType, in.Zone
+		if row.CapacityType = karpv1.CapacityTypeOnDemand; in.Spot {
+			row.CapacityType = karpv1.CapacityTypeSpot
+		}
+	}
+	if claim := m.Claim; claim != nil {
+		row.NodeClaim = claim.Name
+		row.MachineType = cmp.Or(row.MachineType, claim.Labels[corev1.LabelInstanceTypeStable])
+		row.Zone = cmp.Or(row.Zone, claim.Labels[corev1.LabelTopologyZone])
+		row.CapacityType = cmp.Or(claim.Labels[karpv1.CapacityTypeLabelKey], row.CapacityType)
+	}
+	return row
+}
+
+// FindInstance finds an instance by its ID, or by the name of its Node or NodeClaim.
+func (f *Fleet) FindInstance(ctx context.Context, name string) (*Instance, error) {
+	rows, err := f.Instances(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rows = filter(rows, func(row Instance) bool {
+		return name != "" && (name == row.ID || name == row.NodeName || name == row.NodeClaim || row.ID != "" && name == path.Base(row.ID))
+	})
+	switch {
+	case len(rows) == 0:
+		return nil, fmt.Errorf("could not find instance %s", name)
+	case len(rows) > 1:
+		return nil, fmt.Errorf("%s names %d instances", name, len(rows))
+	case rows[0].ordinary != nil && rows[0].NodeName == "" && f.api != nil:
+		return nil, fmt.Errorf("instance %s is not a member of the cluster: use --cloudonly to delete it without the API server", name)
+	}
+	return &rows[0], nil
+}

@@ -1,0 +1,201 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// noticeTime is how long Karpenter is given to notice a change of ours before we make one that depends on it.
+const noticeTime = 2 * time.Second
+
+// step is one round of replacements in one pool.
+type step struct {
+	pool *Pool
+	// old are the nodes to replace. The first surge of them get their replacement beforehand.
+	old   []*Member
+	surge int
+}
+
+// replace brings up the step's replacements, checks the cluster with them in it, and then retires the old nodes.
+// If the replacements fail, they are removed and the old nodes stay.
+func (s *session) replace(ctx context.Context, st step, joinTimeout time.Duration, o DrainOptions, check func() error) error {
+	if st.surge == 0 {
+		return s.retire(ctx, st.old, o)
+	}
+	surge := s.surgeDynamic
+	if st.pool.Spec.Replicas != nil {
+		surge = s.surgeStatic
+	}
+	launched, err := surge(ctx, st, joinTimeout)
+	if isTimeout(err) {
+		return fmt.Errorf("new nodes fail to join, so the old ones stay: %w", err)
+	}
+	if err == nil && launched {
+		err = check()
+	}
+	if err == nil {
+		err = s.endSurge(ctx, st.pool.Name, st.old)
+	}
+	if err != nil {
+		return err
+	}
+	return s.awaitGone(ctx, st.old, o)
+}
+
+// surgeStatic raises the replicas, as Karpenter deletes any claim of a static pool beyond them.
+func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+	group, err := s.look(ctx)
+	if err != nil {
+		return false, err
+	}
+	before := claimNames(group.Members)
+	var replicas int64
+	err = s.editPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
+		overrideField(pool, fieldReplicas, func(own any) any {
+			count, _ := own.(int64)
+			replicas = count + int64(st.surge)
+			return replicas
+		})
+		return nil
+	})
+	if err != nil {
+		return false, err
+	}
+	return true, s.watch(ctx, timeout, func(g *Group) (string, error) {
+		pool := g.pool(st.pool.Name)
+		if pool == nil || pool.Spec.Replicas == nil || *pool.Spec.Replicas != replicas {
+			return "", permanent{fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name)}
+		}
+		fresh := filter(g.membersOf(pool.Name), func(m *Member) bool { return staying(m) && !before.Has(m.Claim.Name) })
+		return awaited(pool, fresh, st.surge), nil
+	})
+}
+
+// awaited says what keeps that many of the new members from being ready.
+func awaited(pool *Pool, fresh []*Member, want int) string {
+	unready := filter(fresh, func(m *Member) bool { return !m.Ready() })
+	if len(fresh)-len(unready) >= want {
+		return ""
+	}
+	var causes []string
+	for _, m := range unready {
+		causes = append(causes, m.holdup())
+	}
+	if len(fresh) < want {
+		causes = append(causes, "Karpenter has yet to create a NodeClaim")
+	}
+	return because("the replacement", causes) + pool.launchHealth()
+}
+
+// surgeDynamic creates a claim for the pods of each old node, as Karpenter does for a node that has drifted.
+func (s *session) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+	names := sets.New[string]()
+	for _, old := range st.old[:st.surge] {
+		err := s.watch(ctx, retryTimeout, func(g *Group) (string, error) {
+			// An earlier try, or a run that was killed, may have made it already.
+			if made := filter(g.Members, func(m *Member) bool { return staying(m) && m.replaces() == old.Claim.Name }); len(made) > 0 {
+				names.Insert(made[0].Claim.Name)
+				return "", nil
+			}
+			pods, err := s.podsOn(ctx, old.Node)
+			claim := replacementFor(st.pool, old, pods)
+			if err != nil || claim == nil {
+				return "", err
+			}
+			if err := s.api.Create(ctx, claim); err != nil {
+				return "", fmt.Errorf("creating a NodeClaim to replace %s: %w", old, err)
+			}
+			names.Insert(claim.Name)
+			return "", nil
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	last := ""
+	return len(names) > 0, s.watch(ctx, timeout, func(g *Group) (string, error) {
+		fresh, pool := filter(g.claimed(names), staying), g.pool(st.pool.Name)
+		if pool == nil || len(fresh) < len(names) {
+			text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " +
+				brief(sets.List(names.Difference(claimNames(fresh))), ", ") + ", and its events say why"
+			if last != "" {
+				text += ". It was last waiting for " + last
+			}
+			return "", permanent{errors.New(text)}
+		}
+		last = awaited(pool, fresh, len(names))
+		return last, nil
+	})
+}
+
+// endSurges takes back every surge in the held pools, and keeps the old nodes.
+func (s *session) endSurges(ctx context.Context) error {
+	for _, name := range s.pools {
+		if err := s.endSurge(ctx, name, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// endSurge deletes the old nodes' claims, and whatever else the surge has left the pool with too many of.
+func (s *session) endSurge(ctx context.Context, name string, old []*Member) error {
+	group, err := s.look(ctx)
+	if err != nil {
+		return err
+	}
+	pool := group.pool(name)
+	if pool == nil {
+		return nil
+	}
+	if _, surged := overridesOf(pool.Object)[fieldReplicas]; !surged {
+		// A replacement that is ready stays: a rerun uses it, or else consolidation removes it.
+		failed := filter(group.membersOf(name), func(m *Member) bool {
+			return staying(m) && m.replaces() != "" && !m.claimIs(karpv1.ConditionTypeInitialized)
+		})
+		return s.deleteClaims(ctx, slices.Concat(old, failed))
+	}
+
+	// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
+	// Were the claims deleted first, it would launch more. So the limit holds it back while we do both.
+	replicas := pool.restingReplicas()
+	err = s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
+		limitNodes(pool, 0)
+		return nil
+	})
+	if err == nil {
+		err = sleep(ctx, noticeTime)
+	}
+	if err == nil {
+		group, err = s.look(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.deleteClaims(ctx, slices.Concat(old, excess(group.membersOf(name), old, replicas))); err != nil {
+		return err
+	}
+	if err := sleep(ctx, noticeTime); err != nil {
+		return err
+	}
+	return s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
+		restoreFields(pool, fieldReplicas, fieldLimits)
+		return nil
+	})
+}
+
+// excess returns the members beyond the replicas once the old ones are gone: first those that never joined, then the newest.
+func excess(members, old []*Member, replicas int) []*Member {
+	leaving := claimNames(old)
+	rest := filter(members, func(m *Member) bool { return staying(m) && !leaving.Has(m.Claim.Name) })
+	joined := func(m *Member) bool { return m.claimIs(karpv1.ConditionTypeInitialized) }
+	rest = slices.Concat(filter(rest, joined), slices.DeleteFunc(rest, joined))
+	return rest[min(replicas, len(rest)):]
+}
