@@ -38,6 +38,22 @@ vet: ## Type-check and vet all code
 	go build ./...
 	go vet -tags=e2e ./...
 
+# Each architecture but this machine's compiles kOps anew.
+ARCHS ?= amd64 arm64
+
+.PHONY: image
+image: ## Build the controller's OCI image into dist/image; with IMAGE=REFERENCE, push it too
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(GO_BUILD) -o dist/linux-$$arch/ ./cmd/kops-karpenter || exit; done
+	go run ./hack/image -out dist/image -push '$(IMAGE)' $(ARCHS:%=dist/linux-%/kops-karpenter)
+
+.PHONY: chart
+chart: ## Build bin/chart, which turns a provider's Helm chart into a controller manifest
+	cd hack/chart && $(GO_BUILD) -o ../../bin/ .
+
+.PHONY: test-chart
+test-chart: ## Test bin/chart, which is a module of its own
+	cd hack/chart && go test -ldflags=-s ./...
+
 .PHONY: help
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)

@@ -1,0 +1,3 @@
+apiVersion: v2
+name: provider
+version: 0.1.0

@@ -1,0 +1,4 @@
+hook: test
+controller:
+  settings:
+    provisionMode: ""
