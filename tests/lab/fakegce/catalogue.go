@@ -1,0 +1,80 @@
+package fakegce
+
+import (
+	"fmt"
+	"path"
+	"strings"
+)
+
+// The images that exist, as a group's spec names them. The example uses the first.
+const (
+	Image      = "ubuntu-os-cloud/ubuntu-2404-noble-amd64-v20260615"
+	NewerImage = "ubuntu-os-cloud/ubuntu-2404-noble-amd64-v20260715"
+	ArmImage   = "ubuntu-os-cloud/ubuntu-2404-noble-arm64-v20260615"
+)
+
+var zones = []string{Region + "-a", Region + "-b", Region + "-c", "europe-west1-b"}
+
+func (s *Server) addCatalogue() {
+	for image, arch := range map[string]string{Image: "amd64", NewerImage: "amd64", ArmImage: "arm64"} {
+		project, name := path.Split(image)
+		s.store(path.Join("projects", project, "global/images", name), resource{
+			"family": "ubuntu-2404-lts-" + arch, "architecture": architecture(arch == "arm64"), "status": "READY", "diskSizeGb": "10",
+		})
+	}
+	for _, zone := range zones {
+		folder := path.Join("projects", Project, "zones", zone, "machineTypes")
+		s.store(folder+"/e2-medium", resource{"guestCpus": 2, "memoryMb": 4096, "architecture": architecture(false)})
+		for _, family := range []string{"e2", "n2", "n4", "t2a"} {
+			for _, cpus := range []int{2, 4, 8} {
+				s.store(fmt.Sprintf("%s/%s-standard-%d", folder, family, cpus),
+					resource{"guestCpus": cpus, "memoryMb": 4096 * cpus, "architecture": architecture(family == "t2a")})
+			}
+		}
+	}
+}
+
+func architecture(arm bool) string {
+	if arm {
+		return "ARM64"
+	}
+	return "X86_64"
+}
+
+func (s *Server) newestImage(folder, family string) (resource, error) {
+	images := s.paths(func(p string, r resource) bool { return path.Dir(p) == folder && r["family"] == family })
+	if len(images) == 0 {
+		return nil, notFound(folder + "/family/" + family)
+	}
+	return s.resources[images[len(images)-1]], nil
+}
+
+// catalogue answers for a project, its zones and its regions, which every project has.
+func (*Server) catalogue(target string) (action string, answer resource) {
+	project := "projects/" + projectOf(target)
+	var items []resource
+	regions := map[string]resource{}
+	for _, zone := range zones {
+		region := zone[:len(zone)-2]
+		zoneLink, regionLink := linkPrefix+project+"/zones/"+zone, linkPrefix+project+"/regions/"+region
+		if regions[region] == nil {
+			regions[region] = resource{"name": region, "selfLink": regionLink, "status": "UP"}
+			items = append(items, regions[region])
+		}
+		regions[region]["zones"] = append(list(regions[region], "zones"), zoneLink)
+		items = append(items, resource{"name": zone, "selfLink": zoneLink, "region": regionLink, "status": "UP"})
+	}
+	var listed []resource
+	for _, item := range items {
+		switch self := strings.TrimPrefix(text(item, "selfLink"), linkPrefix); target {
+		case self:
+			return collectionOf(self) + ".get", item
+		case path.Dir(self):
+			listed = append(listed, item)
+		}
+	}
+	if listed != nil {
+		return path.Base(target) + ".list", resource{"items": listed}
+	}
+	return "projects.get", resource{"name": projectOf(target), "defaultServiceAccount": "1-compute@developer.gserviceaccount.com"}
+}
