@@ -51,6 +51,9 @@ type Specs struct {
 	objects []*object
 }
 
+// Len counts the objects of all kinds.
+func (s *Specs) Len() int { return len(s.objects) }
+
 // Load reads the objects of one cluster from files, folders, URLs and "-", which stands for stdin.
 // An object without a cluster label joins that cluster. For bad input the error is a finding.List.
 func Load(paths []string, stdin io.Reader) (*Specs, error) {

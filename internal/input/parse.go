@@ -17,8 +17,12 @@ import (
 func (s section) parse() iter.Seq2[*yaml.Node, *fileProblem] {
 	return func(yield func(*yaml.Node, *fileProblem) bool) {
 		if !isJSON(s.text) {
-			yield(s.parseYAML())
-			return
+			// "create cluster --dry-run -o json" prints the items of an array without its brackets.
+			if !strings.HasPrefix(s.text, "{") || !isJSON("["+s.text+"]") {
+				yield(s.parseYAML())
+				return
+			}
+			s.text = "[" + s.text + "]"
 		}
 		p := &jsonParser{text: s.text, line: s.line, decoder: json.NewDecoder(strings.NewReader(s.text))}
 		p.decoder.UseNumber()

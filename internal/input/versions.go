@@ -34,7 +34,6 @@ var moves = map[string][]move{
 		{"spec.masterPublicName", "spec.api.publicName"},
 		{"spec.additionalSans", "spec.api.additionalSANs"},
 		{"spec.kubernetesApiAccess", "spec.api.access"},
-		{"spec.karpenter.logEncoding", "spec.karpenter.logFormat"},
 		{"spec.subnets", "spec.networking.subnets"},
 		{"spec.networkCIDR", "spec.networking.networkCIDR"},
 		{"spec.additionalNetworkCIDRs", "spec.networking.additionalNetworkCIDRs"},
@@ -136,4 +135,9 @@ func nextSegment(path string) (segment, rest string, isIndex bool) {
 		return path[:end], path[end:], false
 	}
 	return path, "", false
+}
+
+// StoredPath respells a path from kOps's validation as the state store and findings spell it.
+func StoredPath(kind, path string) string {
+	return respell(kind, v1alpha2, path)
 }
