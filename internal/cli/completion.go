@@ -1,12 +1,63 @@
 package cli
 
 import (
+	"fmt"
+	"io"
+
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/kops/pkg/commands/commandutils"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 )
+
+func (a *app) newCompletionCommand() *cobra.Command {
+	var noDescriptions bool
+	cmd := parent("completion", "Print a shell's completion script")
+	cmd.Long = `Prints a script that completes both "kops-karpenter" and "kops", so that it also serves "alias kops=kops-karpenter".`
+	cmd.Example = "  source <(kops-karpenter completion bash)"
+	cmd.PersistentFlags().BoolVar(&noDescriptions, "no-descriptions", false, "offer the words alone, without their help")
+
+	for _, shell := range []string{"bash", "fish", "powershell", "zsh"} {
+		cmd.AddCommand(&cobra.Command{
+			Use:               shell,
+			Short:             "Print the script for " + shell,
+			Args:              cobra.NoArgs,
+			ValidArgsFunction: cobra.NoFileCompletions,
+			RunE: func(*cobra.Command, []string) error {
+				return writeCompletion(a.out, shell, !noDescriptions)
+			},
+		})
+	}
+	return cmd
+}
+
+// writeCompletion writes the script once for each name. A script knows only the name: it asks the program for the rest.
+func writeCompletion(out io.Writer, shell string, descriptions bool) (err error) {
+	if shell == "zsh" {
+		fmt.Fprintf(out, "#compdef %s kops\n", programName)
+	}
+	for _, name := range []string{programName, "kops"} {
+		switch program := (&cobra.Command{Use: name}); {
+		case shell == "bash":
+			err = program.GenBashCompletionV2(out, descriptions)
+		case shell == "fish":
+			err = program.GenFishCompletion(out, descriptions)
+		case shell == "zsh" && descriptions:
+			err = program.GenZshCompletion(out)
+		case shell == "zsh":
+			err = program.GenZshCompletionNoDesc(out)
+		case descriptions:
+			err = program.GenPowerShellCompletionWithDesc(out)
+		default:
+			err = program.GenPowerShellCompletion(out)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // completeFlag sets how the shell completes the flag's value.
 func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {

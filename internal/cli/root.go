@@ -38,6 +38,11 @@ func Main(args []string) int {
 	return a.exitCode(root.ExecuteContext(a.interruptible()))
 }
 
+// Commands returns the tree of commands, for documentation.
+func Commands() *cobra.Command {
+	return (&app{}).newRootCommand()
+}
+
 // interruptible returns a context that the first SIGINT or SIGTERM ends. The second ends the process.
 func (a *app) interruptible() context.Context {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -77,6 +82,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	a.root.AddCommand(create, remove, edit, get, reconcile, rollingUpdate, update, upgrade, validate)
 
 	// Drop-in commands.
+	a.root.AddCommand(a.newVersionCommand(), a.newCompletionCommand())
 
 	// Rendering.
 

@@ -45,10 +45,14 @@ func addStockCommands(root *cobra.Command) {
 	}
 }
 
+// IsStock reports whether the command only stands in for one of stock kOps.
+func IsStock(cmd *cobra.Command) bool {
+	return cmd.Annotations[stockAnnotation] != ""
+}
+
 // belongsToStock reports whether the command line runs, completes or asks for help on a command that is not ours.
 func belongsToStock(root *cobra.Command, args []string) bool {
 	root.InitDefaultHelpCmd()
-	root.InitDefaultCompletionCmd()
 
 	running := true
 	if len(args) > 1 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd) {
@@ -58,7 +62,7 @@ func belongsToStock(root *cobra.Command, args []string) bool {
 	}
 
 	cmd, rest, err := root.Find(args)
-	if err != nil || cmd.Annotations[stockAnnotation] != "" {
+	if err != nil || IsStock(cmd) {
 		return true
 	}
 	if !cmd.HasSubCommands() {
