@@ -26,6 +26,11 @@ e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp
 	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -parallel=2 -timeout=40m \
 		-run='$(RUN)' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
 
+.PHONY: bench
+bench: build peers ## Compare with stock kOps against moto; SIZES=1,10 picks the numbers of groups
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=. -benchtime=1x \
+		-timeout=2h -exec='$(CURDIR)/hack/loopback-only.sh' ./hack/bench $(if $(SIZES),-sizes=$(SIZES))
+
 bin/golangci-lint: hack/tools/go.mod
 	cd hack/tools && $(GO_BUILD) -o ../../bin/ tool
 

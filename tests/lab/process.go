@@ -109,7 +109,7 @@ func (p *Process) Wait() Result {
 	p.lab.t.Helper()
 	p.lab.Await("the end of "+p.name, p.done)
 	p.lab.t.Logf("%s: exit %d after %s", p.name, p.cmd.ProcessState.ExitCode(), p.took.Round(100*time.Millisecond))
-	return Result{Stdout: p.stdout.String(), Stderr: p.stderr.String(), Code: p.cmd.ProcessState.ExitCode(), name: p.name, t: p.lab.t}
+	return Result{Stdout: p.stdout.String(), Stderr: p.stderr.String(), Code: p.cmd.ProcessState.ExitCode(), State: p.cmd.ProcessState, name: p.name, t: p.lab.t}
 }
 
 // WaitFor waits until the program has printed the text, on either stream.
@@ -165,6 +165,8 @@ func (p *Process) Kill() {
 type Result struct {
 	Stdout, Stderr string
 	Code           int
+	// State has the CPU time and the memory that the program used.
+	State *os.ProcessState
 
 	name string
 	t    testing.TB
