@@ -21,6 +21,8 @@ type Problem struct {
 	Path string
 	// Message is a clause and Remedy a sentence, each without a full stop.
 	Message, Remedy string
+	// Doubt marks a field that may be mistyped, but is no reason to refuse the object.
+	Doubt bool
 }
 
 // Validator checks objects against a set of CRDs. It is safe for concurrent use.
@@ -70,6 +72,9 @@ func (v *Validator) Default(object *unstructured.Unstructured) *unstructured.Uns
 // Check returns all that is wrong with an object. If old is not nil, the object is checked as an update of it too.
 func (v *Validator) Check(object, old *unstructured.Unstructured) []Problem {
 	s, err := v.server(object)
+	if err == nil && object.GetKind() == published.KindGCENodeClass && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
+		s, err = knownGCENodeClass()
+	}
 	if err != nil {
 		return []Problem{{
 			Path:    "kind",
@@ -94,13 +99,14 @@ func (v *Validator) Check(object, old *unstructured.Unstructured) []Problem {
 	case published.KindGCENodeClass:
 		checkGCENodeClass(r, stored)
 	}
-	return r.problems
+	return append(r.problems, r.doubts...)
 }
 
 // report collects the problems of one object.
 type report struct {
 	object   map[string]any
 	problems []Problem
+	doubts   []Problem
 	// settled counts the problems that the API server found. Later checks overlap with those, and do not repeat them.
 	settled int
 }

@@ -49,7 +49,7 @@ spec:
   disks: [{boot: true, category: pd-balanced, sizeGiB: 128}]
   kubeletConfiguration: {maxPods: 110}
   networkConfig: {subnetwork: main}`
-	// openCRD knows one field and keeps the rest, so that every refusal is this package's own.
+	// openCRD keeps any field, so that every refusal is this package's own.
 	openCRD = `
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -64,7 +64,7 @@ spec:
       openAPIV3Schema:
         type: object
         properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {subnetRangeName: {type: string}}}`
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}`
 )
 
 func newValidator(crds ...[]byte) (*Validator, error) {
@@ -121,7 +121,7 @@ func entries(n int) string {
 func wantProblem(t *testing.T, got []Problem, path, text string) {
 	t.Helper()
 	if len(got) != 1 || got[0].Path != path || !strings.Contains(got[0].Message+". "+got[0].Remedy, text) || got[0].Remedy == "" {
-		t.Errorf("got %q, want one problem at %s with %q", got, path, text)
+		t.Errorf("got %v, want one problem at %s with %q", got, path, text)
 	}
 }
 
@@ -134,7 +134,7 @@ func TestAdmitted(t *testing.T) {
 	} {
 		before := object.DeepCopy()
 		if problems := validator(t).Check(object, before); len(problems) > 0 {
-			t.Errorf("%s: %q", object.GetKind(), problems)
+			t.Errorf("%s: %v", object.GetKind(), problems)
 		}
 		if diff := cmp.Diff(before, object); diff != "" {
 			t.Errorf("Check changed the object:\n%s", diff)
@@ -161,6 +161,10 @@ var providerRefusals = []refusal{
 	{gceClass, "spec.kubeletConfiguration.maxPods", "0", "", "1 or more"},
 	{gceClass, "spec.kubeletConfiguration.kubeReserved", "{cpu: -1m}", ".cpu", "quantity"},
 	{gceClass, "spec.kubeletConfiguration.evictionHard", "{containerfs.available: 5%}", "[containerfs.available]", "does not know"},
+	{gceClass, "spec.kubeletConfiguration.evictionHard", "{memory.available: 101%}", "[memory.available]", "a percentage"},
+	{gceClass, "spec.kubeletConfiguration.evictionSoft", "{memory.available: 1%}", "", "grace period"},
+	{gceClass, "spec.shieldedInstanceConfig.enableSecureBoot", "1", "", "boolean"},
+	{gceClass, "spec.confidentialInstanceType", "sev", "", `Write "SEV"`},
 	{gceClass, "spec.networkConfig.subnetwork", `""`, "", "needs a subnetwork"},
 }
 
@@ -221,12 +225,19 @@ func TestProviderCRDAgrees(t *testing.T) {
 		t.Fatal(err)
 	}
 	if problems := v.Check(with(t, gceClass), nil); len(problems) > 0 {
-		t.Errorf("a valid class: %q", problems)
+		t.Errorf("a valid class: %v", problems)
 	}
 	for _, tc := range providerRefusals {
 		if problems := v.Check(with(t, gceClass, tc.path, tc.value), nil); len(problems) == 0 || !strings.Contains(problems[0].Message, "API server") {
-			t.Errorf("the CRD does not refuse %s: %.80s; got %q", tc.path, tc.value, problems)
+			t.Errorf("the CRD does not refuse %s: %.80s; got %v", tc.path, tc.value, problems)
 		}
+	}
+}
+
+func TestFieldOfANewerProvider(t *testing.T) {
+	problems := validator(t).Check(with(t, gceClass, "spec.linuxNodeConfig", "{}"), nil)
+	if len(problems) != 1 || !problems[0].Doubt || problems[0].Path != "spec.linuxNodeConfig" {
+		t.Errorf("got %v, want one doubt", problems)
 	}
 }
 
@@ -237,7 +248,7 @@ func TestTransitions(t *testing.T) {
 	const kind = "spec.template.spec.nodeClassRef"
 	wantProblem(t, v.Check(with(t, pool, kind+".kind", "Other"), dynamic), kind, "immutable")
 	if problems := v.Check(with(t, pool, "spec.replicas", "3"), static); len(problems) > 0 {
-		t.Errorf("resizing: %q", problems)
+		t.Errorf("resizing: %v", problems)
 	}
 }
 

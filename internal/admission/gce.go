@@ -1,14 +1,18 @@
 package admission
 
 import (
+	_ "embed"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spelling"
@@ -33,6 +37,7 @@ var (
 	gceLabelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]*$`)
 	metadataKey   = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 	imageID       = regexp.MustCompile(`^projects/[^/]+/global/images/[^/]+$`)
+	percentage    = regexp.MustCompile(`^(100|\d\d?(\.\d\d?)?)%$`)
 	accountEmail  = regexp.MustCompile(`^[^@]+@(developer|[^@]+\.iam)\.gserviceaccount\.com$`)
 
 	// ownershipLabels start the labels by which the provider claims, and collects, a VM.
@@ -52,6 +57,21 @@ var (
 	}
 )
 
+//go:embed gcenodeclass.yaml
+var gceSchema []byte
+
+var knownGCENodeClass = sync.OnceValues(func() (*server, error) {
+	var schema map[string]any
+	if err := utilyaml.Unmarshal(gceSchema, &schema); err != nil {
+		return nil, err
+	}
+	s, err := newServer(schema)
+	if err == nil {
+		s.judge = "the provider"
+	}
+	return s, err
+})
+
 func checkGCEPoolName(r *report, name string) {
 	if len(name) > maxGCEPoolName || strings.Contains(name, ".") {
 		r.add("metadata.name", fmt.Sprintf("the pool's name %q is part of each VM's, so it may have %d characters and no dot", name, maxGCEPoolName),
@@ -68,7 +88,7 @@ func checkGCENodeClass(r *report, stored map[string]any) {
 	if text(spec, "networkConfig.subnetwork") == "" {
 		r.add("spec.networkConfig.subnetwork", "the provider needs a subnetwork", "Set it")
 	}
-	if account := text(spec, "serviceAccount"); account != "" && !accountEmail.MatchString(account) {
+	if account, set := at(spec, "serviceAccount").(string); set && !accountEmail.MatchString(account) {
 		r.add("spec.serviceAccount", fmt.Sprintf("the provider needs a service account's email, not %q", account), "Write it as NAME@PROJECT.iam.gserviceaccount.com")
 	}
 	checkGCEName(r, "spec.subnetRangeName", at(spec, "subnetRangeName"))
@@ -173,22 +193,40 @@ func checkGCEKubelet(r *report, kubelet any) {
 	if pods, _ := at(kubelet, "maxPods").(int64); pods < 1 {
 		r.add(path+"maxPods", "the provider needs maxPods of 1 or more", "Set it")
 	}
-	for _, name := range []string{"evictionHard", "evictionSoft", "kubeReserved", "systemReserved"} {
-		isEviction, keys := strings.HasPrefix(name, "eviction"), karpv1.SupportedReservedResources
-		if isEviction {
-			keys = karpv1.SupportedEvictionSignals
-		}
+	high, hasHigh := at(kubelet, "imageGCHighThresholdPercent").(int64)
+	if low, hasLow := at(kubelet, "imageGCLowThresholdPercent").(int64); hasHigh && hasLow && high <= low {
+		r.add(path+"imageGCHighThresholdPercent", "it must be above imageGCLowThresholdPercent", "Raise it")
+	}
+	soft, grace := texts(kubelet, "evictionSoft"), texts(kubelet, "evictionSoftGracePeriod")
+	if !slices.Equal(slices.Sorted(maps.Keys(soft)), slices.Sorted(maps.Keys(grace))) {
+		r.add(path+"evictionSoft", "each soft threshold needs a grace period, and each grace period a threshold", "Give evictionSoft and evictionSoftGracePeriod the same keys")
+	}
+	signals, resources := karpv1.SupportedEvictionSignals.List(), karpv1.SupportedReservedResources.List()
+	check := func(name string, keys []string, valid func(string) bool, want string) {
 		entries := texts(kubelet, name)
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			amount := entries[key]
-			if isEviction {
-				amount = strings.TrimSuffix(amount, "%")
-			}
-			if !keys.Has(key) {
-				r.add(path+name+"["+key+"]", fmt.Sprintf("the provider does not know %q", shorten(key)), spelling.Remedy(key, keys.List()))
-			} else if quantity, err := resource.ParseQuantity(amount); err != nil || quantity.Sign() < 0 {
-				r.add(path+name+"["+key+"]", fmt.Sprintf("%q is not a quantity of 0 or more", shorten(entries[key])), "Write it as 100Mi or 500m")
+			if !slices.Contains(keys, key) {
+				r.add(path+name+"["+key+"]", fmt.Sprintf("the provider does not know %q", shorten(key)), spelling.Remedy(key, keys))
+			} else if !valid(entries[key]) {
+				r.add(path+name+"["+key+"]", fmt.Sprintf("the provider would refuse %q", shorten(entries[key])), "Write "+want)
 			}
 		}
 	}
+	const quantity = "a quantity of 0 or more, such as 100Mi"
+	check("kubeReserved", resources, isQuantity, quantity)
+	check("systemReserved", resources, isQuantity, quantity)
+	isThreshold := func(value string) bool { return percentage.MatchString(value) || isQuantity(value) }
+	check("evictionHard", signals, isThreshold, "a percentage or "+quantity)
+	check("evictionSoft", signals, isThreshold, "a percentage or "+quantity)
+	check("evictionSoftGracePeriod", signals, isDuration, "a duration, such as 90s")
+}
+
+func isQuantity(value string) bool {
+	quantity, err := resource.ParseQuantity(value)
+	return err == nil && quantity.Sign() >= 0 && strings.IndexAny(value, "+.0123456789") == 0
+}
+
+func isDuration(value string) bool {
+	_, err := time.ParseDuration(value)
+	return err == nil
 }

@@ -35,6 +35,8 @@ const maxNarrowed = 100
 
 // server runs the API server's own code on one version of one kind.
 type server struct {
+	// judge is who holds objects to the schema.
+	judge     string
 	schema    *structural.Structural
 	validator validation.SchemaValidator
 	// rules compiles the CEL, which defaulting does not need.
@@ -65,7 +67,7 @@ func newServer(openAPI any) (*server, error) {
 		return nil, err
 	}
 	rules := sync.OnceValue(func() *cel.Validator { return cel.NewValidator(schema, true, celconfig.PerCallLimit) })
-	return &server{schema: schema, validator: validator, rules: rules}, nil
+	return &server{judge: "the API server", schema: schema, validator: validator, rules: rules}, nil
 }
 
 // store prunes and defaults an object in place, and returns the paths of its unknown fields.
@@ -147,16 +149,25 @@ func checkKept(r *report, value any, schema *structural.Structural, path []strin
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			path := append(slices.Clip(path), key)
-			if _, known := schema.Properties[key]; !known && schema.XPreserveUnknownFields {
-				names := slices.Sorted(maps.Keys(schema.Properties))
-				// A newer provider may well add a plural.
-				if closest := spelling.Closest(key, names); closest != "" && key != closest+"s" {
-					r.add(fieldpath.Spell(r.object, path), "unknown field", spelling.Remedy(key, names))
-				}
+			if _, known := schema.Properties[key]; !known && schema.XPreserveUnknownFields && len(schema.Properties) > 0 {
+				r.unknownKept(path, slices.Sorted(maps.Keys(schema.Properties)))
 			}
 			checkKept(r, value[key], child(schema, key), path)
 		}
 	}
+}
+
+// unknownKept refuses a slip of the pen. Any other field may belong to a newer build of the provider.
+func (r *report) unknownKept(path, known []string) {
+	spelt, key := fieldpath.Spell(r.object, path), path[len(path)-1]
+	if spelling.Closest(key, known) != "" {
+		r.add(spelt, "unknown field", spelling.Remedy(key, known))
+		return
+	}
+	r.doubts = append(r.doubts, Problem{
+		Path: spelt, Doubt: true, Message: "this field is passed on unchecked, and the provider ignores one that it does not know",
+		Remedy: "Point controller.crds at the CRDs of your build of the provider",
+	})
 }
 
 func (s *server) schemaAt(path []string) *structural.Structural {
@@ -226,7 +237,7 @@ func (s *server) explain(r *report, err *field.Error) {
 			remedy = spelling.Remedy(fmt.Sprint(err.BadValue), words)
 		}
 	}
-	r.add(err.Field, "the API server would refuse it: "+shorten(message), remedy)
+	r.add(err.Field, s.judge+" would refuse it: "+shorten(message), remedy)
 }
 
 // explainRule reports a broken CEL rule, on the entries that break it where the rule is about a list or a mapping.
