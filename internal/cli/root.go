@@ -89,6 +89,10 @@ func (a *app) newRootCommand() *cobra.Command {
 	// Updates and plans.
 
 	// Running nodes.
+	get.AddCommand(a.newGetInstancesCommand())
+	rollingUpdate.AddCommand(a.newRollingUpdateClusterCommand())
+	validate.AddCommand(a.newValidateClusterCommand())
+	remove.AddCommand(a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
 
 	// Deletion.
 

@@ -127,8 +127,7 @@ func (f *Fleet) DeleteGroup(ctx context.Context, name string, o DrainOptions) er
 // while no update can publish the group again.
 func (f *Fleet) removeGroup(ctx context.Context, spec *kops.InstanceGroup, o DrainOptions, last func() error) error {
 	s := f.session(spec)
-	specs := append(filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name != spec.Name }), spec)
-	status, err := f.statusOf(ctx, specs)
+	status, err := f.statusAround(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -170,6 +169,20 @@ func (f *Fleet) removeGroup(ctx context.Context, spec *kops.InstanceGroup, o Dra
 		}
 		return finish()
 	})
+}
+
+// statusAround is the status with that group in it, whether or not the store has it.
+func (f *Fleet) statusAround(ctx context.Context, spec *kops.InstanceGroup) (*Status, error) {
+	return f.statusOf(ctx, append(filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name != spec.Name }), spec))
+}
+
+// Members returns the members of a Karpenter group that GroupToDelete returned.
+func (f *Fleet) Members(ctx context.Context, spec *kops.InstanceGroup) ([]*Member, error) {
+	status, err := f.statusAround(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return status.Groups[spec.Name].Members, nil
 }
 
 // checkUnshared refuses to delete a NodeClass that a pool outside the group launches from.

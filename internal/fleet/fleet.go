@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"google.golang.org/api/compute/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
@@ -128,11 +129,18 @@ func (noInstances) DeleteLaunchTemplates(context.Context, string) ([]string, err
 // Groups returns the cluster's InstanceGroups by name.
 func (f *Fleet) Groups() []*kops.InstanceGroup { return f.groups }
 
-// CloudOnly returns a Fleet that leaves the API server alone.
-func (f *Fleet) CloudOnly() *Fleet {
-	clone := *f
-	clone.rest, clone.api, clone.kube = nil, nil, nil
-	return &clone
+// Reach returns a Fleet that uses the API server, or an error if that does not answer in time.
+func (f *Fleet) Reach(ctx context.Context, config *rest.Config) (*Fleet, error) {
+	connected := *f
+	if err := connected.connect(config); err != nil {
+		return nil, fmt.Errorf("making a client for the API server: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	if _, err := connected.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+		return nil, apiError{err}
+	}
+	return &connected, nil
 }
 
 func (f *Fleet) group(name string) (*kops.InstanceGroup, error) {

@@ -41,6 +41,14 @@ type Instance struct {
 	ordinary *cloudinstances.CloudInstance
 }
 
+// String names the instance as kOps does: by its ID, and its node if it has one.
+func (i *Instance) String() string {
+	if i.NodeName != "" {
+		return i.ID + " (" + i.NodeName + ")"
+	}
+	return cmp.Or(i.ID, i.NodeClaim)
+}
+
 // Instances lists every instance of the cluster, and every claim that has none yet, by group.
 func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 	status, err := f.Status(ctx)

@@ -29,6 +29,7 @@ import (
 const (
 	pageSize       = 500
 	requestTimeout = time.Minute
+	reachTimeout   = 20 * time.Second
 )
 
 var (

@@ -31,6 +31,9 @@ type progress struct {
 	subject     string
 	start       time.Time
 	done, total int
+	// awaited is the last wait that was announced, and when.
+	awaited   string
+	awaitedAt time.Time
 }
 
 func (f *Fleet) newProgress(subject string) *progress {
@@ -43,6 +46,14 @@ func (p *progress) say(format string, args ...any) {
 		count = fmt.Sprintf("%d/%d, ", p.done, p.total)
 	}
 	fmt.Fprintf(p.out, "%s [%s%s] %s\n", p.subject, count, time.Since(p.start).Round(time.Second), fmt.Sprintf(format, args...))
+}
+
+// waitingFor announces a wait when it changes, and now and then while it lasts.
+func (p *progress) waitingFor(what string) {
+	if what != p.awaited || time.Since(p.awaitedAt) >= reminderInterval {
+		p.say("waiting for %s", what)
+		p.awaited, p.awaitedAt = what, time.Now()
+	}
 }
 
 // permanent marks an error that waiting cannot mend.
@@ -65,8 +76,6 @@ func isTimeout(err error) bool { return errors.As(err, &timeoutError{}) }
 // Its errors are waited out too, unless they are permanent: the API server comes and goes while the control plane rolls.
 func (p *progress) until(ctx context.Context, timeout time.Duration, check func() (waitingFor string, err error)) error {
 	start := time.Now()
-	var said string
-	var saidAt time.Time
 	for {
 		waitingFor, err := check()
 		switch {
@@ -86,10 +95,7 @@ func (p *progress) until(ctx context.Context, timeout time.Duration, check func(
 			}
 			return timeoutError{timeout, waitingFor}
 		}
-		if waitingFor != said || time.Since(saidAt) >= reminderInterval {
-			p.say("waiting for %s", waitingFor)
-			said, saidAt = waitingFor, time.Now()
-		}
+		p.waitingFor(waitingFor)
 		if err := sleep(ctx, min(max(pollInterval, waited/20), maxPollInterval, timeout-waited)); err != nil {
 			return err
 		}

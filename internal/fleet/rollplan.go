@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
@@ -134,24 +133,25 @@ func (p *rollPlan) rows() []rollRow {
 
 // print writes the table and the verdict, and reports whether there is work to do.
 func (p *rollPlan) print(o *RollOptions, notes io.Writer) (needed bool, err error) {
-	table := tabwriter.NewWriter(o.Out, 0, 8, 1, '\t', 0)
-	line := func(cells ...any) {
-		if p.cloudOnly {
-			cells = cells[:len(cells)-1]
-		}
-		fmt.Fprintf(table, strings.Repeat("%v\t", len(cells)-1)+"%v\n", cells...)
-	}
-	line("NAME", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES")
+	table := [][]string{{"NAME", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"}}
 	needed = o.Force
 	for _, row := range p.rows() {
-		maximum := strconv.Itoa(row.maximum)
-		if row.unlimited {
-			maximum = "-"
+		cells := []string{row.name, row.status}
+		for _, n := range []int{row.needUpdate, row.ready, row.minimum, row.target, row.maximum, row.joined} {
+			cells = append(cells, strconv.Itoa(n))
 		}
-		line(row.name, row.status, row.needUpdate, row.ready, row.minimum, row.target, maximum, row.joined)
+		if row.unlimited {
+			cells[slices.Index(table[0], "MAX")] = ""
+		}
+		table = append(table, cells)
 		needed = needed || row.status != "Ready"
 	}
-	if err := table.Flush(); err != nil {
+	if p.cloudOnly {
+		for i, cells := range table {
+			table[i] = cells[:len(cells)-1]
+		}
+	}
+	if err := PrintTable(o.Out, table); err != nil {
 		return false, err
 	}
 

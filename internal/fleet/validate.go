@@ -24,12 +24,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-const (
-	// parallelCalls bounds the requests in flight to the state store and the API server.
-	parallelCalls = 16
-	// revalidateInterval is kOps's pause between two validations that pass.
-	revalidateInterval = 10 * time.Second
-)
+// parallelCalls bounds the requests in flight to the state store and the API server.
+const parallelCalls = 16
 
 // ValidateOptions narrows a validation.
 type ValidateOptions struct {
@@ -239,37 +235,6 @@ func (g *Group) explain(m *Member, now time.Time) *problem {
 		return &problem{claimKind.Kind, m.Claim.Name, fmt.Sprintf("NodeClaim %s has a stopped instance, %s", m.Claim.Name, m.ID())}
 	case !m.claimIs(karpv1.ConditionTypeInitialized):
 		return &problem{claimKind.Kind, m.Claim.Name, fmt.Sprintf("%s after %s", m.holdup(), age)}
-	}
-	return nil
-}
-
-// awaitValid waits until the cluster has passed validation count times in a row, but for the failures that do not matter.
-func (s *session) awaitValid(ctx context.Context, timeout time.Duration, count int, matters func(*validation.ValidationError) bool) error {
-	for passed := 0; passed < count; passed++ {
-		if passed > 0 {
-			s.say("validated; checking again in %s", revalidateInterval)
-			if err := sleep(ctx, revalidateInterval); err != nil {
-				return err
-			}
-		}
-		start := time.Now()
-		err := s.until(ctx, timeout, func() (string, error) {
-			result, err := s.validate(ctx, ValidateOptions{}, func(g *kops.InstanceGroup) bool { return g == s.spec })
-			var messages []string
-			if err == nil {
-				for _, failure := range filter(result.Failures, matters) {
-					messages = append(messages, failure.Message)
-				}
-			}
-			if err != nil || len(messages) > 0 {
-				passed = 0
-			}
-			return because("the cluster to validate", messages), err
-		})
-		if err != nil {
-			return err
-		}
-		timeout = max(timeout-time.Since(start), 0)
 	}
 	return nil
 }
