@@ -99,6 +99,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	// Migration.
 
 	// The in-cluster controller.
+	a.root.AddCommand(a.newControllerCommand())
 
 	addStockCommands(a.root)
 	return a.root
