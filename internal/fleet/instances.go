@@ -81,7 +81,7 @@ func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 
 func ordinaryRow(in *cloudinstances.CloudInstance) Instance {
 	row := Instance{
-		ID: in.ID, Status: in.Status, Roles: in.Roles, InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
+		ID: in.ID, Status: in.Status, Roles: slices.Compact(in.Roles), InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
 		InstanceGroup: in.CloudInstanceGroup.HumanName, MachineType: in.MachineType, State: string(in.State), ordinary: in,
 	}
 	// On GCE, kOps puts the VM's state in the status, and calls every running VM up to date.

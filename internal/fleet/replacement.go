@@ -61,7 +61,7 @@ func replacementFor(pool *Pool, old *Member, pods []*corev1.Pod) *karpv1.NodeCla
 	for key := range kept {
 		value, ok := old.Claim.Labels[key]
 		allowed := requirements.Get(key)
-		if ok && allowed.Has(value) && allowed.MinValues == nil && (requirements.Has(key) || isCloudLabel(key)) {
+		if ok && allowed.Has(value) && allowed.MinValues() == nil && (requirements.Has(key) || isCloudLabel(key)) {
 			requirements.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
 		}
 	}

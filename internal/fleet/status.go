@@ -200,7 +200,7 @@ func (g *Group) Sizes() (minimum, target, maximum int) {
 		if g.Spec.Spec.MinSize != nil {
 			minimum = int(*g.Spec.Spec.MinSize)
 		}
-		return minimum, minimum, maximum
+		return minimum, max(minimum, len(filter(g.Members, staying))), maximum
 	}
 	dynamic := false
 	for _, pool := range g.Pools {
