@@ -52,7 +52,7 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 		hashed.causes = append(hashed.causes, unannounced)
 	}
 	c.drifts = append(p.selectorDrifts(oldObject, newObject), hashed)
-	if p.AddressesChange {
+	if p.AddressesChange && p.updates(after.Name) {
 		c.drifts = append(c.drifts, drift{causes: []string{"the API's addresses are about to change"}, hits: everyNode})
 	}
 	return c, nil

@@ -73,7 +73,8 @@ type Pool struct {
 // Side is what is published before or after an update.
 type Side struct {
 	Manifest *published.Manifest
-	// Configs holds each group's nodeup config. Without one, a plan cannot name what changed in it.
+	// Configs holds each group's nodeup config. Without the old one, a plan cannot name what changed in it.
+	// A group without a new one is not part of the update.
 	Configs map[string][]byte
 }
 
@@ -156,7 +157,7 @@ func (p *planner) group(name string) (Group, error) {
 			return g, err
 		}
 	}
-	if g.Stranded {
+	if g.Stranded && p.updates(name) {
 		g.Reasons = append(g.Reasons, "stranded: its stored nodeup config does not match its script")
 		if g.Action == ActionNone {
 			g.Action = ActionUpdate
@@ -164,6 +165,9 @@ func (p *planner) group(name string) (Group, error) {
 	}
 	return g, nil
 }
+
+// updates is false for a group that a partial update only copies.
+func (p *planner) updates(group string) bool { return p.New.Configs[group] != nil }
 
 // compare fills in a group that exists on both sides.
 func (p *planner) compare(g *Group, before, after *published.Group) error {

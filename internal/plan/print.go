@@ -137,7 +137,7 @@ func (w *printer) warnings(p *Plan) {
 		}
 	}
 	if len(stranded) > 0 {
-		w.line(red, "Stranded: new nodes of %s cannot join, since an update was cut short. Applying this one mends that.", strings.Join(stranded, ", "))
+		w.line(red, "Stranded: new nodes of %s cannot join, since an update was cut short. Updating these groups mends that.", strings.Join(stranded, ", "))
 	}
 	if len(p.Overwritten) > 0 {
 		w.line(red, "Stock kOps has overwritten the addon since kops-karpenter last published it. Lost:")

@@ -78,8 +78,11 @@ func digest(value any) string {
 	return hex.EncodeToString(sum.Sum(nil)[:6])
 }
 
-// Bytes serializes the record. Equal records give equal bytes.
+// Bytes serializes the record. Equal records give equal bytes, and one without groups gives nil: there is no such file.
 func (r *Record) Bytes() ([]byte, error) {
+	if len(r.Groups) == 0 {
+		return nil, nil
+	}
 	data, err := json.MarshalIndent(r, "", " ")
 	return append(data, '\n'), err
 }

@@ -82,9 +82,7 @@ func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update
 	maps.Copy(s.files, read)
 
 	for name, data := range want {
-		if !sameFile(s.files[name], data) {
-			s.Changes[name] = data
-		}
+		s.want(name, data)
 	}
 	if s.Record, err = parseRecord(s.files[RecordPath]); err != nil {
 		return nil, fmt.Errorf("%s: %w", base.Join(RecordPath), err)
@@ -92,6 +90,15 @@ func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update
 	s.findAnnounced(update.Files[ManifestPath])
 	return s, nil
 }
+
+func (s *State) want(name string, data []byte) {
+	if !sameFile(s.files[name], data) {
+		s.Changes[name] = data
+	}
+}
+
+// WantChannel adds the channel to an update that was inspected before the other addons' hashes were known.
+func (s *State) WantChannel(channel []byte) { s.want(ChannelPath, channel) }
 
 // leftovers returns the removal of the files of groups that Karpenter no longer manages.
 // Only such groups have a script; the config stays if an ordinary group has taken the name.
