@@ -28,12 +28,15 @@ type Problem struct {
 // Validator checks objects against a set of CRDs. It is safe for concurrent use.
 type Validator struct {
 	kinds map[schema.GroupVersionKind]func() (*server, error)
+	// env is the environment of Karpenter's controller, or nil if it is not known.
+	env map[string]string
 }
 
-// New returns a Validator for the CRDs among the objects. A schema is compiled when it is first needed.
-func New(crds []*unstructured.Unstructured) (*Validator, error) {
-	v := &Validator{kinds: map[schema.GroupVersionKind]func() (*server, error){}}
-	for _, crd := range crds {
+// New returns a Validator for an addon's CRDs, and for its controller if that is among the objects.
+// A schema is compiled when it is first needed.
+func New(objects []*unstructured.Unstructured) (*Validator, error) {
+	v := &Validator{kinds: map[schema.GroupVersionKind]func() (*server, error){}, env: controllerEnv(objects)}
+	for _, crd := range objects {
 		if crd.GetKind() != "CustomResourceDefinition" {
 			continue
 		}
@@ -99,6 +102,7 @@ func (v *Validator) Check(object, old *unstructured.Unstructured) []Problem {
 	case published.KindGCENodeClass:
 		checkGCENodeClass(r, stored)
 	}
+	v.checkGates(r, stored)
 	return append(r.problems, r.doubts...)
 }
 

@@ -241,6 +241,30 @@ func TestFieldOfANewerProvider(t *testing.T) {
 	}
 }
 
+func TestFeatureGates(t *testing.T) {
+	check := func(env string, object *unstructured.Unstructured) []Problem {
+		deployment := with(t, "{kind: Deployment, metadata: {name: karpenter}}", "spec.template.spec.containers", "[{name: controller, env: ["+env+"]}]")
+		v := *validator(t)
+		v.env = controllerEnv([]*unstructured.Unstructured{deployment})
+		return v.Check(object, nil)
+	}
+	for _, tc := range []struct {
+		object  *unstructured.Unstructured
+		path    string
+		off, on string
+	}{
+		{with(t, pool, "spec.replicas", "1"), "spec.replicas", "", "{name: FEATURE_GATES, value: 'A=false, StaticCapacity=true'}"},
+		{with(t, pool, "spec.replicas", "1"), "spec.replicas", "", "{name: FEATURE_GATES, valueFrom: {}}"},
+		{with(t, ec2Class, "spec.capacityReservationSelectorTerms", "[{id: cr-1}]"), "spec.capacityReservationSelectorTerms", "{name: FEATURE_GATES, value: ReservedCapacity=false}", ""},
+		{with(t, ec2Class, "spec.kubelet.kubeReserved.cpu", "lots"), "spec.kubelet.kubeReserved.cpu", "", "{name: AWS_FEATURE_GATES, value: NodeClassCEL=true}"},
+	} {
+		wantProblem(t, check(tc.off, tc.object), tc.path, "is off")
+		if problems := check(tc.on, tc.object); len(problems) > 0 {
+			t.Errorf("with %s: %v", tc.on, problems)
+		}
+	}
+}
+
 func TestTransitions(t *testing.T) {
 	v, dynamic, static := validator(t), with(t, pool), with(t, pool, "spec.replicas", "2")
 	wantProblem(t, v.Check(static, dynamic), "spec.replicas", "another name")

@@ -81,7 +81,7 @@ func (c *Controller) read(d *decoder, at place, value any) {
 		},
 		"logFormat": func(at place, value any) {
 			if format := d.text(at, value); format != "" && format != "json" {
-				d.findings = append(d.findings, at.finding(finding.Warning, "Karpenter writes its log as JSON and has no setting for another format", "Remove it"))
+				d.report(finding.Warning, at, "Karpenter writes its log as JSON and has no setting for another format", "Remove it")
 			}
 		},
 	})
@@ -210,7 +210,7 @@ func (d *decoder) patchControllerObject(p controllerPatch, object *unstructured.
 	for _, step := range p.steps {
 		var err error
 		if result.Object, err = step.apply(result.Object); err != nil {
-			d.findings = append(d.findings, step.failure(name, err))
+			d.failPatch(step, name, err)
 			return object
 		}
 	}

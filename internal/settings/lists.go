@@ -78,8 +78,8 @@ func (d *decoder) resolveList(at place, name string, old, entries []any, rule li
 	}
 	if !rule.joined {
 		if lost := slices.ContainsFunc(old, func(entry any) bool { return !contains(entries, entry) }); lost {
-			d.findings = append(d.findings, at.finding(finding.Note, "this list replaces the entries that "+name+" had",
-				"To add to them use an RFC 6902 patch. If you mean to replace them, say so with the entry {$patch: replace}"))
+			d.report(finding.Note, at, "this list replaces the entries that "+name+" had",
+				"To add to them use an RFC 6902 patch. If you mean to replace them, say so with the entry {$patch: replace}")
 		}
 		return slices.DeleteFunc(slices.Clone(entries), isReplace)
 	}

@@ -15,7 +15,7 @@ import (
 // PatchNodeClass applies the Cluster's patch and then the group's, in place. After an error the class is as it was.
 func (g Group) PatchNodeClass(class *unstructured.Unstructured) finding.List {
 	var d decoder
-	d.patchObject(class, g.classPatches, func(patch, map[string]any, map[string]any) {})
+	d.patchObject(class, g.classPatches, d.checkKubelet)
 	return d.findings
 }
 
@@ -29,6 +29,7 @@ func (g Group) PatchNodePool(pool *unstructured.Unstructured) finding.List {
 	var last patch
 	if !d.patchObject(pool, g.poolPatches, func(p patch, before, after map[string]any) {
 		last = p
+		d.checkRequirements(g, p, before, after)
 		for _, path := range capacityPaths(before, after) {
 			if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {
 				writers[fmt.Sprint(path)] = p
@@ -38,8 +39,12 @@ func (g Group) PatchNodePool(pool *unstructured.Unstructured) finding.List {
 		return d.findings
 	}
 	d.keepDriftHeld(last.at, rendered, pool)
-	if _, static := fieldpath.Lookup(rendered, []string{"spec", "replicas"}).(int64); static {
-		d.keepStatic(g.Scaling, writers, rendered, pool)
+	if replicas, static := fieldpath.Lookup(rendered, []string{"spec", "replicas"}).(int64); static {
+		hasBurst := g.Scaling == ScalingFloor && (g.maxSize == nil || int64(*g.maxSize) > replicas)
+		d.keepStatic(hasBurst, writers, rendered, pool)
+		if g.Scaling == ScalingFloor && g.onDemandBase {
+			d.keepFloorOnDemand(last.at, rendered, pool)
+		}
 	}
 	if d.findings.HasErrors() {
 		pool.Object = rendered
@@ -60,7 +65,7 @@ func (d *decoder) patchObject(object *unstructured.Unstructured, patches []patch
 		}
 		next, err := resolved.applyUntyped(current)
 		if err != nil {
-			d.findings = append(d.findings, p.failure(name, err))
+			d.failPatch(p, name, err)
 			return false
 		}
 		if d.guard(p, object.GetKind(), current, next); d.findings.HasErrors() {
@@ -88,29 +93,29 @@ func capacityPaths(a, b map[string]any) [][]string {
 }
 
 // keepStatic takes back from a static pool what only a dynamic one can hold.
-func (d *decoder) keepStatic(scaling Scaling, writers map[string]patch, rendered map[string]any, pool *unstructured.Unstructured) {
+func (d *decoder) keepStatic(hasBurst bool, writers map[string]patch, rendered map[string]any, pool *unstructured.Unstructured) {
 	for _, path := range capacityPaths(rendered, pool.Object) {
 		p, written := writers[fmt.Sprint(path)]
 		value, isNodes := fieldpath.Lookup(pool.Object, path), path[len(path)-1] == "nodes"
 		switch at := p.field(path...); {
 		case !written:
 			continue
-		case isNodes && scaling != ScalingFloor:
+		case isNodes && !hasBurst:
 			d.checkHeadroom(at, value, pool)
 			continue
 		case isNodes || value == nil:
 		case at.onCluster():
-			d.findings = append(d.findings, at.finding(finding.Note,
+			d.report(finding.Note, at,
 				fmt.Sprintf("NodePool/%s skips this default, because a static pool has no weight and no limit but nodes", pool.GetName()),
-				"Set it on the dynamic groups instead, or accept this field"))
-		case scaling != ScalingFloor:
+				"Set it on the dynamic groups instead, or accept this field")
+		case !hasBurst:
 			d.fail(at, "a positive minSize makes a static pool, which has no weight and no limit but nodes",
-				`Remove it or minSize, or set "scaling: floor" to give it to a burst pool`)
+				`Remove it or minSize, or give it to a burst pool with "scaling: floor" and a maxSize above minSize`)
 		}
 		unstructured.RemoveNestedField(pool.Object, path...)
 		if old := fieldpath.Lookup(rendered, path); old != nil {
 			if err := unstructured.SetNestedField(pool.Object, old, path...); err != nil {
-				d.findings = append(d.findings, p.failure("NodePool/"+pool.GetName(), err))
+				d.failPatch(p, "NodePool/"+pool.GetName(), err)
 			}
 		}
 	}
@@ -129,9 +134,9 @@ func (d *decoder) checkHeadroom(at place, limit any, pool *unstructured.Unstruct
 	if nodes < replicas {
 		severity, effect = finding.Error, "keeps it below its minSize"
 	}
-	d.findings = append(d.findings, at.finding(severity,
+	d.report(severity, at,
 		fmt.Sprintf("NodePool/%s has %d static nodes, and a limit of %d %s", pool.GetName(), replicas, nodes, effect),
-		"Raise the limit above minSize"))
+		"Raise the limit above minSize")
 }
 
 // keepDriftHeld puts back the budget that makes drifted nodes wait, if a patch replaced the list.
@@ -151,7 +156,7 @@ func (d *decoder) keepDriftHeld(at place, rendered map[string]any, pool *unstruc
 		d.fail(at, "it removes the budget that holds drift back: "+err.Error(), "Leave spec.disruption a mapping")
 		return
 	}
-	d.findings = append(d.findings, at.finding(finding.Note,
+	d.report(finding.Note, at,
 		fmt.Sprintf("NodePool/%s keeps the budget that holds drift back, though the patch removes it", pool.GetName()),
-		`To let drift go ahead, remove "rollout: manual" and "drainAndTerminate: false"`))
+		`To let drift go ahead, remove "rollout: manual" and "drainAndTerminate: false"`)
 }

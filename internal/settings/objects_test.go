@@ -1,12 +1,15 @@
 package settings
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -177,6 +180,36 @@ func TestRefusedPatches(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPatchesThatUndoOtherFields(t *testing.T) {
+	const (
+		pool = `{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: g}, spec: {replicas: 2, template: {spec: {requirements: [
+  {key: kubernetes.io/arch, operator: In, values: [amd64]}, {key: karpenter.sh/capacity-type, operator: In, values: [on-demand, reserved]}]}}}}`
+		require = "spec: {template: {spec: {requirements: [{operator: In, %s}]}}}"
+	)
+	_, findings := patched(parse(t, pool), "", fmt.Sprintf(require, "key: kubernetes.io/arch, values: [amd64, arm64]"), "")
+	wantFindings(t, findings, "warning: ...arm64 types")
+	_, findings = patched(parse(t, pool), "", fmt.Sprintf(require, "key: karpenter.sh/capacity-type, values: [spot]"), "")
+	wantFindings(t, findings, "warning: ...reservations are not used")
+	_, findings = patched(parse(t, ec2Class), "", "spec: {kubelet: {maxPods: 20}}", "")
+	wantFindings(t, findings, "warning: ...nodeclass].spec.kubelet: ...never reaches")
+
+	floor := func(maxSize int32, patch string) (*unstructured.Unstructured, finding.List) {
+		g, findings := Cluster{}.ForGroup(&kops.InstanceGroup{
+			ObjectMeta: metav1.ObjectMeta{Annotations: annotations{SettingsAnnotation: "scaling: floor", NodePoolAnnotation: patch}},
+			Spec:       kops.InstanceGroupSpec{MaxSize: &maxSize, MixedInstancesPolicy: &kops.MixedInstancesPolicySpec{OnDemandBase: new(int64(2))}},
+		})
+		object := parse(t, pool)
+		return object, append(findings, g.PatchNodePool(object)...)
+	}
+	object, findings := floor(9, fmt.Sprintf(require, "key: karpenter.sh/capacity-type, values: [spot, reserved]"))
+	wantFindings(t, findings, "note: ...stays on-demand")
+	if diff := cmp.Diff(parse(t, pool), object); diff != "" {
+		t.Errorf("the floor changed:\n%s", diff)
+	}
+	_, findings = floor(2, "spec: {weight: 1}")
+	wantFindings(t, findings, "error: ...spec.weight: ...maxSize above minSize")
 }
 
 func TestOrigin(t *testing.T) {

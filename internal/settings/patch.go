@@ -15,7 +15,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spelling"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 const (
@@ -198,8 +197,8 @@ func (p patch) applyUntyped(object map[string]any) (map[string]any, error) {
 	return result, err
 }
 
-func (p patch) failure(name string, err error) finding.Finding {
-	return p.at.finding(finding.Error, fmt.Sprintf("cannot be applied to %s: %v", name, err),
+func (d *decoder) failPatch(p patch, name string, err error) {
+	d.fail(p.at, fmt.Sprintf("cannot be applied to %s: %v", name, err),
 		`Compare it with what "render" prints without the patch. A mapping is merged, and creates the fields that are missing`)
 }
 

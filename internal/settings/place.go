@@ -28,17 +28,15 @@ func (p place) index(i int) place { return p.child(fmt.Sprintf("[%d]", i)) }
 
 func (p place) onCluster() bool { return strings.HasPrefix(p.object, kindCluster+"/") }
 
-func (p place) finding(severity finding.Severity, cause, remedy string) finding.Finding {
-	return finding.Finding{Severity: severity, Object: p.object, Field: p.field, Cause: cause, Remedy: remedy}
-}
-
 // decoder reads typed values out of parsed YAML and collects what is wrong with them.
 // Null reads as the zero value, which lets a group undo a Cluster's default.
 type decoder struct{ findings finding.List }
 
-func (d *decoder) fail(at place, cause, remedy string) {
-	d.findings = append(d.findings, at.finding(finding.Error, cause, remedy))
+func (d *decoder) report(severity finding.Severity, at place, cause, remedy string) {
+	d.findings = append(d.findings, finding.Finding{Severity: severity, Object: at.object, Field: at.field, Cause: cause, Remedy: remedy})
 }
+
+func (d *decoder) fail(at place, cause, remedy string) { d.report(finding.Error, at, cause, remedy) }
 
 func (d *decoder) yaml(at place, text string) any {
 	value, err := parseYAML(text)

@@ -65,6 +65,8 @@ type Group struct {
 
 	poolPatches, classPatches []patch
 	setBy                     map[string]string
+	maxSize                   *int32
+	onDemandBase              bool
 }
 
 // Cluster holds a Cluster's own settings, and its defaults for groups.
@@ -100,6 +102,10 @@ func (c Cluster) ForGroup(group *kops.InstanceGroup) (Group, finding.List) {
 	g := c.defaults
 	g.Images, g.setBy = maps.Clone(g.Images), maps.Clone(g.setBy)
 	g.Accept, g.poolPatches, g.classPatches = slices.Clone(g.Accept), slices.Clone(g.poolPatches), slices.Clone(g.classPatches)
+	g.maxSize = group.Spec.MaxSize
+	if policy := group.Spec.MixedInstancesPolicy; policy != nil && policy.OnDemandBase != nil {
+		g.onDemandBase = *policy.OnDemandBase > 0
+	}
 
 	var d decoder
 	clusterOnly := func(at place, _ any) {
