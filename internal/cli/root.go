@@ -95,6 +95,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	remove.AddCommand(a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
 
 	// Deletion.
+	remove.AddCommand(a.newDeleteClusterCommand())
 
 	// Migration.
 

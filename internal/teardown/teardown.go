@@ -1,0 +1,217 @@
+// Package teardown deletes a cluster's cloud resources in an order that Karpenter cannot undo.
+//
+// kOps lists resources once and deletes them in parallel, while Karpenter goes on launching. Here the machines of the cloud groups go
+// first, which stops the controller. Then Karpenter's instances are swept until none is left. Only then is the rest listed and deleted.
+package teardown
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/resources"
+	resourceops "k8s.io/kops/pkg/resources/ops"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
+	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// listAttempts is how often a listing is tried. Google's clients retry nothing themselves.
+const listAttempts = 4
+
+// Options describes a deletion.
+type Options struct {
+	// Cluster need hold no more than a name on AWS.
+	Cluster   *kops.Cluster
+	Cloud     fi.Cloud
+	Instances provider.Instances
+	Patience
+	Progress io.Writer
+}
+
+// Teardown is one deletion of one cluster.
+type Teardown struct {
+	Options
+	// extras is nil on a cloud without Karpenter.
+	extras cloudExtras
+	ledger *ledger
+}
+
+// listing holds resources by kOps's key for them.
+type listing map[string]*resources.Resource
+
+func keyOf(r *resources.Resource) string { return r.Type + ":" + r.ID }
+
+func (l listing) add(r *resources.Resource) { l[keyOf(r)] = r }
+
+// ofType returns the resources of a type, in a stable order.
+func (l listing) ofType(resourceType string) []*resources.Resource {
+	var found []*resources.Resource
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		if l[key].Type == resourceType {
+			found = append(found, l[key])
+		}
+	}
+	return found
+}
+
+// cloudExtras is what AWS and GCE need beyond kOps's listing and deleters.
+type cloudExtras interface {
+	// mend adds what kOps's listing misses, and removes what is not the cluster's alone. It returns what it removed.
+	mend(ctx context.Context, found listing) ([]Spared, error)
+	// stopGroups has every cloud group give up its machines for good, and names those that still exist.
+	stopGroups(ctx context.Context, found listing, done *ledger) ([]string, error)
+	// row shows one of Karpenter's instances as kOps would show an instance.
+	row(provider.Instance) *resources.Resource
+}
+
+// Spared is a resource that kOps takes for the cluster's, but that belongs to another cluster or to both.
+type Spared struct {
+	Type, Name string
+	// Cluster is the other cluster.
+	Cluster string
+}
+
+// Plan is what a deletion would remove.
+type Plan struct {
+	// Resources is sorted by type and ID.
+	Resources []*resources.Resource
+	Spared    []Spared
+
+	found listing
+}
+
+// New prepares a deletion. It makes no request.
+func New(options Options) *Teardown {
+	t := &Teardown{Options: options, ledger: &ledger{outcomes: map[string]error{}}}
+	switch cloud := options.Cloud.(type) {
+	case awsup.AWSCloud:
+		t.extras = &awsExtras{cloud: cloud, cluster: options.Cluster.Name}
+	case gce.GCECloud:
+		t.extras = &gceExtras{cloud: cloud, cluster: options.Cluster}
+	}
+	return t
+}
+
+// Plan lists the cluster's resources, and changes nothing. It fails rather than return a partial list.
+func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
+	plan, err := t.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shown := maps.Clone(plan.found)
+	instances, err := t.Instances.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, instance := range instances {
+		if row := t.extras.row(instance); shown[keyOf(row)] == nil {
+			shown.add(row)
+		}
+	}
+	plan.Resources = slices.SortedFunc(maps.Values(shown), func(a, b *resources.Resource) int { return cmp.Compare(keyOf(a), keyOf(b)) })
+	return plan, nil
+}
+
+func (t *Teardown) list(ctx context.Context) (*Plan, error) {
+	for attempt := 1; ; attempt++ {
+		plan, err := t.listOnce(ctx)
+		if err == nil {
+			return plan, nil
+		}
+		if attempt == listAttempts || ctx.Err() != nil {
+			return nil, fmt.Errorf("listing the cluster's cloud resources: %w", err)
+		}
+		fmt.Fprintf(t.Progress, "Listing the cloud resources failed, and will be tried again: %v\n", err)
+		if err := t.pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (t *Teardown) listOnce(ctx context.Context) (*Plan, error) {
+	found, err := resourceops.ListResources(t.Cloud, t.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{found: found}
+	if t.extras != nil {
+		if plan.Spared, err = t.extras.mend(ctx, found); err != nil {
+			return nil, err
+		}
+	}
+	maps.DeleteFunc(found, func(key string, r *resources.Resource) bool { return r.Shared || t.ledger.deleted(key) })
+	return plan, nil
+}
+
+// Run deletes the resources of the plan, and any that appear meanwhile. After a failure, a new Teardown finishes the work.
+func (t *Teardown) Run(ctx context.Context, plan *Plan) error {
+	found := plan.found
+	if t.extras != nil {
+		err := t.stage(ctx, "Stopping the control plane, and Karpenter with it", func() ([]string, error) {
+			return t.extras.stopGroups(ctx, found, t.ledger)
+		})
+		if err != nil {
+			return err
+		}
+		if err := t.stage(ctx, "Deleting Karpenter's instances", func() ([]string, error) { return t.sweep(ctx) }); err != nil {
+			return err
+		}
+		// Disks and routes were in use by the machines, and the controller may have made more since the plan.
+		if plan, err = t.list(ctx); err != nil {
+			return err
+		}
+		found = plan.found
+	}
+	first := true
+	return t.stage(ctx, "Deleting the remaining resources", func() ([]string, error) {
+		var listErr error
+		if !first {
+			// What holds up the deletion may be something that the cloud did not list yet.
+			var latest *Plan
+			if latest, listErr = t.listOnce(ctx); listErr == nil {
+				maps.Copy(found, latest.found)
+			}
+		}
+		first = false
+		left := t.ledger.deleteOnce(ctx, t.Cloud, found)
+		// A launch that was under way when the controller stopped may show only now.
+		late, sweepErr := t.sweep(ctx)
+		if len(left) == 0 {
+			listErr = nil
+		}
+		return append(left, late...), errors.Join(sweepErr, listErr)
+	})
+}
+
+// sweep deletes Karpenter's instances, and its launch templates once they are gone. It names the instances that still exist.
+func (t *Teardown) sweep(ctx context.Context) ([]string, error) {
+	instances, err := t.Instances.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var deleteErr error
+	doomed := slices.DeleteFunc(slices.Clone(instances), func(in provider.Instance) bool { return in.State == provider.InstanceTerminating })
+	if len(doomed) > 0 {
+		deleteErr = t.Instances.Delete(ctx, doomed)
+		if instances, err = t.Instances.List(ctx); err != nil {
+			return nil, errors.Join(deleteErr, err)
+		}
+	}
+	var left []string
+	for _, instance := range instances {
+		left = append(left, instance.ID)
+	}
+	if len(left) > 0 {
+		return left, deleteErr
+	}
+	_, err = t.Instances.DeleteLaunchTemplates(ctx, "")
+	return nil, err
+}
