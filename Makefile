@@ -18,8 +18,8 @@ demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/gce.yaml
 
 .PHONY: peers
-peers: ## Build stock kops, channels and Karpenter's controller into bin/
-	$(GO_BUILD) -o bin/ tool
+peers: ## Build stock kops, channels and Karpenter's controllers into bin/
+	$(GO_BUILD) -o bin/ tool ./tests/lab/gcecontroller
 
 .PHONY: e2e
 e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some

@@ -13,7 +13,7 @@ import (
 
 // TestMain says once which program is missing, where every story would say it again.
 func TestMain(m *testing.M) {
-	for _, program := range []lab.Program{lab.StockKops, lab.Channels, lab.Karpenter, "moto_server", "etcd", "kube-apiserver"} {
+	for _, program := range []lab.Program{lab.KopsKarpenter, lab.StockKops, lab.Channels, lab.Karpenter, "moto_server", "etcd", "kube-apiserver"} {
 		if _, err := program.Path(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)

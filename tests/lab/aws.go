@@ -138,6 +138,20 @@ func (a *AWS) UserData(instanceID string) string {
 	return data
 }
 
+// KarpenterInstance returns a launch with the tags that Karpenter gives an instance of a group. It never joins.
+func KarpenterInstance(cluster, group string) *ec2.RunInstancesInput {
+	var tags []ec2types.Tag
+	for key, value := range map[string]string{
+		"KubernetesCluster": cluster, "kops.k8s.io/instancegroup": group, "karpenter.sh/nodepool": group, "karpenter.k8s.aws/ec2nodeclass": group,
+	} {
+		tags = append(tags, ec2types.Tag{Key: &key, Value: &value})
+	}
+	return &ec2.RunInstancesInput{
+		ImageId: aws.String(AMI), InstanceType: ec2types.InstanceTypeM5Large, MinCount: aws.Int32(1), MaxCount: aws.Int32(1),
+		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeInstance, Tags: tags}},
+	}
+}
+
 func filter(name string, values ...string) ec2types.Filter {
 	return ec2types.Filter{Name: &name, Values: values}
 }
@@ -158,10 +172,12 @@ func liveInstances(ctx context.Context, client *ec2.Client, filters ...ec2types.
 }
 
 func (a *AWS) example() string    { return awsExample }
+func (a *AWS) karpenter() Program { return Karpenter }
 func (a *AWS) stateStore() string { return "s3://" + StateBucket }
 
 func (a *AWS) clusterEnv() map[string]string {
-	return map[string]string{"AWS_ACCESS_KEY_ID": labKey, "S3_ACCESS_KEY_ID": labKey}
+	// moto has no prices. In an isolated VPC, Karpenter takes them from a table of its own.
+	return map[string]string{"AWS_ACCESS_KEY_ID": labKey, "S3_ACCESS_KEY_ID": labKey, "ISOLATED_VPC": "true"}
 }
 
 func (a *AWS) readState(ctx context.Context, key string) ([]byte, error) {
@@ -231,6 +247,7 @@ func (a *AWS) machine(ctx context.Context, instance ec2types.Instance) (machine,
 	}
 	m := machine{
 		name:         *instance.InstanceId,
+		boot:         *instance.InstanceId,
 		providerID:   fmt.Sprintf("aws:///%s/%s", *instance.Placement.AvailabilityZone, *instance.InstanceId),
 		running:      instance.State.Name == ec2types.InstanceStateNameRunning,
 		region:       awsRegion,
@@ -256,23 +273,4 @@ func (a *AWS) machine(ctx context.Context, instance ec2types.Instance) (machine,
 		}
 	}
 	return m, nil
-}
-
-func (a *AWS) startKarpenter(env map[string]string) (controller, error) {
-	// moto has no prices, and the controller has a table of its own.
-	env["ISOLATED_VPC"] = "true"
-	env["METRICS_PORT"], env["HEALTH_PROBE_PORT"] = FreePort(), FreePort()
-	// On a loaded machine the lease would be lost.
-	env["DISABLE_LEADER_ELECTION"] = "true"
-	p, err := a.lab.spawn(Command{Program: Karpenter, Env: env})
-	return &awsController{Process: p, readyURL: "http://127.0.0.1:" + env["HEALTH_PROBE_PORT"] + "/readyz"}, err
-}
-
-type awsController struct {
-	*Process
-	readyURL string
-}
-
-func (c *awsController) ready(ctx context.Context) bool {
-	return probe(ctx, http.DefaultClient, c.readyURL) == nil
 }

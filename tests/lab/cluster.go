@@ -131,6 +131,18 @@ func (k *Kube) NodePool(name string) *karpv1.NodePool {
 	return pool
 }
 
+// NodePoolNames lists the live NodePools.
+func (k *Kube) NodePoolNames() []string {
+	k.lab.t.Helper()
+	var list karpv1.NodePoolList
+	k.lab.must(k.Client.List(k.lab.t.Context(), &list))
+	var names []string
+	for _, pool := range list.Items {
+		names = append(names, pool.Name)
+	}
+	return names
+}
+
 // NodeClaims returns the claims of a pool, or all of them for "".
 func (k *Kube) NodeClaims(pool string) []karpv1.NodeClaim {
 	k.lab.t.Helper()

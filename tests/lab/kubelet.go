@@ -3,8 +3,6 @@ package lab
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,10 +20,14 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // machine is an instance or a VM.
 type machine struct {
+	// boot tells a recreated VM from the old one of its name.
+	boot                       string
 	name, providerID, group    string
 	region, zone, instanceType string
 	cpus, memoryMiB            int64
@@ -48,8 +50,8 @@ type Kubelet struct {
 	stopped atomic.Bool
 	nodes   corelisters.NodeLister
 	pods    corelisters.PodLister
-	// booted holds the machines that have run their script, by name.
-	booted    map[string]bool
+	// booted holds the boot of each machine that has run its script, by name.
+	booted    map[string]string
 	karpenter *karpenterPod
 }
 
@@ -58,6 +60,19 @@ func (k *Kubelet) StopJoins() { k.stopped.Store(true) }
 
 // ResumeJoins lets machines join again, those that were kept waiting included.
 func (k *Kubelet) ResumeJoins() { k.stopped.Store(false) }
+
+// AwaitKarpenterStopped waits until no Karpenter controller runs.
+func (k *Kubelet) AwaitKarpenterStopped() {
+	k.lab.t.Helper()
+	k.lab.Wait("Karpenter to stop", func() error {
+		k.lab.mu.Lock()
+		defer k.lab.mu.Unlock()
+		if slices.ContainsFunc(k.lab.processes, func(p *Process) bool { return p.name == string(k.lab.cloud.karpenter()) && !p.Ended() }) {
+			return errors.New("it still runs")
+		}
+		return nil
+	})
+}
 
 func (l *Lab) startKubelet() {
 	l.t.Helper()
@@ -79,7 +94,7 @@ func (l *Lab) startKubelet() {
 		lab:    l,
 		nodes:  corelisters.NewNodeLister(nodes.GetIndexer()),
 		pods:   corelisters.NewPodLister(pods.GetIndexer()),
-		booted: map[string]bool{},
+		booted: map[string]string{},
 	}
 	l.every("kubelet", time.Second, wake, l.Kubelet.sync)
 }
@@ -93,13 +108,13 @@ func (k *Kubelet) sync(ctx context.Context) error {
 	machines := map[string]machine{}
 	for _, m := range list {
 		machines[m.name] = m
-		if m.running && m.group != "" && !k.booted[m.name] && !k.stopped.Load() {
+		if m.running && m.group != "" && k.booted[m.name] != m.boot && !k.stopped.Load() {
 			errs = append(errs, k.join(ctx, m))
 		}
 	}
 	nodes, err := k.nodes.List(labels.Everything())
 	for _, node := range nodes {
-		if k.booted[node.Name] {
+		if k.booted[node.Name] != "" {
 			m, exists := machines[node.Name]
 			errs = append(errs, k.syncNode(ctx, node.DeepCopy(), exists, m.running))
 		}
@@ -133,8 +148,8 @@ func (k *Kubelet) join(ctx context.Context, m machine) error {
 		if err != nil {
 			return err
 		}
-		if hash := sha256.Sum256(data); !strings.Contains(script, base64.StdEncoding.EncodeToString(hash[:])) {
-			k.booted[m.name] = true
+		if hash, err := published.ConfigHash(script); err != nil || hash != published.HashOfConfig(data) {
+			k.booted[m.name] = m.boot
 			return fmt.Errorf("%s will never join: its script does not hold the hash of the config of %s", m.name, m.group)
 		}
 	}
@@ -153,7 +168,7 @@ func (k *Kubelet) join(ctx context.Context, m machine) error {
 			}
 		}
 	}
-	k.booted[m.name] = true
+	k.booted[m.name] = m.boot
 	return nil
 }
 

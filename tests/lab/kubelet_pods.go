@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -18,16 +19,11 @@ import (
 // NeverReadyLabel keeps a pod that carries it pending.
 const NeverReadyLabel = "lab/never-ready"
 
-// controller is a running Karpenter controller.
-type controller interface {
-	ready(context.Context) bool
-	Ended() bool
-	Kill()
-}
-
+// karpenterPod is a running controller.
 type karpenterPod struct {
-	controller
-	uid types.UID
+	*Process
+	uid      types.UID
+	readyURL string
 }
 
 func (k *Kubelet) syncPods(ctx context.Context, machines map[string]machine) error {
@@ -41,11 +37,11 @@ func (k *Kubelet) syncPods(ctx context.Context, machines map[string]machine) err
 		m, exists := machines[pod.Spec.NodeName]
 		_, neverReady := pod.Labels[NeverReadyLabel]
 		switch {
-		case !k.booted[pod.Spec.NodeName], exists && !m.running:
+		case k.booted[pod.Spec.NodeName] == "", exists && !m.running:
 		case !exists, pod.DeletionTimestamp != nil:
 			errs = append(errs, ignoreRace(kube.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})))
 		case neverReady, podReady(pod):
-		case k.karpenter != nil && k.karpenter.uid == pod.UID && !k.karpenter.ready(ctx):
+		case k.karpenter != nil && k.karpenter.uid == pod.UID && probe(ctx, http.DefaultClient, k.karpenter.readyURL) != nil:
 		default:
 			errs = append(errs, ignoreRace(kube.Status().Update(ctx, asReady(pod))))
 		}
@@ -80,15 +76,18 @@ func (k *Kubelet) syncKarpenter(ctx context.Context, pods []*corev1.Pod, machine
 		}
 	}
 	maps.Copy(env, k.lab.cloud.clusterEnv())
+	env["METRICS_PORT"], env["HEALTH_PROBE_PORT"] = FreePort(), FreePort()
+	// On a loaded machine the lease would be lost.
+	env["DISABLE_LEADER_ELECTION"] = "true"
 	var err error
 	if env["KUBECONFIG"], err = k.lab.Kube.kubeconfigFor(ctx, pod.Namespace, pod.Spec.ServiceAccountName); err != nil {
 		return err
 	}
-	started, err := k.lab.cloud.startKarpenter(env)
+	started, err := k.lab.spawn(Command{Program: k.lab.cloud.karpenter(), Env: env})
 	if err != nil {
 		return err
 	}
-	k.karpenter = &karpenterPod{controller: started, uid: pod.UID}
+	k.karpenter = &karpenterPod{Process: started, uid: pod.UID, readyURL: "http://127.0.0.1:" + env["HEALTH_PROBE_PORT"] + "/readyz"}
 	return nil
 }
 

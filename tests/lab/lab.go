@@ -1,10 +1,11 @@
 // Package lab runs kops-karpenter and stock kOps against real servers on loopback: etcd, the Kubernetes control plane,
-// kOps's channels and Karpenter's AWS controller, with moto for AWS and a stand-in for the kubelets.
+// kOps's channels and Karpenter's AWS controller, with moto for AWS, and stand-ins for GCE and the kubelets.
 //
 // A lab starts empty, and a test adds what it needs:
 //
 //	l := lab.New(t)
 //	l.StartAWS()        // moto behind a proxy: enough for create, update, diff and delete cluster
+//	l.StartGCE()        // the same for GCE, in place of StartAWS
 //	l.StartAPIServer()  // etcd and kube-apiserver: enough for CRDs and controllers
 //
 // A whole cluster takes three steps:
@@ -57,6 +58,8 @@ type Lab struct {
 	Dir string
 	// AWS is set by StartAWS.
 	AWS *AWS
+	// GCE is set by StartGCE.
+	GCE *GCE
 	// Kube is set by StartAPIServer and Boot.
 	Kube *Kube
 	// Kubelet is set by Boot.
@@ -88,8 +91,8 @@ type cloud interface {
 	bootScript(ctx context.Context, m machine) (string, error)
 	// clusterEnv is what sets apart the environment of a program that runs in the cluster.
 	clusterEnv() map[string]string
-	// startKarpenter starts the cloud's Karpenter controller.
-	startKarpenter(env map[string]string) (controller, error)
+	// karpenter is the cloud's Karpenter controller.
+	karpenter() Program
 }
 
 // New returns a lab in which nothing runs yet.

@@ -19,6 +19,7 @@ const (
 	StockKops     Program = "kops"
 	Channels      Program = "channels"
 	Karpenter     Program = "controller"
+	GCEKarpenter  Program = "gcecontroller"
 )
 
 // Path finds the program.

@@ -71,6 +71,13 @@ func (s *Spec) Remove(group string) *Spec {
 	return s
 }
 
+// Only drops every object but one.
+func (s *Spec) Only(name string) *Spec {
+	s.lab.t.Helper()
+	s.objects = []*unstructured.Unstructured{s.objects[s.index(name)]}
+	return s
+}
+
 // File writes the spec as it is now, and returns the path.
 func (s *Spec) File() string {
 	s.lab.t.Helper()
