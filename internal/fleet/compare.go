@@ -3,21 +3,19 @@ package fleet
 import (
 	"context"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/awslabs/operatorpkg/status"
-
 	"github.com/kops-karpenter/kops-karpenter/internal/admission"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -94,7 +92,7 @@ func (e *expected) differences(g *Group) []problem {
 			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
 			continue
 		}
-		if fields := differingFields("spec", e.defaults.Default(want).Object["spec"], have[i].Object["spec"]); len(fields) > 0 {
+		if fields := fieldpath.Differences("spec", e.defaults.Default(want).Object["spec"], have[i].Object["spec"]); len(fields) > 0 {
 			problems = append(problems, problemWith(want, "differs from the published one in %s", brief(fields, ", ")))
 		}
 		have = slices.Delete(have, i, i+1)
@@ -103,34 +101,6 @@ func (e *expected) differences(g *Group) []problem {
 		problems = append(problems, problemWith(extra, "is in the cluster, but is not published"))
 	}
 	return problems
-}
-
-// differingFields names fields and never values, since user data may hold secrets.
-func differingFields(path string, want, have any) []string {
-	wantMap, wantIsMap := want.(map[string]any)
-	haveMap, haveIsMap := have.(map[string]any)
-	if !wantIsMap || !haveIsMap {
-		if reflect.DeepEqual(want, have) || isEmpty(want) && isEmpty(have) {
-			return nil
-		}
-		return []string{path}
-	}
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(wantMap)), maps.Keys(haveMap))
-	slices.Sort(keys)
-	var fields []string
-	for _, key := range slices.Compact(keys) {
-		child := path + "." + key
-		if strings.ContainsAny(key, "./") {
-			child = path + "[" + key + "]"
-		}
-		fields = append(fields, differingFields(child, wantMap[key], haveMap[key])...)
-	}
-	return fields
-}
-
-func isEmpty(value any) bool {
-	v := reflect.ValueOf(value)
-	return value == nil || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0
 }
 
 // unready lists the group's objects that Karpenter has not found Ready as they now are.
@@ -148,11 +118,16 @@ func (g *Group) unready() []problem {
 			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at it"))
 		case ready.Status != metav1.ConditionTrue:
 			problems = append(problems, problemWith(object, "is not Ready%s", detail(rootCause(conditions, ready))))
-		case ready.ObservedGeneration != 0 && ready.ObservedGeneration < object.GetGeneration():
+		case lags(ready, object):
 			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at its last change"))
 		}
 	}
 	return problems
+}
+
+// lags reports whether a condition predates the object's last change.
+func lags(c status.Condition, object metav1.Object) bool {
+	return c.ObservedGeneration != 0 && c.ObservedGeneration < object.GetGeneration()
 }
 
 // rootCause finds the condition that Ready only names.
@@ -165,7 +140,7 @@ func rootCause(conditions []status.Condition, ready status.Condition) status.Con
 	return ready
 }
 
-// lastWritten is when anyone but Karpenter and this package last wrote one of the group's objects.
+// lastWritten is when the addon last changed one of the group's objects.
 func (g *Group) lastWritten() time.Time {
 	var last time.Time
 	for _, object := range g.objects() {
@@ -223,24 +198,4 @@ func (f *Fleet) WaitPublished(ctx context.Context, timeout time.Duration, names 
 		return sleep(ctx, left)
 	}
 	return nil
-}
-
-// WaitReady waits until a Karpenter group is live as published, and its static pool has all its nodes.
-func (f *Fleet) WaitReady(ctx context.Context, name string, timeout time.Duration) error {
-	spec, err := f.group(name)
-	if err != nil {
-		return err
-	}
-	if !isKarpenter(spec) {
-		return fmt.Errorf("InstanceGroup %q is not managed by Karpenter", name)
-	}
-	if err := f.WaitPublished(ctx, timeout, name); err != nil {
-		return err
-	}
-	return f.session(spec).watch(ctx, timeout, func(g *Group) (string, error) {
-		if len(g.Pools) == 0 {
-			return "", permanent{fmt.Errorf(`InstanceGroup %q is not published: run "update cluster --yes"`, name)}
-		}
-		return because("its nodes", slices.Concat(g.short(false), g.joining(time.Now()))), nil
-	})
 }

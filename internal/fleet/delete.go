@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/instancegroups"
@@ -154,14 +153,8 @@ func (f *Fleet) removeGroup(ctx context.Context, spec *kops.InstanceGroup, o Dra
 		return finish()
 	}
 	return s.holding(ctx, func() error {
-		for _, name := range s.pools {
-			err := s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
-				limitNodes(pool, 0)
-				return nil
-			})
-			if err != nil {
-				return err
-			}
+		if err := s.stopLaunches(ctx, s.pools...); err != nil {
+			return err
 		}
 		strays := filter(group.Members, func(m *Member) bool { return m.Reason == ReasonNoNodeClaim })
 		if err := s.emptyKarpenter(ctx, strays, o); err != nil {
@@ -213,7 +206,7 @@ func (s *session) deleteRemains(ctx context.Context, status *Status, o DrainOpti
 				}
 				left = append(left, object.GetKind()+" "+object.GetName())
 			}
-			return because("Karpenter to let go of", append(left, sets.List(claimNames(g.Members))...)), nil
+			return because("objects to go", append(left, sets.List(claimNames(g.Members))...)), nil
 		})
 		if err != nil {
 			return err

@@ -69,9 +69,6 @@ func (f *Fleet) ordinaryMembers(ctx context.Context, spec *kops.InstanceGroup) (
 
 // emptyKarpenter removes the nodes of a group that can launch no more.
 func (s *session) emptyKarpenter(ctx context.Context, strays []*Member, o DrainOptions) error {
-	if err := sleep(ctx, noticeTime); err != nil {
-		return err
-	}
 	return s.inSteps(ctx, o, func() ([]*Member, error) {
 		group, err := s.observe(ctx, s.spec)
 		if err != nil {

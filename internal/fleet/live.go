@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,8 +81,12 @@ type live struct {
 	nodes   []*corev1.Node
 }
 
+type lister interface {
+	List(context.Context, client.ObjectList, ...client.ListOption) error
+}
+
 // list reads every page, or fails. A kind whose CRD is not installed has no objects.
-func list[T client.Object](ctx context.Context, api client.Client, empty client.ObjectList, options ...client.ListOption) ([]T, error) {
+func list[T client.Object](ctx context.Context, api lister, empty client.ObjectList, options ...client.ListOption) ([]T, error) {
 	var items []T
 	for next := ""; ; {
 		page := empty.DeepCopyObject().(client.ObjectList)
@@ -174,7 +179,21 @@ func decode(from, into any) error {
 }
 
 func (f *Fleet) readClaims(ctx context.Context, options ...client.ListOption) ([]*karpv1.NodeClaim, error) {
-	return list[*karpv1.NodeClaim](ctx, f.api, &karpv1.NodeClaimList{}, options...)
+	return list[*karpv1.NodeClaim](ctx, claimLister{f.kube.CoreV1().RESTClient()}, &karpv1.NodeClaimList{}, options...)
+}
+
+// claimLister decodes a page in one pass, where the usual codec takes two. Claims are the bulk of what a status reads.
+type claimLister struct{ client rest.Interface }
+
+func (l claimLister) List(ctx context.Context, page client.ObjectList, options ...client.ListOption) error {
+	result := l.client.Get().AbsPath("/apis", claimKind.Group, claimKind.Version, "nodeclaims").
+		VersionedParams((&client.ListOptions{}).ApplyOptions(options).AsListOptions(), scheme.ParameterCodec).
+		SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	if err := result.Error(); err != nil {
+		return err
+	}
+	data, _ := result.Raw()
+	return json.Unmarshal(data, page)
 }
 
 func (f *Fleet) readNodes(ctx context.Context, options ...client.ListOption) ([]*corev1.Node, error) {
@@ -216,5 +235,7 @@ func (f *Fleet) observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 	if state.nodes, err = f.readNodes(ctx, selector); err != nil {
 		return nil, err
 	}
-	return join(append(filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == names[1] }), spec), state, nil, time.Now()).Groups[spec.Name], nil
+	// Another group may bear the burst pool's name.
+	specs := append(filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == names[1] }), spec)
+	return join(specs, state, nil, time.Now()).Groups[spec.Name], nil
 }

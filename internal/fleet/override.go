@@ -107,14 +107,14 @@ func pauseDisruption(pool *unstructured.Unstructured) {
 	overrideField(pool, fieldBudgets, func(any) any { return []any{map[string]any{"nodes": "0"}} })
 }
 
-// limitNodes keeps a pool from launching while it has that many nodes.
-func limitNodes(pool *unstructured.Unstructured, nodes int) {
+// forbidLaunches sets the pool's node limit to zero, which removes no node.
+func forbidLaunches(pool *unstructured.Unstructured) {
 	overrideField(pool, fieldLimits, func(own any) any {
 		limits, ok := own.(map[string]any)
 		if !ok {
 			limits = map[string]any{}
 		}
-		limits["nodes"] = int64(nodes)
+		limits["nodes"] = int64(0)
 		return limits
 	})
 }

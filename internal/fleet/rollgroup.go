@@ -174,11 +174,20 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 		return nil
 	}
 	err := r.watch(ctx, r.o.ValidationTimeout, func(g *Group) (string, error) {
+		if _, err := r.waiting(g); err != nil {
+			return "", err
+		}
 		joining := slices.ContainsFunc(g.Members, func(m *Member) bool {
 			return staying(m) && !r.known.Has(m.Claim.Name) && !m.claimIs(karpv1.ConditionTypeInitialized)
 		})
 		if joining && !r.proven || len(g.short(r.proven)) > 0 {
 			return "new nodes" + holdups(g), nil
+		}
+		// A claim that cannot launch at all is deleted too soon to be seen.
+		for _, pool := range g.Pools {
+			if failing := pool.launchHealth(); failing != "" && !r.proven {
+				return "a new node of NodePool " + pool.Name + failing, nil
+			}
 		}
 		return "", nil
 	})

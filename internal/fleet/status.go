@@ -61,6 +61,10 @@ func (f *Fleet) statusOf(ctx context.Context, groups []*kops.InstanceGroup) (*St
 }
 
 func (f *Fleet) statusWith(ctx context.Context, groups []*kops.InstanceGroup, nodes []*corev1.Node) (*Status, error) {
+	// A cluster without Karpenter costs no more calls, and needs no more rights, than with kOps.
+	if spec := f.cluster.Spec.Karpenter; (spec == nil || !spec.Enabled) && !slices.ContainsFunc(groups, isKarpenter) {
+		return join(nil, &live{nodes: nodes}, nil, time.Now()), nil
+	}
 	// Instances come before claims, so that one launched meanwhile does not seem to lack its claim.
 	instances, err := f.instances.List(ctx)
 	if err != nil {

@@ -4,16 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// noticeTime is how long Karpenter is given to notice a change of ours before we make one that depends on it.
-const noticeTime = 2 * time.Second
+// noticeTimeout is how long Karpenter is given to show that it has seen a change of ours. If it is down, it will
+// find that change and the next together.
+const noticeTimeout = 15 * time.Second
 
 // step is one round of replacements in one pool.
 type step struct {
@@ -165,30 +168,60 @@ func (s *session) endSurge(ctx context.Context, name string, old []*Member) erro
 
 	// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
 	// Were the claims deleted first, it would launch more. So the limit holds it back while we do both.
-	replicas := pool.restingReplicas()
-	err = s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
-		limitNodes(pool, 0)
-		return nil
+	if err := s.stopLaunches(ctx, name); err != nil {
+		return err
+	}
+	if group, err = s.look(ctx); err != nil {
+		return err
+	}
+	leaving := slices.Concat(old, excess(group.membersOf(name), old, pool.restingReplicas()))
+	if err := s.deleteClaims(ctx, leaving); err != nil {
+		return err
+	}
+	err = s.awaitNotice(ctx, func(g *Group) bool {
+		return !slices.ContainsFunc(g.claimed(claimNames(leaving)), func(m *Member) bool {
+			return !m.claimIs(karpv1.ConditionTypeInstanceTerminating) && (m.Node == nil || m.Node.DeletionTimestamp == nil)
+		})
 	})
-	if err == nil {
-		err = sleep(ctx, noticeTime)
-	}
-	if err == nil {
-		group, err = s.look(ctx)
-	}
 	if err != nil {
-		return err
-	}
-	if err := s.deleteClaims(ctx, slices.Concat(old, excess(group.membersOf(name), old, replicas))); err != nil {
-		return err
-	}
-	if err := sleep(ctx, noticeTime); err != nil {
 		return err
 	}
 	return s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
 		restoreFields(pool, fieldReplicas, fieldLimits)
 		return nil
 	})
+}
+
+// stopLaunches keeps the pools from launching nodes until their limits are restored.
+func (s *session) stopLaunches(ctx context.Context, pools ...string) error {
+	for _, name := range pools {
+		err := s.editPool(ctx, name, func(pool *unstructured.Unstructured) error {
+			forbidLaunches(pool)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.awaitNotice(ctx, func(g *Group) bool {
+		return !slices.ContainsFunc(g.Pools, func(p *Pool) bool { return lags(findCondition(p.Status.Conditions, status.ConditionReady), p) })
+	})
+}
+
+// awaitNotice waits for a sign that Karpenter has seen a change, and a moment more for its other controllers.
+func (s *session) awaitNotice(ctx context.Context, noticed func(*Group) bool) error {
+	quiet := *s
+	quiet.progress = &progress{out: io.Discard}
+	err := quiet.watch(ctx, noticeTimeout, func(g *Group) (string, error) {
+		if noticed(g) {
+			return "", nil
+		}
+		return "Karpenter", nil
+	})
+	if err != nil && !isTimeout(err) {
+		return err
+	}
+	return sleep(ctx, pollInterval)
 }
 
 // excess returns the members beyond the replicas once the old ones are gone: first those that never joined, then the newest.

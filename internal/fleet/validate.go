@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -185,7 +186,7 @@ func (f *Fleet) checkScript(ctx context.Context, group *published.Group) (cause 
 func (g *Group) leftChanged() []problem {
 	var problems []problem
 	for _, pool := range filter(g.Pools, (*Pool).abandoned) {
-		if fields := differingFields("spec", pool.resting().Object["spec"], pool.Object.Object["spec"]); len(fields) > 0 {
+		if fields := fieldpath.Differences("spec", pool.resting().Object["spec"], pool.Object.Object["spec"]); len(fields) > 0 {
 			problems = append(problems, problemWith(pool.Object,
 				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, brief(fields, ", ")))
 		}

@@ -14,6 +14,7 @@ import (
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -22,7 +23,8 @@ import (
 // instancesBehind returns the instances of a.example.com, through the real client.
 // answer returns the body of a response, or an error code.
 func instancesBehind(t *testing.T, answer func(form url.Values) (body, code string)) provider.Instances {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+		w := httptest.NewRecorder()
 		if err := r.ParseForm(); err != nil {
 			t.Error(err)
 		}
@@ -32,10 +34,10 @@ func instancesBehind(t *testing.T, answer func(form url.Values) (body, code stri
 			body = "<Errors><Error><Code>" + code + "</Code><Message>refused</Message></Error></Errors>"
 		}
 		fmt.Fprintf(w, "<Response>%s</Response>", body)
-	}))
-	t.Cleanup(server.Close)
+		return w.Result(), nil
+	})
 	return NewInstances(ec2.New(ec2.Options{
-		Region: "us-east-1", BaseEndpoint: &server.URL, Credentials: awssdk.AnonymousCredentials{},
+		Region: "us-east-1", BaseEndpoint: new("http://127.0.0.1"), HTTPClient: server, Credentials: awssdk.AnonymousCredentials{},
 		Retryer: retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond),
 	}), "a.example.com")
 }

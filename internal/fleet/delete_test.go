@@ -1,0 +1,153 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+var quickDrain = DrainOptions{Timeout: 30 * time.Second}
+
+func (w *world) deleteInstance(name string, surge bool) error {
+	f := w.fleet()
+	instance, err := f.FindInstance(w.t.Context(), name)
+	if err != nil {
+		return err
+	}
+	return f.DeleteInstance(w.t.Context(), instance, surge, w.options())
+}
+
+func TestDeleteInstance(t *testing.T) {
+	for _, size := range []string{static, dynamic} {
+		inWorld(t, size, "", func(w *world) {
+			w.expect(w.deleteInstance("i-nowhere", true), "could not find instance i-nowhere")
+			w.expect(w.deleteInstance("i-"+w.first[0], true))
+			if w.expectAtRest(2); w.fewestReady != 3 {
+				w.t.Errorf("the replacement did not come first: %+v", w.tally)
+			}
+			w.edit(func() { w.instances[0].State = provider.InstanceStopped })
+			w.expect(w.deleteInstance(w.first[1], false))
+			w.expectAtRest(1)
+			for _, pod := range []string{"a", "b", "c"} {
+				w.protect(pod)
+			}
+			w.expect(w.deleteInstance("node-"+w.first[2], true), "PodDisruptionBudget shop/keep-")
+			w.expectAtRest(1)
+		})
+	}
+}
+
+func (w *world) expectDeleted(instancesLeft int) {
+	w.t.Helper()
+	time.Sleep(2 * bootTime)
+	manifest := must(published.ReadManifest(w.t.Context(), w.base))
+	_, configErr := w.base.Join(published.ConfigPath("web")).ReadFile(w.t.Context())
+	_, groupErr := w.base.Join("instancegroup/web").ReadFile(w.t.Context())
+	if len(manifest.Groups) > 0 || configErr == nil || groupErr == nil {
+		w.t.Errorf("the state store still has some of the group: %v, %v, %v", manifest.Groups, configErr, groupErr)
+	}
+	w.edit(func() {
+		if left := len(w.objects["nodepools"]) + len(w.objects["ec2nodeclasses"]) + len(w.claims()); left > 0 || len(w.instances) != instancesLeft {
+			w.t.Errorf("%d objects are left, and the instances %v", left, w.instances)
+		}
+	})
+}
+
+func TestDeleteGroupDrainsInSteps(t *testing.T) {
+	for _, size := range []string{static, dynamic} {
+		inWorld(t, size, "maxUnavailable: 2", func(w *world) {
+			w.edit(func() {
+				w.instances[0].State = provider.InstanceStopped
+				w.instances = append(w.instances,
+					provider.Instance{ID: "i-lost", ProviderID: "aws:///a/i-lost", NodePool: "web-burst", State: provider.InstanceRunning},
+					provider.Instance{ID: "i-other", ProviderID: "aws:///a/i-other", NodePool: "by-hand", Group: "web", State: provider.InstanceRunning})
+			})
+			w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain))
+			if w.expectDeleted(1); w.launched > 0 || w.mostLeaving != 2 {
+				w.t.Errorf("got %+v, want no launch and two nodes at a time", w.tally)
+			}
+		})
+	}
+}
+
+func TestDeleteGroupFinishesAfterAKillAtAnyWrite(t *testing.T) {
+	for n, stopped := 1, true; stopped; n++ {
+		inWorld(t, static, "", func(w *world) {
+			stopped = w.stopAfter(n, true, func(ctx context.Context, f *Fleet) error { return f.DeleteGroup(ctx, "web", quickDrain) })
+			if f := w.fleet(); len(f.Groups()) > 0 {
+				w.expect(f.DeleteGroup(w.t.Context(), "web", quickDrain))
+			}
+			if w.expectDeleted(0); w.launched > 0 || w.mostLeaving > 1 {
+				w.t.Errorf("killed after write %d: %+v", n, w.tally)
+			}
+		})
+	}
+}
+
+func TestDeleteGroupThatIsBlockedLeavesItWorking(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.protect("a")
+		w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain), "PodDisruptionBudget shop/keep-a")
+		w.expectAtRest(1)
+		w.expectUntainted()
+		w.expectFailures()
+
+		w.edit(func() {
+			w.apply("nodepools", "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: own}, spec: {template: {spec: {nodeClassRef: {name: web}}}}}")
+		})
+		w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain), "NodePool own is not part of the group")
+	})
+}
+
+func TestDeleteGroupThatStockHasHalfDeleted(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.expect(w.base.Join("instancegroup/web").Remove(w.t.Context()))
+		w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain))
+		w.expectDeleted(0)
+		w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain), `"web" not found`)
+	})
+}
+
+func (w *world) expectUntainted() {
+	w.t.Helper()
+	w.edit(func() {
+		if slices.ContainsFunc(w.nodes(), func(n *corev1.Node) bool { return slices.Contains(n.Spec.Taints, drainTaint) }) {
+			w.t.Error("a node was left unable to take pods")
+		}
+	})
+}
+
+func TestDrainOrdinaryGroup(t *testing.T) {
+	inWorld(t, dynamic, "", func(w *world) {
+		w.addGroup("old", "minSize: 2")
+		w.edit(func() {
+			for _, name := range []string{"x", "y"} {
+				w.addNode(name, "aws:///a/"+name, map[string]string{"group": "old"})
+				w.apply("pods", fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: on-%s, labels: {app: on-%[1]s}}, spec: {nodeName: %[1]q}}", name))
+			}
+		})
+		w.protect("on-y")
+		o := DrainOptions{Timeout: 30 * time.Second, Validate: true}
+		w.expect(w.fleet().DrainGroup(w.t.Context(), "old", o), "pod shop/on-y on node y is protected")
+		w.expectUntainted()
+
+		w.edit(func() { w.remove("poddisruptionbudgets", "keep-on-y") })
+		w.expect(w.fleet().DrainGroup(w.t.Context(), "old", o))
+		time.Sleep(2 * bootTime)
+		w.edit(func() {
+			for _, pod := range all[corev1.Pod](w.apiServer, "pods") {
+				if len(pod.Spec.NodeName) < len("node-web-") {
+					w.t.Errorf("pod %s is on node %q", pod.Name, pod.Spec.NodeName)
+				}
+			}
+		})
+		w.expect(w.fleet().DrainGroup(w.t.Context(), "web", o), "managed by Karpenter")
+	})
+}
