@@ -85,8 +85,10 @@ func (a *app) newRootCommand() *cobra.Command {
 	a.root.AddCommand(a.newVersionCommand(), a.newCompletionCommand())
 
 	// Rendering.
+	a.root.AddCommand(a.newRenderCommand(), a.newSimulateCommand())
 
 	// Updates and plans.
+	update.AddCommand(a.newUpdateClusterCommand())
 
 	// Running nodes.
 	get.AddCommand(a.newGetInstancesCommand())

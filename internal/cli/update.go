@@ -1,0 +1,208 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/kubeconfig"
+	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/utils"
+
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+type updateOptions struct {
+	yes, prune, allowDowngrade, ignoreSkew bool
+	target                                 stock.Target
+	outDir, sshPublicKey, phase            string
+	groups, roles, lifecycleOverrides      []string
+	kubeconfig                             kubeconfig.CreateKubecfgOptions
+}
+
+func (a *app) newUpdateClusterCommand() *cobra.Command {
+	o := &updateOptions{target: stock.TargetDirect}
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Apply the stored spec to the cloud, and publish the Karpenter groups",
+		Long: `Apply a cluster as kOps does. A group with "manager: Karpenter" gets a bootstrap script, a NodeClass and
+a NodePool in place of an autoscaling group or managed instance group. Without --yes this is a preview.`,
+		Example: `  kops-karpenter update cluster shop.example.com
+  kops-karpenter update cluster shop.example.com --yes
+  kops-karpenter update cluster shop.example.com --target terraform --out infra/`,
+		ValidArgsFunction: a.completeClusterName,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.updateCluster(cmd.Context(), args, o) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&o.yes, "yes", "y", false, "apply the changes, rather than preview them")
+	flags.Var(&o.target, "target", "direct or terraform")
+	flags.StringVar(&o.outDir, "out", "", "the folder for Terraform's files (default out/terraform)")
+	flags.StringVar(&o.sshPublicKey, "ssh-public-key", "", "a file with an SSH public key to store first (deprecated: use create sshpublickey)")
+	flags.BoolVar(&o.allowDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
+	flags.BoolVar(&o.ignoreSkew, "ignore-kubelet-version-skew", false, "give nodes the spec's Kubernetes version, whatever the control plane runs")
+	flags.BoolVar(&o.prune, "prune", false, "also delete the old revisions of cloud resources that an upgrade kept")
+	flags.StringSliceVar(&o.groups, "instance-group", nil, "update only these groups")
+	flags.StringSliceVar(&o.roles, "instance-group-roles", nil, "update only the groups of these roles")
+	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
+	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
+
+	flags.BoolVar(&o.kubeconfig.CreateKubecfg, "create-kube-config", true, "add the cluster to your kubeconfig")
+	flags.DurationVar(&o.kubeconfig.Admin, "admin", 0, "also export an admin credential with this lifetime")
+	flags.Lookup("admin").NoOptDefVal = kubeconfig.DefaultKubecfgAdminLifetime.String()
+	flags.StringVar(&o.kubeconfig.User, "user", "", "the kubeconfig user for the cluster's context; implies --create-kube-config")
+	flags.BoolVar(&o.kubeconfig.Internal, "internal", false, "reach the API by its internal name; implies --create-kube-config")
+	o.kubeconfig.AddCommonFlags(flags)
+
+	completeFlag(cmd, "target", oneOf(string(stock.TargetDirect), string(stock.TargetTerraform)))
+	completeFlag(cmd, "phase", oneOf(stock.Phases.List()...))
+	completeFlag(cmd, "instance-group", a.completeGroupName)
+	return cmd
+}
+
+func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions) error {
+	options, err := o.applyOptions()
+	if err != nil {
+		return err
+	}
+	if options.Cluster, err = a.cluster(ctx, args); err != nil {
+		return err
+	}
+	if options.Clientset, err = a.clientset(); err != nil {
+		return err
+	}
+	if err := storeSSHPublicKey(ctx, options.Clientset, options.Cluster, o.sshPublicKey); err != nil {
+		return err
+	}
+	if options.Out = a.out; !o.ignoreSkew {
+		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster)
+	}
+	result, err := cloudup.Apply(ctx, options)
+	if err != nil {
+		return err
+	}
+	a.report(result.Findings)
+
+	switch {
+	case options.Target == stock.TargetDryRun && result.Changed:
+		fmt.Fprintln(a.out, "Must specify --yes to apply changes")
+		return nil
+	case options.Target == stock.TargetDryRun:
+		fmt.Fprintln(a.out, "No changes need to be applied")
+		return nil
+	case options.Target == stock.TargetTerraform:
+		fmt.Fprintf(a.out, "Terraform's files are in %s.\n", options.OutDir)
+	default:
+		fmt.Fprintf(a.out, "Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.\n", programName)
+	}
+	return a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig)
+}
+
+func (o *updateOptions) applyOptions() (cloudup.ApplyOptions, error) {
+	options := cloudup.ApplyOptions{
+		Target: o.target, OutDir: cmp.Or(o.outDir, "out/terraform"), Phase: stock.Phase(strings.ToLower(o.phase)),
+		Prune: o.prune, AllowKopsDowngrade: o.allowDowngrade, IgnoreKubeletVersionSkew: o.ignoreSkew,
+	}
+	if o.target == stock.TargetDirect && !o.yes {
+		options.Target = stock.TargetDryRun
+	}
+	if options.Phase == "iam" {
+		options.Phase = stock.PhaseSecurity
+	}
+	if options.Phase != "" && !stock.Phases.Has(string(options.Phase)) {
+		return options, fmt.Errorf("--phase is one of %s, not %q", strings.Join(stock.Phases.List(), ", "), o.phase)
+	}
+	if o.kubeconfig.Admin != 0 && o.kubeconfig.User != "" {
+		return options, errors.New("--admin and --user exclude each other")
+	}
+	var err error
+	if options.LifecycleOverrides, err = parseLifecycleOverrides(o.lifecycleOverrides); err != nil {
+		return options, err
+	}
+	options.GroupFilter, err = groupFilter(o.groups, o.roles)
+	return options, err
+}
+
+func parseLifecycleOverrides(entries []string) (map[string]fi.Lifecycle, error) {
+	if len(entries) == 0 {
+		entries = strings.FieldsFunc(os.Getenv("KOPS_LIFECYCLE_OVERRIDES"), func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	overrides := map[string]fi.Lifecycle{}
+	for _, entry := range entries {
+		task, name, _ := strings.Cut(entry, "=")
+		lifecycle, known := fi.LifecycleNameMap[name]
+		if !known {
+			return nil, fmt.Errorf("--lifecycle-overrides: %q is not Task=Lifecycle with one of %s", entry, strings.Join(fi.Lifecycles.List(), ", "))
+		}
+		overrides[task] = lifecycle
+	}
+	return overrides, nil
+}
+
+// groupFilter is nil for all groups. As in kOps, names win over roles.
+func groupFilter(names, roleNames []string) (predicates.Predicate[*kops.InstanceGroup], error) {
+	var roles []kops.InstanceGroupRole
+	for _, name := range roleNames {
+		role, known := kops.ParseInstanceGroupRole(name, true)
+		if !known {
+			return nil, fmt.Errorf("--instance-group-roles: %q is no role", name)
+		}
+		roles = append(roles, role)
+	}
+	switch {
+	case len(names) > 0:
+		return func(ig *kops.InstanceGroup) bool { return slices.Contains(names, ig.Name) }, nil
+	case len(roles) > 0:
+		return func(ig *kops.InstanceGroup) bool { return slices.Contains(roles, ig.Spec.Role) }, nil
+	}
+	return nil, nil
+}
+
+func storeSSHPublicKey(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster, file string) error {
+	if file == "" {
+		return nil
+	}
+	key, err := os.ReadFile(utils.ExpandPath(file))
+	if err != nil {
+		return fmt.Errorf("--ssh-public-key: %w", err)
+	}
+	store, err := clientset.SSHCredentialStore(cluster)
+	if err == nil {
+		err = store.AddSSHPublicKey(ctx, key)
+	}
+	if err != nil {
+		return fmt.Errorf("storing the SSH public key: %w", err)
+	}
+	return nil
+}
+
+func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster, cloud fi.Cloud, o kubeconfig.CreateKubecfgOptions) error {
+	if !o.CreateKubecfg && o.Admin == 0 && o.User == "" && !o.Internal {
+		return nil
+	}
+	keys, keysErr := clientset.KeyStore(cluster)
+	secrets, secretsErr := clientset.SecretStore(cluster)
+	if err := errors.Join(keysErr, secretsErr); err != nil {
+		return fmt.Errorf("exporting the kubeconfig: %w", err)
+	}
+	config, err := kubeconfig.BuildKubecfg(ctx, cluster, keys, secrets, cloud, o, a.factory().KopsStateStore())
+	if err == nil {
+		err = config.WriteKubecfg(clientcmd.NewDefaultPathOptions())
+	}
+	if err != nil {
+		return fmt.Errorf("exporting the kubeconfig: %w", err)
+	}
+	if o.Admin == 0 && o.User == "" {
+		fmt.Fprintln(a.errOut, "The exported kubeconfig has no credentials. Add them with `kops export kubeconfig --admin`.")
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package sim
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+)
+
+const (
+	amd64 = "amd64"
+	arm64 = "arm64"
+)
+
+var (
+	// armType matches Graviton's families, such as m6g, c7gn and a1, and GCE's Arm families.
+	armType  = regexp.MustCompile(`^([a-z]+\d+g[a-z]*|a1)\.|^(t2a|c4a|n4a|a4x)-`)
+	gpuType  = regexp.MustCompile(`^(g|gr|p)\d[a-z0-9-]*\.|^(a2|a3|a4|a4x|g2|g4)-`)
+	armImage = regexp.MustCompile(`arm64|aarch64`)
+	x86Image = regexp.MustCompile(`amd64|x86[_-]64`)
+)
+
+func typeArchitecture(machineType string) string {
+	if armType.MatchString(machineType) {
+		return arm64
+	}
+	return amd64
+}
+
+// guessArchitectures gives each image the architecture of its first use, ordinary groups first, as those are the surest.
+// A first guess stands, as an image's architecture does not change when the spec does.
+func (w *World) guessArchitectures() {
+	guess := func(image, architecture string) {
+		w.architectures[image] = cmp.Or(w.architectures[image], architecture)
+	}
+	groups := slices.Clone(w.InstanceGroups)
+	slices.SortStableFunc(groups, func(a, b *kops.InstanceGroup) int { return cmp.Compare(a.Spec.Manager, b.Spec.Manager) })
+	// The renderer reports what is wrong with the settings.
+	cluster, _ := settings.ForCluster(w.Cluster)
+	for _, ig := range groups {
+		options, _ := cluster.ForGroup(ig)
+		for _, architecture := range []string{amd64, arm64} {
+			if image := options.Images[architecture]; image != "" {
+				guess(image, architecture)
+			}
+		}
+		listed := strings.Join(append([]string{ig.Spec.MachineType}, fi.ValueOf(ig.Spec.MixedInstancesPolicy).Instances...), ",")
+		types := strings.FieldsFunc(listed, func(r rune) bool { return r == ',' || r == ' ' })
+		// A type for which the settings name an image says nothing of spec.image, unless it is the only kind.
+		slices.SortStableFunc(types, func(a, b string) int {
+			return cmp.Compare(options.Images[typeArchitecture(a)], options.Images[typeArchitecture(b)])
+		})
+		if len(types) > 0 {
+			guess(ig.Spec.Image, typeArchitecture(types[0]))
+		}
+	}
+}
+
+func (w *World) imageArchitecture(name string) string {
+	switch {
+	case armImage.MatchString(name):
+		return arm64
+	case x86Image.MatchString(name):
+		return amd64
+	}
+	architecture := cmp.Or(w.architectures[name], amd64)
+	w.standIn("the architecture of %s, %s", name, architecture)
+	return architecture
+}

@@ -1,0 +1,121 @@
+// Package sim is a simulated cloud and state store, made from kOps's cloudmock and seeded from a cluster's spec.
+// It needs no credentials, opens no connection, and gives the same answers for the same spec.
+package sim
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/upup/pkg/fi"
+)
+
+// Spec is a whole cluster as the user wrote it, on AWS or GCE.
+type Spec struct {
+	Cluster           *kops.Cluster
+	InstanceGroups    []*kops.InstanceGroup
+	SSHPublicKeys     [][]byte
+	AdditionalObjects []*unstructured.Unstructured
+}
+
+// World is a simulated cloud that holds only what the spec says already exists, and an empty state store.
+type World struct {
+	Cloud     fi.Cloud
+	Clientset simple.Clientset
+	// Cluster and InstanceGroups are copies of the spec's, with stand-ins for what could not be simulated. The groups are sorted.
+	Cluster        *kops.Cluster
+	InstanceGroups []*kops.InstanceGroup
+
+	// architectures holds what the spec tells of each image's architecture.
+	architectures map[string]string
+	// renamed holds the user's address of each store that was moved, by its stand-in.
+	renamed map[string]string
+	undo    []func()
+
+	mutex    sync.Mutex
+	standIns map[string]bool
+}
+
+// cloud is what both simulated clouds can do.
+type cloud interface {
+	fi.Cloud
+	assumeLoadBalancer(ctx context.Context) error
+}
+
+// IsSimulated reports whether a cloud is a World's.
+func IsSimulated(c fi.Cloud) bool {
+	_, ok := c.(cloud)
+	return ok
+}
+
+// Start builds a World. It takes over globals of kOps's and of net/http until Close, so a second call waits for that.
+func Start(ctx context.Context, spec Spec) (_ *World, err error) {
+	w := &World{architectures: map[string]string{}, renamed: map[string]string{}, standIns: map[string]bool{}}
+	w.takeGlobals()
+	defer func() {
+		if err != nil {
+			w.Close()
+		}
+	}()
+	w.Load(spec.Cluster, spec.InstanceGroups)
+	if w.Cluster.GetCloudProvider() == kops.CloudProviderGCE {
+		w.Cloud, err = w.newGCE(ctx)
+	} else {
+		w.Cloud, err = w.newAWS(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := w.openStore(ctx, spec); err != nil {
+		return nil, fmt.Errorf("filling the simulated state store: %w", err)
+	}
+	return w, nil
+}
+
+// Load replaces the World's Cluster and groups, as an edit of the spec would. The cloud and the state store stay as they are.
+func (w *World) Load(cluster *kops.Cluster, groups []*kops.InstanceGroup) {
+	w.Cluster, w.InstanceGroups = cluster.DeepCopy(), make([]*kops.InstanceGroup, len(groups))
+	for i, ig := range groups {
+		w.InstanceGroups[i] = ig.DeepCopy()
+	}
+	slices.SortFunc(w.InstanceGroups, func(a, b *kops.InstanceGroup) int { return strings.Compare(a.Name, b.Name) })
+	w.moveStores()
+	w.fillNetwork()
+	w.guessArchitectures()
+}
+
+// Close gives the globals back.
+func (w *World) Close() {
+	for _, undo := range slices.Backward(w.undo) {
+		undo()
+	}
+	w.undo = nil
+}
+
+// AssumeLoadBalancer makes the API's load balancer exist, with the addresses that an update would give it.
+// It serves a caller that wants the final scripts without running the cloud's tasks.
+func (w *World) AssumeLoadBalancer(ctx context.Context) error {
+	if w.Cluster.Spec.API.LoadBalancer == nil {
+		return nil
+	}
+	return w.Cloud.(cloud).assumeLoadBalancer(ctx)
+}
+
+// StandIns describes the values that the World has made up so far.
+func (w *World) StandIns() []string {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return slices.Sorted(maps.Keys(w.standIns))
+}
+
+func (w *World) standIn(format string, args ...any) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.standIns[fmt.Sprintf(format, args...)] = true
+}

@@ -1,0 +1,169 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// poolValues are the values of the template nodepool.
+type poolValues struct {
+	Name, Group           string
+	NodeClass             schema.GroupKind
+	Replicas, MaxNodes    *int64
+	Weight                int16
+	ConsolidateAfter      string
+	ExpireAfter           string
+	Budgets               []budget
+	Labels                map[string]string
+	Requirements          []requirement
+	Taints, StartupTaints []corev1.Taint
+
+	// sizeFloor is the tail of Requirements that keeps a static pool from the smallest type on sale.
+	sizeFloor []requirement
+}
+
+// pools works out the group's pools.
+func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provider.NodeClass) []poolValues {
+	ig := g.InstanceGroup
+	size := sizesOf(ig, options)
+	pace := paceOf(g, size)
+	dynamic := poolValues{
+		Name: ig.Name, Group: ig.Name, NodeClass: r.traits.NodeClass, MaxNodes: size.most, Weight: weight(g, size),
+		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(pace, options), Labels: nodeLabels(g),
+	}
+	dynamic.Taints, dynamic.StartupTaints = taints(g)
+	common := append(r.requirements(g), class.Requirements...)
+	staticCapacity, dynamicCapacity := capacities(g, size, class)
+	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity})
+	if size.static == 0 {
+		return []poolValues{dynamic}
+	}
+
+	static := dynamic
+	static.Replicas, static.Weight, static.sizeFloor = &size.static, 0, r.sizeFloor(g, common)
+	static.Requirements = slices.Concat(common, []requirement{staticCapacity}, static.sizeFloor)
+	if size.most != nil {
+		// Drift starts a replacement before it drains a node, and stalls for good if the limit leaves no room.
+		static.MaxNodes = new(size.static + pace.nodesOf(size.static))
+		if !size.burst {
+			*static.MaxNodes = max(*static.MaxNodes, *size.most)
+		}
+	}
+	if !size.burst {
+		return []poolValues{static}
+	}
+	dynamic.Name += published.BurstSuffix
+	if size.most != nil {
+		dynamic.MaxNodes = new(*size.most - size.static)
+	}
+	return []poolValues{static, dynamic}
+}
+
+// render fills in the template and applies the user's patches.
+func (v poolValues) render(options settings.Group, report finding.Reporter) (*unstructured.Unstructured, finding.List, error) {
+	pool, err := addon.Object("nodepool", v)
+	if err != nil {
+		return nil, nil, err
+	}
+	findings := options.PatchNodePool(pool)
+	dropPermanentStartupTaints(pool)
+	settleSizeFloor(pool, v.sizeFloor, report)
+	return pool, findings, nil
+}
+
+// capacities returns what the static and the dynamic pool may buy.
+func capacities(g *provider.Group, size sizes, class *provider.NodeClass) (static, dynamic requirement) {
+	staticTypes, dynamicTypes := class.CapacityTypes, class.CapacityTypes
+	switch {
+	case size.onDemandBase <= 0 || !slices.Contains(dynamicTypes, provider.Spot):
+	case g.Compatible || size.static == 0 || size.static > size.onDemandBase && !size.burst:
+		g.Report.Warning(onDemandBaseField, "one pool cannot keep some of its nodes on-demand, so all of them may be spot",
+			"Add the setting scaling: floor, and leave maxSize above minSize")
+	default:
+		staticTypes = []string{provider.OnDemand}
+		if size.static > size.onDemandBase {
+			g.Report.Note(onDemandBaseField, fmt.Sprintf("all %d nodes of the static pool are on-demand", size.static), "")
+		}
+	}
+	if class.Reserved {
+		if gateIsOff(g.Cluster, "ReservedCapacity", false) {
+			g.Report.Error(settings.Field(settings.NodeClassAnnotation, "spec.capacityReservationSelectorTerms"),
+				"has no effect while the feature gate ReservedCapacity is off", "Turn it on in the Cluster's spec.karpenter.featureGates")
+		}
+		staticTypes, dynamicTypes = append(slices.Clone(staticTypes), provider.Reserved), append(slices.Clone(dynamicTypes), provider.Reserved)
+	}
+	return provider.In(karpv1.CapacityTypeLabelKey, staticTypes...), provider.In(karpv1.CapacityTypeLabelKey, dynamicTypes...)
+}
+
+func weight(g *provider.Group, size sizes) int16 {
+	spec, grows := &g.InstanceGroup.Spec, size.static == 0 || size.burst
+	if spec.Autoscale != nil && !*spec.Autoscale && grows {
+		g.Report.Warning("spec.autoscale", "is for the cluster autoscaler: Karpenter still scales this group", "Set minSize, without scaling: floor, for a fixed size")
+	}
+	switch priority := spec.AutoscalePriority; {
+	case priority == 0:
+	case !grows:
+		g.Report.Warning("spec.autoscalePriority", "has no effect on a group of fixed size", "Remove it")
+	case priority < 1 || priority > 100:
+		g.Report.Warning("spec.autoscalePriority", "has no effect: it becomes the NodePool's weight, which runs from 1 to 100", "Choose a value in that range")
+	default:
+		return priority
+	}
+	return 0
+}
+
+func consolidateAfter(g *provider.Group, size sizes) string {
+	if !fi.ValueOf(g.InstanceGroup.Spec.InstanceProtection) {
+		return "1m"
+	}
+	if size.static == 0 || size.burst {
+		g.Report.Note("spec.instanceProtection", "turns consolidation off, so the group never shrinks; drift and expiry still replace nodes", "")
+	}
+	return karpv1.Never
+}
+
+func expireAfter(g *provider.Group) string {
+	const field = "spec.maxInstanceLifetime"
+	lifetime := fi.ValueOf(g.InstanceGroup.Spec.MaxInstanceLifetime).Duration
+	if g.Compatible {
+		// Stock leaves the field to the CRD's default, and it is hashed.
+		const stock = 720 * time.Hour
+		if lifetime == 0 {
+			g.Report.Note(field, "under compatibility: kops-1.37, nodes expire after 30 days, whatever the budgets say", "")
+		} else if lifetime != stock {
+			g.HeldBack(field)
+		}
+		return formatDuration(stock)
+	}
+	if lifetime <= 0 {
+		return karpv1.Never
+	}
+	g.Report.Note(field, "expiry ignores disruption budgets, so nodes that were launched together are drained together", "")
+	return formatDuration(lifetime)
+}
+
+// formatDuration writes 48h for 48h0m0s. The CRD takes no fraction of a second.
+func formatDuration(d time.Duration) string {
+	text := max(d.Round(time.Second), time.Second).String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}

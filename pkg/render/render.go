@@ -1,0 +1,155 @@
+// Package render turns InstanceGroups into NodePools and NodeClasses. It does no I/O, and knows no cloud.
+package render
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+const (
+	kindCluster = "Cluster"
+	kindGroup   = "InstanceGroup"
+)
+
+// Renderer renders the Karpenter groups of one cluster.
+type Renderer struct {
+	provider provider.Provider
+	traits   provider.Traits
+	cluster  settings.Cluster
+	groups   map[string]settings.Group
+}
+
+// New checks a Cluster and all its groups as the user wrote them, and reads their annotations.
+// The Renderer works whatever the findings: it leaves out what they refuse, so that all findings can come at once.
+func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Renderer, finding.List) {
+	r := &Renderer{provider: p, traits: p.Traits(), groups: map[string]settings.Group{}}
+	var findings finding.List
+	r.cluster, findings = settings.ForCluster(cluster)
+	r.checkCluster(cluster, findings.For(kindCluster, cluster.Name))
+	findings = r.cluster.Accepted(findings)
+
+	for _, ig := range groups {
+		if ig.Spec.Manager != kops.InstanceManagerKarpenter {
+			r.checkOrdinaryGroup(ig, findings.For(kindGroup, ig.Name))
+			continue
+		}
+		options, own := r.cluster.ForGroup(ig)
+		report := own.For(kindGroup, ig.Name)
+		if options.Compatibility != "" && !r.traits.InStock {
+			options.Compatibility = ""
+			report.Warning(settings.Field(settings.SettingsAnnotation, "compatibility"), "has no effect: stock kOps runs no Karpenter groups on this cloud", "Remove the setting")
+		}
+		r.groups[ig.Name] = options
+		r.checkGroup(cluster, ig, report)
+		findings = append(findings, options.Accepted(own)...)
+	}
+	return r, findings
+}
+
+// Images returns the names of the images that a group needs facts about, by the field that names each.
+func (r *Renderer) Images(ig *kops.InstanceGroup) map[string]string {
+	images := map[string]string{"spec.image": ig.Spec.Image}
+	for architecture, name := range r.groups[ig.Name].Images {
+		images[imageField(architecture)] = name
+	}
+	return images
+}
+
+// Compatible reports whether a group asks for what stock kOps 1.37 renders.
+func (r *Renderer) Compatible(ig *kops.InstanceGroup) bool {
+	return r.groups[ig.Name].Compatibility != ""
+}
+
+// Input is a group with all that its objects are made from.
+type Input struct {
+	// Cluster and InstanceGroup have kOps's defaults filled in, but for the group's machine type and sizes, which stay as written.
+	Cluster       *kops.Cluster
+	InstanceGroup *kops.InstanceGroup
+	// Facts must hold the group's Images, and should hold its MachineTypes.
+	Facts         provider.Facts
+	Script        string
+	SSHPublicKeys [][]byte
+}
+
+// Output holds a group's objects.
+type Output struct {
+	NodeClass *unstructured.Unstructured
+	// NodePools is the pool named after the group, then its burst pool if it has one.
+	NodePools []*unstructured.Unstructured
+	Findings  finding.List
+}
+
+// Group renders one of the Karpenter groups that were given to New.
+func (r *Renderer) Group(in Input) (*Output, error) {
+	ig := in.InstanceGroup
+	options, ok := r.groups[ig.Name]
+	if !ok {
+		return nil, fmt.Errorf("%s is not a Karpenter group of this cluster", ig.Name)
+	}
+	if _, ok := in.Facts.Images[ig.Spec.Image]; !ok {
+		return nil, fmt.Errorf("group %s: the facts lack its image %q", ig.Name, ig.Spec.Image)
+	}
+	out := &Output{}
+	compatible := r.Compatible(ig)
+	g := &provider.Group{
+		Cluster: in.Cluster, InstanceGroup: ig, Script: in.Script, SSHPublicKeys: in.SSHPublicKeys,
+		Kubelet: kubeletFigures(ig.Spec.Kubelet), Compatible: compatible, FollowImage: options.FollowImage || compatible,
+		Patch: func(class *unstructured.Unstructured) {
+			out.Findings = append(out.Findings, options.PatchNodeClass(class)...)
+		},
+		Report: out.Findings.For(kindGroup, ig.Name), ReportCluster: out.Findings.For(kindCluster, in.Cluster.Name),
+	}
+	g.Images = images(g, options, in.Facts)
+	g.MachineTypes = r.bootableTypes(g, in.Facts)
+
+	class, err := r.provider.NodeClass(g)
+	if err != nil {
+		return nil, fmt.Errorf("rendering the NodeClass of group %s: %w", ig.Name, err)
+	}
+	out.NodeClass = class.Object
+	for _, values := range r.pools(g, options, class) {
+		pool, findings, err := values.render(options, g.Report)
+		if err != nil {
+			return nil, fmt.Errorf("rendering NodePool %s: %w", values.Name, err)
+		}
+		out.NodePools, out.Findings = append(out.NodePools, pool), append(out.Findings, findings...)
+	}
+	for _, object := range append([]*unstructured.Unstructured{out.NodeClass}, out.NodePools...) {
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(published.AddonLabels(), labels.Set{published.GroupLabel: ig.Name})))
+	}
+	out.Findings = options.Accepted(out.Findings)
+	return out, nil
+}
+
+func imageField(architecture string) string {
+	return settings.Field(settings.SettingsAnnotation, "images."+architecture)
+}
+
+// images returns spec.image, then the images of further architectures.
+func images(g *provider.Group, options settings.Group, facts provider.Facts) []provider.NamedImage {
+	name := g.InstanceGroup.Spec.Image
+	images := []provider.NamedImage{{Name: name, Image: facts.Images[name]}}
+	for _, architecture := range slices.Sorted(maps.Keys(options.Images)) {
+		name := options.Images[architecture]
+		switch image, known := facts.Images[name]; {
+		case !known || image.ID == images[0].ID && architecture == image.Architecture:
+		case image.Architecture != architecture:
+			g.Report.Error(imageField(architecture), fmt.Sprintf("%s is an %s image", name, image.Architecture), "Name an "+architecture+" image")
+		case architecture == images[0].Architecture:
+			g.Report.Warning(imageField(architecture), "is not used, since spec.image is the group's "+architecture+" image", "Remove one of them")
+		default:
+			images = append(images, provider.NamedImage{Name: name, Image: image})
+		}
+	}
+	return images
+}

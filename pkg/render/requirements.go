@@ -1,0 +1,176 @@
+package render
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+type requirement = corev1.NodeSelectorRequirement
+
+const (
+	instanceRequirementsField = "spec.mixedInstancesPolicy.instanceRequirements"
+	mebibyte                  = 1 << 20
+)
+
+// MachineTypes returns the instance types that a group may launch, each with the field that lists it. None means any.
+func (r *Renderer) MachineTypes(ig *kops.InstanceGroup) map[string]string {
+	types := map[string]string{}
+	add := func(field, list string) {
+		for name := range strings.SplitSeq(list, ",") {
+			if name = strings.TrimSpace(name); name != "" {
+				types[name] = field
+			}
+		}
+	}
+	for i, list := range fi.ValueOf(ig.Spec.MixedInstancesPolicy).Instances {
+		add(fmt.Sprintf("spec.mixedInstancesPolicy.instances[%d]", i), list)
+	}
+	if !r.ignoresMachineType(ig) {
+		add("spec.machineType", ig.Spec.MachineType)
+	}
+	return types
+}
+
+// ignoresMachineType follows an autoscaling group, where instanceRequirements take the place of the machine type.
+func (r *Renderer) ignoresMachineType(ig *kops.InstanceGroup) bool {
+	return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil && !r.Compatible(ig)
+}
+
+// bootableTypes returns the listed types that one of the group's images can boot, and reports the others.
+func (r *Renderer) bootableTypes(g *provider.Group, facts provider.Facts) map[string]provider.MachineType {
+	bootable, others := map[string]provider.MachineType{}, map[string]string{}
+	for name, field := range r.MachineTypes(g.InstanceGroup) {
+		switch machine, known := facts.MachineTypes[name]; {
+		case !known:
+		case slices.Contains(architectures(g), machine.Architecture):
+			bootable[name] = machine
+		default:
+			others[name] = field
+		}
+	}
+	severity := finding.Warning
+	if len(bootable) == 0 {
+		severity = finding.Error
+	}
+	for name, field := range others {
+		architecture := facts.MachineTypes[name].Architecture
+		g.Report.Add(severity, field, fmt.Sprintf("%s is %s and the image is %s, so it is never launched", name, architecture, g.Images[0].Architecture),
+			"Remove the type, or add an image with the setting images: {"+architecture+": ...}")
+	}
+	return bootable
+}
+
+func architectures(g *provider.Group) []string {
+	var names []string
+	for _, image := range g.Images {
+		names = append(names, image.Architecture)
+	}
+	return slices.Sorted(slices.Values(names))
+}
+
+// requirements returns those that every cloud shares, the capacity type aside.
+func (r *Renderer) requirements(g *provider.Group) []requirement {
+	ig := g.InstanceGroup
+	// Karpenter's scheduler does not look at the image's architecture.
+	requirements := []requirement{provider.In(corev1.LabelOSStable, "linux"), provider.In(corev1.LabelArchStable, architectures(g)...)}
+	if types := r.MachineTypes(ig); len(types) > 0 {
+		requirements = append(requirements, provider.In(corev1.LabelInstanceTypeStable, slices.Sorted(maps.Keys(types))...))
+	}
+	if ig.Spec.MachineType != "" && r.ignoresMachineType(ig) {
+		g.Report.Warning("spec.machineType", "is not used, since instanceRequirements choose the types", "Remove one of the two")
+	}
+
+	spec := fi.ValueOf(fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements)
+	requirements = slices.Concat(requirements, bounds(r.traits.CPULabel, spec.CPU, 1), bounds(r.traits.MemoryLabel, spec.Memory, mebibyte))
+	families, types := sets.New[string](), sets.New[string]()
+	for _, entry := range spec.ExcludedInstanceTypes {
+		if name, isFamily, ok := parseExclusion(entry); ok && isFamily {
+			families.Insert(name)
+		} else if ok {
+			types.Insert(name)
+		}
+	}
+	exclude := func(key string, names sets.Set[string]) {
+		if names.Len() > 0 {
+			requirements = append(requirements, requirement{Key: key, Operator: corev1.NodeSelectorOpNotIn, Values: sets.List(names)})
+		}
+	}
+	exclude(r.traits.FamilyLabel, families)
+	exclude(corev1.LabelInstanceTypeStable, types)
+	return requirements
+}
+
+// bounds rounds inwards, so that no type outside the range is let in.
+func bounds(key string, limits *kops.MinMaxSpec, unit int64) []requirement {
+	var requirements []requirement
+	if least := fi.ValueOf(limits).Min; usable(least, unit) {
+		requirements = append(requirements, bound(key, karpv1.NodeSelectorOpGte, (least.Value()+unit-1)/unit))
+	}
+	if most := fi.ValueOf(limits).Max; usable(most, unit) {
+		requirements = append(requirements, bound(key, karpv1.NodeSelectorOpLte, most.Value()/unit))
+	}
+	return requirements
+}
+
+func bound(key string, operator corev1.NodeSelectorOperator, value int64) requirement {
+	return requirement{Key: key, Operator: operator, Values: []string{strconv.FormatInt(value, 10)}}
+}
+
+func usable(q *resource.Quantity, unit int64) bool {
+	return q != nil && q.Sign() >= 0 && q.CmpInt64(math.MaxInt32*unit) <= 0
+}
+
+var familyWildcard = regexp.MustCompile(`^([a-z0-9][a-z0-9-]*)\.\*$|^([a-z0-9]+)-\*$`)
+
+// parseExclusion reads a type, or a family written as m5.* or n2-*.
+func parseExclusion(entry string) (name string, isFamily, ok bool) {
+	name = strings.TrimSpace(entry)
+	if match := familyWildcard.FindStringSubmatch(name); match != nil {
+		name, isFamily = match[1]+match[2], true
+	}
+	return name, isFamily, name != "" && len(validation.IsValidLabelValue(name)) == 0
+}
+
+func checkInstanceRequirements(ig *kops.InstanceGroup, report finding.Reporter) {
+	spec := fi.ValueOf(fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements)
+	checkBounds(instanceRequirementsField+".cpu", fi.ValueOf(spec.CPU), 1, report)
+	checkBounds(instanceRequirementsField+".memory", fi.ValueOf(spec.Memory), mebibyte, report)
+	for i, entry := range spec.ExcludedInstanceTypes {
+		if _, _, ok := parseExclusion(entry); !ok {
+			report.Error(fmt.Sprintf("%s.excludedInstanceTypes[%d]", instanceRequirementsField, i),
+				fmt.Sprintf("Karpenter can exclude a type or a whole family, and %q is neither", entry), "Write a type, or a family as in m5.* or n2-*")
+		}
+	}
+}
+
+func checkBounds(field string, limits kops.MinMaxSpec, unit int64, report finding.Reporter) {
+	for name, value := range map[string]*resource.Quantity{"min": limits.Min, "max": limits.Max} {
+		if value != nil && !usable(value, unit) {
+			report.Error(field+"."+name, value.String()+" is negative or too large", "")
+		}
+	}
+	if !usable(limits.Max, unit) {
+		return
+	}
+	if limits.Max.CmpInt64(unit) < 0 {
+		report.Error(field+".max", "no instance type is as small as "+limits.Max.String(), "Give memory a unit, as in 16Gi, and CPUs as a whole number")
+	} else if limits.Min != nil && limits.Min.Cmp(*limits.Max) > 0 {
+		report.Error(field+".max", "is below min", "")
+	}
+}

@@ -1,0 +1,60 @@
+package render
+
+import (
+	"reflect"
+	"regexp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// sizingKey matches the requirement keys by which a user chooses how large a node is.
+var sizingKey = regexp.MustCompile(`/instance-(type|size|cpu|memory)$`)
+
+// choosesSize is false for an exclusion, which leaves the smallest type on offer.
+func choosesSize(r requirement) bool { return sizingKey.MatchString(r.Key) && r.Operator != "NotIn" }
+
+// sizeFloor returns the size of kOps's default node, for a static pool that states none:
+// a static node requests nothing, so the cheapest type on sale would do.
+func (r *Renderer) sizeFloor(g *provider.Group, requirements []requirement) []requirement {
+	if slices.ContainsFunc(requirements, choosesSize) {
+		return nil
+	}
+	if g.Compatible {
+		g.Report.Warning("spec.machineType", "is unset, so under compatibility: kops-1.37 the static nodes are of the smallest type on sale", "Name a machine type")
+		return nil
+	}
+	return []requirement{bound(r.traits.CPULabel, karpv1.NodeSelectorOpGte, 2), bound(r.traits.MemoryLabel, karpv1.NodeSelectorOpGte, 4096)}
+}
+
+// settleSizeFloor withdraws the floor from a pool whose patches choose a size, and otherwise announces it.
+func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement, report finding.Reporter) {
+	if len(floor) == 0 {
+		return
+	}
+	path := []string{"spec", "template", "spec", "requirements"}
+	items, _, _ := unstructured.NestedSlice(pool.Object, path...)
+	var others []any
+	var chosen bool
+	for _, item := range items {
+		var r requirement
+		fields, _ := item.(map[string]any)
+		// A malformed requirement stays, for admission to report.
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &r) == nil &&
+			slices.ContainsFunc(floor, func(ours requirement) bool { return reflect.DeepEqual(ours, r) }) {
+			continue
+		}
+		others, chosen = append(others, item), chosen || choosesSize(r)
+	}
+	if chosen {
+		_ = unstructured.SetNestedSlice(pool.Object, others, path...) // The path was just read.
+	} else if len(others) < len(items) {
+		report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
+			"Name a machine type or instanceRequirements to choose for yourself")
+	}
+}
