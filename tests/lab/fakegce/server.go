@@ -123,7 +123,7 @@ func (s *Server) handler(seen bool) http.Handler {
 				refused = refusal(http.StatusBadRequest, "invalid", "%v", err)
 			}
 			status = refused.Code
-			data, _ = json.Marshal(resource{"error": resource{"code": status, "message": refused.Message, "errors": refused.Errors}}) //nolint:errchkjson // Only text and numbers.
+			data, _ = json.Marshal(resource{"error": resource{"code": status, "message": refused.Message, "errors": refused.Errors}}) //nolint:errchkjson // Only text and numbers. // It holds only text and numbers.
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Content-Length", fmt.Sprint(len(data)))
