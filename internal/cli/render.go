@@ -71,7 +71,7 @@ func (a *app) render(cmd *cobra.Command, args []string, o renderOptions) (*cloud
 			return nil, err
 		}
 		result, err := cloudup.RenderCluster(ctx, cloudup.ApplyOptions{
-			Clientset: clientset, Cluster: cluster, ControlPlaneRunningVersion: controlPlaneVersion(ctx, cluster),
+			Clientset: clientset, Cluster: cluster, ControlPlaneRunningVersion: controlPlaneVersion(ctx, cluster, contextAccess(cluster, "")),
 		})
 		if err == nil && o.outDir != "" {
 			a.withholdSecrets(result.Files)

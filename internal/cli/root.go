@@ -89,6 +89,8 @@ func (a *app) newRootCommand() *cobra.Command {
 
 	// Updates and plans.
 	update.AddCommand(a.newUpdateClusterCommand())
+	reconcile.AddCommand(a.newReconcileClusterCommand())
+	a.root.AddCommand(a.newDiffCommand())
 
 	// Running nodes.
 	get.AddCommand(a.newGetInstancesCommand())

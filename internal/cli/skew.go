@@ -8,7 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
@@ -16,21 +16,20 @@ import (
 )
 
 // controlPlaneVersion returns the oldest Kubernetes version among the spec's and the control-plane nodes'.
-// It is empty if the kubeconfig's context of the cluster's name does not lead to those nodes.
-func controlPlaneVersion(ctx context.Context, cluster *kops.Cluster) string {
-	version, err := readControlPlaneVersion(ctx, cluster)
+// It is empty if config is nil or does not lead to those nodes.
+func controlPlaneVersion(ctx context.Context, cluster *kops.Cluster, config *rest.Config) string {
+	version, err := readControlPlaneVersion(ctx, cluster, config)
 	if err != nil {
 		klog.V(2).Infof("The control plane's running version is unknown: %v", err)
 	}
 	return strings.TrimPrefix(version, "v")
 }
 
-func readControlPlaneVersion(ctx context.Context, cluster *kops.Cluster) (string, error) {
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
-		clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{CurrentContext: cluster.Name}).ClientConfig()
-	if err != nil {
-		return "", err
+func readControlPlaneVersion(ctx context.Context, cluster *kops.Cluster, config *rest.Config) (string, error) {
+	if config == nil {
+		return "", errors.New("the kubeconfig has no context for the cluster")
 	}
+	config = rest.CopyConfig(config)
 	config.Timeout = 15 * time.Second
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {

@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/kubeconfig"
@@ -19,10 +21,18 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/plan"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
+const (
+	acceptReplacementUsage  = "replace the nodes of groups that are taken over from stock kOps"
+	acceptPoolDeletionUsage = "delete NodePools that still have nodes, and so drain these all at once"
+)
+
 type updateOptions struct {
+	acceptReplacement, acceptPoolDeletion  bool
+	output                                 planOutput
 	yes, prune, allowDowngrade, ignoreSkew bool
 	target                                 stock.Target
 	outDir, sshPublicKey, phase            string
@@ -31,12 +41,14 @@ type updateOptions struct {
 }
 
 func (a *app) newUpdateClusterCommand() *cobra.Command {
-	o := &updateOptions{target: stock.TargetDirect}
+	o := &updateOptions{target: stock.TargetDirect, output: planOutput{app: a}}
 	cmd := &cobra.Command{
 		Use:   "cluster [CLUSTER]",
 		Short: "Apply the stored spec to the cloud, and publish the Karpenter groups",
 		Long: `Apply a cluster as kOps does. A group with "manager: Karpenter" gets a bootstrap script, a NodeClass and
-a NodePool in place of an autoscaling group or managed instance group. Without --yes this is a preview.`,
+a NodePool in place of an autoscaling group or managed instance group. Without --yes this is a preview.
+
+Karpenter acts on a change at once, so the output opens with a plan that says which nodes will be replaced, and why.`,
 		Example: `  kops-karpenter update cluster shop.example.com
   kops-karpenter update cluster shop.example.com --yes
   kops-karpenter update cluster shop.example.com --target terraform --out infra/`,
@@ -55,6 +67,9 @@ a NodePool in place of an autoscaling group or managed instance group. Without -
 	flags.StringSliceVar(&o.roles, "instance-group-roles", nil, "update only the groups of these roles")
 	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
 	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
+	flags.BoolVar(&o.acceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
+	flags.BoolVar(&o.acceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	o.output.addFlags(cmd)
 
 	flags.BoolVar(&o.kubeconfig.CreateKubecfg, "create-kube-config", true, "add the cluster to your kubeconfig")
 	flags.DurationVar(&o.kubeconfig.Admin, "admin", 0, "also export an admin credential with this lifetime")
@@ -83,34 +98,53 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 	if err := storeSSHPublicKey(ctx, options.Clientset, options.Cluster, o.sshPublicKey); err != nil {
 		return err
 	}
-	if options.Out = a.out; !o.ignoreSkew {
-		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster)
+	options.Out, options.Announce = o.output.text(), o.output.announce
+	if options.RESTConfig = contextAccess(options.Cluster, o.kubeconfig.OverrideAPIServer); !o.ignoreSkew {
+		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster, options.RESTConfig)
 	}
 	result, err := cloudup.Apply(ctx, options)
 	if err != nil {
-		return err
+		return o.output.fail(err)
 	}
-	a.report(result.Findings)
 
+	preview := options.Target == stock.TargetDryRun
+	changed := result.Changed || result.Plan != nil && result.Plan.HasChanges()
+	ending := o.output.finish(changed, preview && changed, append(result.Findings, asWarnings(result.Refusals)...))
 	switch {
-	case options.Target == stock.TargetDryRun && result.Changed:
-		fmt.Fprintln(a.out, "Must specify --yes to apply changes")
-		return nil
-	case options.Target == stock.TargetDryRun:
-		fmt.Fprintln(a.out, "No changes need to be applied")
-		return nil
+	case preview:
+		fmt.Fprintln(options.Out, previewVerdict(changed))
+		return ending
 	case options.Target == stock.TargetTerraform:
-		fmt.Fprintf(a.out, "Terraform's files are in %s.\n", options.OutDir)
+		fmt.Fprintf(options.Out, "Terraform's files are in %s.\n", options.OutDir)
 	default:
-		fmt.Fprintf(a.out, "Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.\n", programName)
+		fmt.Fprintf(options.Out, "Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.\n", programName)
 	}
-	return a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig)
+	return errors.Join(ending, a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig))
+}
+
+// previewVerdict has kOps's words, since scripts look for them.
+func previewVerdict(changed bool) string {
+	if changed {
+		return "Must specify --yes to apply changes"
+	}
+	return "No changes need to be applied"
+}
+
+// contextAccess returns the kubeconfig's way to the cluster, or nil. As in kOps, an update makes no credential of its own.
+func contextAccess(cluster *kops.Cluster, server string) *rest.Config {
+	config, err := kubeconfigContext("", cluster, server)
+	if err != nil {
+		klog.V(2).Infof("The cluster cannot be reached: %v", err)
+		return nil
+	}
+	return config
 }
 
 func (o *updateOptions) applyOptions() (cloudup.ApplyOptions, error) {
 	options := cloudup.ApplyOptions{
 		Target: o.target, OutDir: cmp.Or(o.outDir, "out/terraform"), Phase: stock.Phase(strings.ToLower(o.phase)),
 		Prune: o.prune, AllowKopsDowngrade: o.allowDowngrade, IgnoreKubeletVersionSkew: o.ignoreSkew,
+		AcceptReplacement: o.acceptReplacement, AcceptPoolDeletion: o.acceptPoolDeletion,
 	}
 	if o.target == stock.TargetDirect && !o.yes {
 		options.Target = stock.TargetDryRun

@@ -268,3 +268,8 @@ func (p *Plan) NeedsNodes() bool {
 func (p *Plan) DeletesPools() bool {
 	return slices.ContainsFunc(p.Groups, func(g Group) bool { return g.Action == ActionDelete })
 }
+
+// LosesNodes reports whether the update replaces nodes or deletes a pool.
+func (p *Plan) LosesNodes() bool {
+	return slices.ContainsFunc(p.Groups, func(g Group) bool { return len(g.Pools) > 0 })
+}

@@ -15,6 +15,7 @@ import (
 // Apply brings the cloud and the state store in line with a cluster's spec.
 //
 // Whatever can be refused is refused before the first write; the error is then a finding.List.
+// Then it announces its plan, and locks the cluster against other runs.
 // Stage 1 runs kOps's tasks, less those of the Karpenter groups. Stage 2 publishes these groups' configs and scripts,
 // then the addon, then the channel. A cluster on another cloud that does not use Karpenter is left to kOps.
 func Apply(ctx context.Context, options ApplyOptions) (*ApplyResult, error) {
@@ -32,9 +33,20 @@ func Apply(ctx context.Context, options ApplyOptions) (*ApplyResult, error) {
 	if u.graph == nil {
 		return u.leaveToStock(ctx)
 	}
+	if err := u.checkLegacyAddon(); err != nil {
+		return nil, err
+	}
 	if err := u.checkKubeletSkew(ctx); err != nil {
 		return nil, err
 	}
+	if err := u.announcePlan(ctx, false); err != nil {
+		return nil, err
+	}
+	release, err := u.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 
 	target, err := u.newTarget()
 	if err != nil {
@@ -57,6 +69,7 @@ func Apply(ctx context.Context, options ApplyOptions) (*ApplyResult, error) {
 	}
 	return &ApplyResult{
 		Findings: u.allFindings(), Objects: u.objects(), Changed: changed || hasChanges(target), Cloud: u.Cloud, TaskMap: u.graph.tasks,
+		Plan: u.plan, Refusals: u.refusals,
 	}, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/predicates"
@@ -26,7 +27,7 @@ type ApplyOptions struct {
 	Target stock.Target
 	// OutDir takes the Terraform files.
 	OutDir string
-	// Out takes the report of a dry run.
+	// Out takes the plan, and the report of a dry run.
 	Out io.Writer
 
 	// Phase and LifecycleOverrides limit the tasks that run, as in kOps.
@@ -43,12 +44,26 @@ type ApplyOptions struct {
 	ControlPlaneRunningVersion string
 	// IgnoreKubeletVersionSkew lets kubelets get ahead of the control plane.
 	IgnoreKubeletVersionSkew bool
+
+	// Announce receives the plan before anything is written, and again if the cloud's changes turn out to alter it.
+	// An error ends the update. If it is nil, the plan is printed to Out.
+	Announce func(*Plan) error
+	// RESTConfig reaches the cluster, so that the plan can look at its nodes. It may be nil.
+	RESTConfig *rest.Config
+	// AcceptReplacement lets the update replace the nodes of groups that it takes over from stock kOps.
+	AcceptReplacement bool
+	// AcceptPoolDeletion lets the update delete a NodePool that has nodes, or whose nodes cannot be counted.
+	AcceptPoolDeletion bool
 }
 
 // ApplyResult is what an update did, or in a dry run would do.
 type ApplyResult struct {
 	// Findings holds the warnings and notes.
 	Findings finding.List
+	// Plan is nil if the update leaves the addon alone, or the cluster has none.
+	Plan *Plan
+	// Refusals holds the errors with which a real update would end for want of consent. Only a dry run has any.
+	Refusals finding.List
 	// Objects are the NodeClasses and NodePools in the addon.
 	Objects []*unstructured.Unstructured
 	// Changed reports whether a dry run found anything to change.

@@ -40,6 +40,8 @@ type update struct {
 	// graph is nil on a cloud that is left to kOps, and addon is nil for a cluster without Karpenter.
 	graph *graph
 	addon *addon
+
+	planning
 }
 
 // prepare does all that an update can do without writing: it checks the spec, builds the graph, and renders and admits the addon.

@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/kubeconfig"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/plan"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// reconciliation is one run of "reconcile cluster".
+type reconciliation struct {
+	*app
+	yes     bool
+	access  kubeconfig.CreateKubecfgOptions
+	options cloudup.ApplyOptions
+	output  planOutput
+	roll    fleet.RollOptions
+}
+
+func (a *app) newReconcileClusterCommand() *cobra.Command {
+	r := &reconciliation{app: a, output: planOutput{app: a}, roll: fleet.DefaultRollOptions()}
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Update and roll the control plane, then the nodes",
+		Long: `Apply the stored spec and replace the nodes that it puts out of date, the control plane first,
+so that no kubelet gets ahead of it. Without --yes this shows the plan of the whole change.`,
+		Example:           `  kops-karpenter reconcile cluster shop.example.com --yes`,
+		ValidArgsFunction: a.completeClusterName,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if r.options.Cluster, err = a.cluster(cmd.Context(), args); err != nil {
+				return err
+			}
+			if r.options.Clientset, err = a.clientset(); err != nil {
+				return err
+			}
+			return r.run(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&r.yes, "yes", "y", false, "apply the changes and replace the nodes, rather than preview them")
+	flags.BoolVar(&r.options.AllowKopsDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
+	flags.DurationVar(&r.roll.ControlPlaneInterval, "control-plane-interval", r.roll.ControlPlaneInterval, "the pause after a control-plane node has gone")
+	flags.DurationVar(&r.roll.NodeInterval, "node-interval", r.roll.NodeInterval, "the pause after a worker has gone")
+	flags.IntVar(&r.roll.ValidateCount, "validate-count", r.roll.ValidateCount, "how many validations in a row must pass after a step")
+	flags.BoolVar(&r.options.AcceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
+	flags.BoolVar(&r.options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	r.access.AddCommonFlags(flags)
+	return cmd
+}
+
+func (r *reconciliation) run(ctx context.Context) error {
+	// A refusal must come now, and not between the control plane and the nodes.
+	preview := r.options
+	preview.Target, preview.Out, preview.Announce, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, r.out, r.output.announce, true
+	preview.RESTConfig = contextAccess(preview.Cluster, r.access.OverrideAPIServer)
+	result, err := cloudup.Apply(ctx, preview)
+	switch {
+	case err != nil:
+		return err
+	case !r.yes:
+		r.report(append(result.Findings, asWarnings(result.Refusals)...))
+		fmt.Fprintln(r.out, previewVerdict(result.Changed))
+		return nil
+	case len(result.Refusals) > 0:
+		return append(result.Findings, result.Refusals...)
+	}
+	r.report(result.Findings)
+
+	r.roll.Yes, r.roll.Out = true, r.out
+	for _, step := range []struct {
+		title string
+		run   func(context.Context) error
+	}{
+		{"Updating the control plane", r.updateControlPlane},
+		{"Waiting for the Kubernetes API", r.awaitAPI},
+		{"Rolling the control plane", func(ctx context.Context) error {
+			return r.rollRoles(ctx, kops.InstanceGroupRoleControlPlane, kops.InstanceGroupRoleAPIServer)
+		}},
+		{"Updating the nodes", func(ctx context.Context) error { return r.updateAll(ctx, false) }},
+		{"Rolling the nodes", func(ctx context.Context) error { return r.rollRoles(ctx) }},
+		{"Pruning old resources", func(ctx context.Context) error { return r.updateAll(ctx, true) }},
+	} {
+		fmt.Fprintf(r.errOut, "==> %s\n", step.title)
+		if err := step.run(ctx); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintln(r.out, "The cluster is up to date")
+	return nil
+}
+
+func runsControlPlane(ig *kops.InstanceGroup) bool {
+	return ig.Spec.Role.HasControlPlane() || ig.Spec.Role.HasAPIServer()
+}
+
+// quietUpdate returns the options of an update whose plan is shown only if it takes nodes away.
+func (r *reconciliation) quietUpdate() cloudup.ApplyOptions {
+	options := r.options
+	options.Target = stock.TargetDirect
+	options.Announce = func(p *plan.Plan) error {
+		if !p.LosesNodes() {
+			return nil
+		}
+		return r.output.announce(p)
+	}
+	return options
+}
+
+func (r *reconciliation) updateControlPlane(ctx context.Context) error {
+	options := r.quietUpdate()
+	options.GroupFilter = runsControlPlane
+	_, err := cloudup.Apply(ctx, options)
+	return err
+}
+
+func (r *reconciliation) awaitAPI(ctx context.Context) error {
+	f, err := r.openFleet(ctx, r.options.Cluster, r.access)
+	if err != nil {
+		return err
+	}
+	result, err := f.ValidateUntil(ctx,
+		fleet.ValidateOptions{Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }},
+		fleet.Patience{Wait: 10 * time.Minute, Interval: 10 * time.Second})
+	if err != nil {
+		return fmt.Errorf("waiting for the Kubernetes API: %w", err)
+	}
+	if len(result.Failures) > 0 {
+		return fmt.Errorf("the control plane is not ready: %s", result.Failures[0].Message)
+	}
+	return nil
+}
+
+func (r *reconciliation) rollRoles(ctx context.Context, roles ...kops.InstanceGroupRole) error {
+	f, err := r.openFleet(ctx, r.options.Cluster, r.access)
+	if err != nil {
+		return err
+	}
+	options := r.roll
+	for _, role := range roles {
+		options.Roles = append(options.Roles, role.ToLowerString())
+	}
+	return f.Roll(ctx, options)
+}
+
+// updateAll reads the control plane's version the way the roller reached it, so that it does not depend on a kubeconfig.
+func (r *reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
+	options := r.quietUpdate()
+	options.Prune = prune
+	if options.RESTConfig, err = r.factory().RESTConfig(ctx, options.Cluster, r.access); err != nil {
+		return fmt.Errorf("finding the way to the API server: %w", err)
+	}
+	if options.ControlPlaneRunningVersion, err = readControlPlaneVersion(ctx, options.Cluster, options.RESTConfig); err != nil {
+		return fmt.Errorf("reading the control plane's version: %w", err)
+	}
+	_, err = cloudup.Apply(ctx, options)
+	return err
+}

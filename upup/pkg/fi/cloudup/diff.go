@@ -1,0 +1,100 @@
+package cloudup
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// DiffResult is the plan for a change of spec.
+type DiffResult struct {
+	Plan *Plan
+	// Findings holds the warnings and notes about the new spec.
+	Findings finding.List
+	// Refusals holds the errors with which an update would ask for consent.
+	Refusals finding.List
+}
+
+// OldSpecError is the error of Diff when the fault is in the spec that it starts from.
+type OldSpecError struct{ Err error }
+
+func (e *OldSpecError) Error() string { return "in the old spec: " + e.Err.Error() }
+func (e *OldSpecError) Unwrap() error { return e.Err }
+
+// Diff returns the plan for updating a cluster from one spec to another, without knowing its nodes. It runs as Render does.
+// The new spec is admitted as an update of the old one, so a change that an update would refuse is an error.
+func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
+	if from.Cluster != nil && to.Cluster != nil && (from.Cluster.Name != to.Cluster.Name || from.Cluster.GetCloudProvider() != to.Cluster.GetCloudProvider()) {
+		return nil, fmt.Errorf("the specs are of different clusters: %s on %s, and %s on %s",
+			from.Cluster.Name, from.Cluster.GetCloudProvider(), to.Cluster.Name, to.Cluster.GetCloudProvider())
+	}
+	before, err := prepareSimulated(ctx, from, nil)
+	if err != nil {
+		return nil, &OldSpecError{err}
+	}
+	after, err := prepareSimulated(ctx, to, before.side().Manifest)
+	if err != nil {
+		return nil, err
+	}
+
+	in := plan.Input{
+		Old: before.side(), New: after.side(), AddressesChange: before.addressCount() != after.addressCount(),
+		Default: func(object *unstructured.Unstructured) *unstructured.Unstructured { return object },
+	}
+	if after.addon != nil {
+		in.Default = after.addon.validator.Default
+	}
+	if in.Facts, err = after.planFacts(ctx, plan.Ask(in.Old.Manifest, in.New.Manifest)); err != nil {
+		return nil, err
+	}
+	p, err := plan.Compute(in)
+	if err != nil {
+		return nil, err
+	}
+	return &DiffResult{Plan: p, Findings: after.allFindings(), Refusals: p.Refusals(plan.Consent{}, func(string) bool { return false })}, nil
+}
+
+// prepareSimulated prepares an update on a simulated cloud whose store holds the manifest, if there is one.
+func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest) (*update, error) {
+	world, options, err := simulate(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	defer world.Close()
+	if err := world.AssumeLoadBalancer(ctx); err != nil {
+		return nil, err
+	}
+	if stored != nil && len(stored.Groups) > 0 {
+		data, err := published.MarshalObjects(stored.GroupObjects())
+		if err != nil {
+			return nil, err
+		}
+		base, err := world.Clientset.ConfigBaseFor(world.Cluster)
+		if err == nil {
+			err = base.Join(published.ManifestPath).WriteFile(ctx, bytes.NewReader(data), nil)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("filling the simulated state store: %w", err)
+		}
+	}
+	options.Target = stock.TargetDryRun
+	return prepare(ctx, options)
+}
+
+// addressCount is how many addresses of an AWS load balancer a real script would hold. A simulated one holds one.
+func (u *update) addressCount() (count int) {
+	for _, task := range addressTasks(u.graph.tasks) {
+		if balancer, ok := task.(*awstasks.NetworkLoadBalancer); ok && u.graph.model.Cluster.UsesLoadBalancerForKopsController() {
+			count += len(balancer.SubnetMappings)
+		}
+	}
+	return count
+}
