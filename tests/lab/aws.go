@@ -2,7 +2,6 @@ package lab
 
 import (
 	"context"
-	_ "embed"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -41,9 +40,6 @@ const (
 	commandKey = "command"
 	labKey     = "lab"
 )
-
-//go:embed specs/aws.yaml
-var awsExample string
 
 // AWS is moto behind a proxy that mends its gaps.
 type AWS struct {
@@ -171,7 +167,7 @@ func liveInstances(ctx context.Context, client *ec2.Client, filters ...ec2types.
 	return instances, nil
 }
 
-func (a *AWS) example() string    { return awsExample }
+func (a *AWS) example() string    { return "aws.yaml" }
 func (a *AWS) karpenter() Program { return Karpenter }
 func (a *AWS) stateStore() string { return "s3://" + StateBucket }
 

@@ -2,7 +2,6 @@ package lab
 
 import (
 	"context"
-	_ "embed"
 	"maps"
 	"os"
 	"path"
@@ -12,9 +11,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 )
-
-//go:embed specs/gce.yaml
-var gceExample string
 
 // GCE is the stand-in for Google Cloud. Its hooks see the requests of the commands that the test runs.
 type GCE struct {
@@ -59,7 +55,7 @@ func (g *GCE) ProviderCRDs() string {
 	return strings.Join(documents, "\n---\n")
 }
 
-func (g *GCE) example() string               { return gceExample }
+func (g *GCE) example() string               { return "gce.yaml" }
 func (g *GCE) stateStore() string            { return "gs://" + StateBucket }
 func (g *GCE) karpenter() Program            { return GCEKarpenter }
 func (g *GCE) clusterEnv() map[string]string { return maps.Clone(g.unseenEnv) }

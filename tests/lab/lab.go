@@ -77,7 +77,7 @@ type Lab struct {
 
 // cloud is what the cloud-neutral parts need from AWS or GCE.
 type cloud interface {
-	// example returns the text of the example spec.
+	// example names the cloud's file in docs/examples.
 	example() string
 	// stateStore is the URL of the state store.
 	stateStore() string

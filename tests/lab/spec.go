@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -28,7 +30,11 @@ func (l *Lab) Spec() *Spec {
 // SpecNamed returns the example under another name, as a neighbour of the lab's cluster. Its machines never join.
 func (l *Lab) SpecNamed(name string) *Spec {
 	l.t.Helper()
-	return (&Spec{lab: l, name: name}).Add(strings.ReplaceAll(l.cloud.example(), ClusterName, name))
+	root, err := Root()
+	l.must(err)
+	example, err := os.ReadFile(filepath.Join(root, "docs", "examples", l.cloud.example()))
+	l.must(err)
+	return (&Spec{lab: l, name: name}).Add(strings.ReplaceAll(string(example), ClusterName, name))
 }
 
 // Add appends the objects of a YAML stream.
