@@ -102,6 +102,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	remove.AddCommand(a.newDeleteClusterCommand())
 
 	// Migration.
+	a.root.AddCommand(a.newMigrateCommand())
 
 	// The in-cluster controller.
 	a.root.AddCommand(a.newControllerCommand())
