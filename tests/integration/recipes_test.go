@@ -1,0 +1,96 @@
+package integration
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// yamlBlocks returns the YAML examples of a page of the manual.
+func yamlBlocks(t *testing.T, page string) []string {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/" + page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var blocks []string
+	for _, match := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+		blocks = append(blocks, match[1])
+	}
+	return blocks
+}
+
+// holds reports whether got has all that want has.
+func holds(got, want any) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		got, _ := got.(map[string]any)
+		for key, value := range want {
+			if !holds(got[key], value) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		got, _ := got.([]any)
+		if _, isText := want[0].(string); isText {
+			return slices.Equal(got, want)
+		}
+		return !slices.ContainsFunc(want, func(entry any) bool {
+			return !slices.ContainsFunc(got, func(candidate any) bool { return holds(candidate, entry) })
+		})
+	}
+	return got == want
+}
+
+func TestRecipes(t *testing.T) {
+	var groups, outputs string
+	for recipe := range slices.Chunk(yamlBlocks(t, "recipes.md"), 2) {
+		groups, outputs = groups+"---\n"+recipe[0], outputs+"---\n"+recipe[1]
+	}
+	result, err := renderExampleWith(t, "aws", "spec:", groups)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, f := range result.Findings {
+		if f.Severity == finding.Warning {
+			t.Errorf("a recipe has a warning: %s", f)
+		}
+	}
+	wanted, err := published.ParseObjects([]byte(outputs))
+	if err != nil || len(wanted) == 0 {
+		t.Fatalf("the page has %d outputs: %v", len(wanted), err)
+	}
+	for _, want := range wanted {
+		if !slices.ContainsFunc(result.Objects, func(got *unstructured.Unstructured) bool { return holds(got.Object, want.Object) }) {
+			t.Errorf("%s/%s is not rendered as the page says", want.GetKind(), want.GetName())
+		}
+	}
+	for _, object := range result.Objects {
+		script, _, _ := unstructured.NestedString(object.Object, "spec", "userData")
+		if script != "" && strings.Contains(script, "mdadm") != (object.GetName() == "scratch") {
+			t.Errorf("only the class with instanceStorePolicy should build an array, and %s disagrees", object.GetName())
+		}
+	}
+}
+
+func TestAnnotationsPage(t *testing.T) {
+	blocks := yamlBlocks(t, "annotations.md")
+	onCluster := "  annotations:\n    " + strings.ReplaceAll(blocks[1], "\n", "\n    ") + "\nspec:"
+	group := "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\n" + blocks[0] +
+		"  name: a\nspec: {role: Node, manager: Karpenter, image: ami-0aaaaaaaaaaaaaaa1, subnets: [a]}\n"
+	result, err := renderExampleWith(t, "aws", onCluster, group)
+	if err != nil || len(result.Findings) > 0 {
+		t.Fatalf("got %v and %v", result, err)
+	}
+	if count, _, _ := unstructured.NestedInt64(result.Objects[0].Object, "spec", "ipPrefixCount"); count != 1 {
+		t.Errorf("the class was not patched: %v", result.Objects[0])
+	}
+}
