@@ -167,3 +167,17 @@ func (a *app) exitCode(err error) int {
 	}
 	return 1
 }
+
+// runCommand runs another of our commands on the named cluster, as if the user had typed it next.
+func (a *app) runCommand(ctx context.Context, clusterName string, commandLine ...string) error {
+	cmd, args, err := a.root.Find(commandLine)
+	if err != nil {
+		return err
+	}
+	if err := cmd.ParseFlags(args); err != nil {
+		return err
+	}
+	a.name = clusterName
+	cmd.SetContext(ctx)
+	return cmd.RunE(cmd, cmd.Flags().Args())
+}

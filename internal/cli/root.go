@@ -70,8 +70,8 @@ func (a *app) newRootCommand() *cobra.Command {
 	})
 	a.addGlobalFlags()
 
-	create := parent("create", "Create a resource from flags or files")
-	remove := parent("delete", "Delete a resource")
+	create := a.newCreateCommand()
+	remove := a.newDeleteCommand()
 	edit := parent("edit", "Change a stored resource")
 	get := parent("get", "Show resources")
 	reconcile := parent("reconcile", "Update and roll a cluster in the order that an upgrade needs")
@@ -82,7 +82,12 @@ func (a *app) newRootCommand() *cobra.Command {
 	a.root.AddCommand(create, remove, edit, get, reconcile, rollingUpdate, update, upgrade, validate)
 
 	// Drop-in commands.
-	a.root.AddCommand(a.newVersionCommand(), a.newCompletionCommand())
+	a.root.AddCommand(a.newReplaceCommand(), a.newVersionCommand(), a.newCompletionCommand())
+	create.AddCommand(a.newCreateClusterCommand(), a.newCreateInstanceGroupCommand())
+	edit.AddCommand(a.newEditClusterCommand(), a.newEditInstanceGroupCommand())
+	get.AddCommand(a.newGetAssetsCommand())
+	new(reportFormat).addFlag(get)
+	upgrade.AddCommand(a.newUpgradeClusterCommand())
 
 	// Rendering.
 	a.root.AddCommand(a.newRenderCommand(), a.newSimulateCommand())

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/util"
+	"k8s.io/kops/pkg/clusteraddons"
+	"k8s.io/kops/pkg/wellknownoperators"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/utils"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/scaffold"
+)
+
+type createClusterOptions struct {
+	scaffold.ClusterOptions
+	edits        fieldEdits
+	dryRun       dryRunFlags
+	yes          bool
+	target       cloudup.Target
+	outDir       string
+	sshPublicKey string
+	addonPaths   []string
+}
+
+func (a *app) newCreateClusterCommand() *cobra.Command {
+	o := &createClusterOptions{target: cloudup.TargetDirect}
+	o.InitDefaults()
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Create a cluster from flags",
+		Long: `Makes a Cluster and its InstanceGroups from the flags, checks them, stores them and runs "update cluster".
+With --instance-manager=karpenter, the nodes are one group, "nodes", that Karpenter manages.`,
+		Example: `  kops-karpenter create cluster shop.example.com --cloud aws --zones us-east-1a,us-east-1b \
+    --instance-manager karpenter --discovery-store s3://discovery --yes
+
+  kops-karpenter create cluster shop.example.com --cloud gce --project shop --zones us-central1-a,us-central1-b \
+    --instance-manager karpenter --set spec.karpenter.image=registry.example.com/karpenter-provider-gcp:v1 --yes`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.ClusterName, err = a.explicitClusterName(args); err != nil {
+				return err
+			}
+			// An unset shell variable must not pick gcloud's default project.
+			if cmd.Flags().Changed("project") && o.Project == "" {
+				return errors.New("--project is empty; name a project, or leave the flag out to use gcloud's default")
+			}
+			o.Sets, o.Unsets = o.edits.sets, o.edits.unsets
+			return a.createCluster(cmd.Context(), o)
+		},
+	}
+	o.addFlags(cmd)
+	completeFlag(cmd, "zones", a.completeZone(&o.CloudProvider))
+	completeFlag(cmd, "control-plane-zones", a.completeZone(&o.CloudProvider))
+	return cmd
+}
+
+func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error {
+	if err := errors.Join(o.dryRun.check(), input.CheckName(o.ClusterName)); err != nil {
+		return err
+	}
+	clientset, err := a.clientset()
+	if err != nil {
+		return err
+	}
+	r, err := revision.Open(ctx, clientset, o.ClusterName)
+	if err != nil {
+		return err
+	}
+	if r.Stored.Cluster != nil {
+		return fmt.Errorf(`cluster %q already exists; apply it with "update cluster"`, o.ClusterName)
+	}
+
+	made, err := scaffold.Cluster(clientset, o.ClusterOptions)
+	if err != nil {
+		return err
+	}
+	r.Cluster, r.Groups = made.Cluster, made.InstanceGroups
+	if r.SSHCredentials, err = o.sshCredentials(r.Cluster); err != nil {
+		return err
+	}
+	// The update that follows prints the warnings.
+	findings, err := a.check(ctx, r, revision.Populated)
+	if err = errors.Join(err, findings.Err()); err != nil {
+		return err
+	}
+	if err := a.addAddons(ctx, r, made.Channel, o.addonPaths); err != nil {
+		return err
+	}
+	if o.dryRun.enabled {
+		a.report(findings)
+		return o.dryRun.print(a.out, objectsOf(r)...)
+	}
+	if err := revision.Write(ctx, r); err != nil {
+		return err
+	}
+
+	update := []string{"update", "cluster", "--admin", "--yes=" + strconv.FormatBool(o.yes), "--target=" + string(o.target), "--out=" + o.outDir}
+	if err := a.runCommand(ctx, o.ClusterName, update...); err != nil {
+		fmt.Fprintf(a.errOut, "Cluster %s is stored, but its update failed. Mend the cause and run \"update cluster\".\n", o.ClusterName)
+		return err
+	}
+	if o.target == cloudup.TargetDryRun || (o.target == cloudup.TargetDirect && !o.yes) {
+		fmt.Fprintf(a.errOut, "\nCluster %s is stored. Change it with \"edit cluster\" and \"edit instancegroup\".", o.ClusterName)
+		a.suggestUpdate(o.ClusterName + " --admin")
+	}
+	return nil
+}
+
+// sshCredentials reads --ssh-public-key. On clouds whose machines need a key, it falls back on the user's own.
+func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SSHCredential, error) {
+	paths := []string{o.sshPublicKey}
+	if o.sshPublicKey == "" {
+		if cloud := cluster.GetCloudProvider(); o.dryRun.enabled || cloud == kops.CloudProviderAWS || cloud == kops.CloudProviderGCE {
+			return nil, nil
+		}
+		paths = []string{"~/.ssh/id_ed25519.pub", "~/.ssh/id_rsa.pub"}
+	}
+	for _, path := range paths {
+		key, err := os.ReadFile(utils.ExpandPath(path))
+		if errors.Is(err, fs.ErrNotExist) && o.sshPublicKey == "" {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("reading the SSH public key: %w", err)
+		}
+		return []*kops.SSHCredential{{
+			ObjectMeta: metav1.ObjectMeta{Name: fi.SecretNameSSHPrimary, Labels: map[string]string{kops.LabelClusterName: cluster.Name}},
+			Spec:       kops.SSHCredentialSpec{PublicKey: strings.TrimSpace(string(key))},
+		}}, nil
+	}
+	return nil, nil
+}
+
+// addAddons adds the objects that the channel prescribes, and those of --add.
+func (a *app) addAddons(ctx context.Context, r *revision.Revision, channel *kops.Channel, paths []string) error {
+	populated, err := r.PopulatedCluster(ctx)
+	if err != nil {
+		return err
+	}
+	version, err := util.ParseKubernetesVersion(populated.Spec.KubernetesVersion)
+	if err != nil {
+		return err
+	}
+	objects, err := wellknownoperators.CreateAddons(channel, version, populated)
+	if err != nil {
+		return fmt.Errorf("reading the channel's addons: %w", err)
+	}
+	for _, path := range paths {
+		addon, err := clusteraddons.LoadClusterAddon(a.factory().VFSContext(), path)
+		if err != nil {
+			return fmt.Errorf("--add %s: %w", path, err)
+		}
+		objects = append(objects, addon.Objects...)
+	}
+	for _, object := range objects {
+		r.Additional = append(r.Additional, object.ToUnstructured())
+	}
+	return nil
+}
+
+func objectsOf(r *revision.Revision) []runtime.Object {
+	objects := []runtime.Object{r.Cluster}
+	for _, group := range r.Groups {
+		objects = append(objects, group)
+	}
+	for _, credential := range r.SSHCredentials {
+		objects = append(objects, credential)
+	}
+	for _, object := range r.Additional {
+		objects = append(objects, object)
+	}
+	return objects
+}

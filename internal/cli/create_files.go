@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// storeMode says which objects of a file a command may store.
+type storeMode struct{ create, replace bool }
+
+func (a *app) newCreateCommand() *cobra.Command {
+	var files []string
+	cmd := &cobra.Command{
+		Use:     "create -f FILE...",
+		Short:   "Create resources from files or flags",
+		Long:    "Stores the objects in the files. All are checked before any is written, and none may exist yet.",
+		Example: "  kops-karpenter create -f cluster.yaml -f groups/",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			all, err := a.storeFiles(cmd.Context(), files, storeMode{create: true})
+			for _, specs := range all {
+				a.printCreated(specs)
+			}
+			return err
+		},
+	}
+	addRequiredFiles(cmd, &files)
+	return cmd
+}
+
+func (a *app) newReplaceCommand() *cobra.Command {
+	var (
+		files []string
+		force bool
+	)
+	cmd := &cobra.Command{
+		Use:   "replace -f FILE...",
+		Short: "Replace stored resources with those in files",
+		Long: `Stores the objects in the files in place of those of the same names. All are checked before any is written.
+A warning names each kops-karpenter annotation that this erases.`,
+		Example:           "  kops-karpenter replace -f cluster.yaml --force",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := a.storeFiles(cmd.Context(), files, storeMode{create: force, replace: true})
+			return err
+		},
+	}
+	addRequiredFiles(cmd, &files)
+	cmd.Flags().BoolVar(&force, "force", false, "also create the objects that are not stored yet")
+	return cmd
+}
+
+func addRequiredFiles(cmd *cobra.Command, files *[]string) {
+	cmd.Flags().StringSliceVarP(files, "filename", "f", nil, `spec files, folders or URLs, or "-" for stdin`)
+	utilruntime.Must(cmd.MarkFlagRequired("filename"))
+	utilruntime.Must(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
+}
+
+// storeFiles checks the objects of all clusters in the files, and only then writes them. It returns what it stored.
+func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([]*input.Specs, error) {
+	all, err := input.LoadAll(files, a.in)
+	if err != nil {
+		return nil, err
+	}
+	clientset, err := a.clientset()
+	if err != nil {
+		return nil, err
+	}
+
+	var (
+		revisions []*revision.Revision
+		findings  finding.List
+	)
+	for _, specs := range all {
+		r, err := revision.Open(ctx, clientset, specs.ClusterName)
+		if err != nil {
+			return nil, err
+		}
+		r.Cluster, r.Groups, r.SSHCredentials, r.Additional = specs.Cluster, specs.Groups, specs.SSHCredentials, specs.Others
+		revisions = append(revisions, r)
+
+		own := mode.check(r, specs.ClusterName)
+		if !own.HasErrors() {
+			if own, err = a.check(ctx, r, revision.AsWritten); err != nil {
+				return nil, err
+			}
+		}
+		if !own.HasErrors() {
+			own = append(own, r.ErasedAnnotations()...)
+		}
+		findings = append(append(findings, specs.Findings...), specs.Locate(own)...)
+	}
+	if err := findings.Err(); err != nil {
+		return nil, err
+	}
+	a.report(findings)
+	if err := revision.Write(ctx, revisions...); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// check refuses the objects that exist and may not be replaced, or do not and may not be created.
+func (m storeMode) check(r *revision.Revision, clusterName string) finding.List {
+	var findings finding.List
+	check := func(kind, name string, exists bool) {
+		if exists && !m.replace {
+			findings.For(kind, name).Error("metadata.name", "it already exists", `Change it with "replace -f"`)
+		} else if !exists && !m.create {
+			findings.For(kind, name).Error("metadata.name", "it does not exist", "Add --force to create it")
+		}
+	}
+	noCluster := func(kind, name string) {
+		findings.For(kind, name).Error("metadata.labels["+kops.LabelClusterName+"]", fmt.Sprintf("cluster %q not found in the state store", clusterName),
+			"Correct the label, or pass the Cluster too")
+	}
+
+	if r.Cluster == nil && r.Stored.Cluster == nil {
+		for _, group := range r.Groups {
+			noCluster("InstanceGroup", group.Name)
+		}
+		for _, credential := range r.SSHCredentials {
+			noCluster("SSHCredential", credential.Name)
+		}
+		return findings
+	}
+	if r.Cluster != nil {
+		check("Cluster", clusterName, r.Stored.Cluster != nil)
+	} else {
+		for _, object := range r.Additional {
+			findings.For(object.GetKind(), object.GetName()).Error("", "it is not a kOps object, and an additional object is stored only with its Cluster",
+				"Pass the Cluster too, or remove the object")
+		}
+	}
+	for _, group := range r.Groups {
+		check("InstanceGroup", group.Name, r.Stored.Group(group.Name) != nil)
+	}
+	return findings
+}
+
+func (a *app) printCreated(specs *input.Specs) {
+	if specs.Cluster != nil {
+		fmt.Fprintf(a.out, "Created cluster/%s\n", specs.ClusterName)
+	}
+	for _, group := range specs.Groups {
+		fmt.Fprintf(a.out, "Created instancegroup/%s\n", group.Name)
+	}
+	for range specs.SSHCredentials {
+		fmt.Fprintln(a.out, "Added ssh credential")
+	}
+	for _, object := range specs.Others {
+		fmt.Fprintf(a.out, "Added additional object %s/%s\n", object.GetKind(), object.GetName())
+	}
+	a.suggestUpdate(specs.ClusterName)
+}
+
+func (a *app) suggestUpdate(clusterName string) {
+	fmt.Fprintf(a.errOut, "\nThe cloud is unchanged until you run: %s update cluster --name %s --yes\n", programName, clusterName)
+}

@@ -1,0 +1,191 @@
+// Package scaffold builds the first specs of a cluster or a group from command-line options.
+package scaffold
+
+import (
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/clouds"
+	"k8s.io/kops/pkg/commands"
+	"k8s.io/kops/upup/pkg/fi/cloudup"
+)
+
+// The values that kOps takes for NewClusterOptions.InstanceManager.
+const (
+	ManagerKarpenter   = "karpenter"
+	ManagerCloudGroups = "cloudgroups"
+)
+
+// ClusterOptions adds to kOps's options those that its own command applies afterwards.
+type ClusterOptions struct {
+	cloudup.NewClusterOptions
+
+	ControlPlane, Nodes MachineOptions
+	AssociatePublicIP   *bool
+	// CloudLabels is a list such as `team=web,note="a=b"`.
+	CloudLabels       string
+	DisableSubnetTags bool
+	APIPublicName     string
+	// Sets and Unsets are applied to the Cluster last.
+	Sets, Unsets []string
+}
+
+// MachineOptions apply to all groups of one role.
+type MachineOptions struct {
+	Tenancy        string
+	SecurityGroups []string
+	VolumeSize     int32
+	VolumeType     string
+}
+
+// Cluster returns a new Cluster and its groups. Nothing is stored.
+func Cluster(clientset simple.Clientset, options ClusterOptions) (*cloudup.NewClusterResult, error) {
+	labels, err := parseLabels(options.CloudLabels)
+	if err != nil {
+		return nil, fmt.Errorf("--cloud-labels: %w", err)
+	}
+	result, err := newCluster(clientset, options.NewClusterOptions)
+	if err != nil {
+		return nil, err
+	}
+
+	for _, group := range result.InstanceGroups {
+		group.Labels = map[string]string{kops.LabelClusterName: options.ClusterName}
+		group.Spec.AssociatePublicIP = cmp.Or(options.AssociatePublicIP, group.Spec.AssociatePublicIP)
+		if group.Spec.Role.HasControlPlane() {
+			options.ControlPlane.apply(&group.Spec)
+		} else if group.Spec.Role.HasNode() {
+			options.Nodes.apply(&group.Spec)
+		}
+	}
+
+	spec := &result.Cluster.Spec
+	spec.DNSZone = cmp.Or(options.DNSZone, spec.DNSZone)
+	spec.API.PublicName = cmp.Or(options.APIPublicName, spec.API.PublicName)
+	if len(labels) > 0 {
+		spec.CloudLabels = labels
+	}
+	if cidrs := options.NetworkCIDRs; len(cidrs) > 0 {
+		spec.Networking.NetworkCIDR = cidrs[0]
+		spec.Networking.AdditionalNetworkCIDRs = append(spec.Networking.AdditionalNetworkCIDRs, cidrs[1:]...)
+	}
+	if options.DisableSubnetTags {
+		spec.Networking.TagSubnets = new(false)
+	}
+	if err := commands.UnsetClusterFields(options.Unsets, result.Cluster); err != nil {
+		return nil, fmt.Errorf("--unset: %w", err)
+	}
+	if err := commands.SetClusterFields(options.Sets, result.Cluster); err != nil {
+		return nil, fmt.Errorf("--set: %w", err)
+	}
+
+	// Calico's eBPF mode and kube-proxy want the same port.
+	if calico := spec.Networking.Calico; calico != nil && calico.BPFEnabled {
+		spec.KubeProxy = cmp.Or(spec.KubeProxy, &kops.KubeProxyConfig{})
+		spec.KubeProxy.Enabled = cmp.Or(spec.KubeProxy.Enabled, new(false))
+	}
+	return result, nil
+}
+
+// newCluster is kOps's NewCluster, with Karpenter on GCE too.
+func newCluster(clientset simple.Clientset, options cloudup.NewClusterOptions) (*cloudup.NewClusterResult, error) {
+	cloud, err := cloudOf(clientset, options)
+	switch {
+	case err != nil:
+		return nil, err
+	case slices.Contains(options.Zones, ""):
+		return nil, errors.New("--zones: a zone is empty")
+	case cloud == kops.CloudProviderAzure && options.AzureSubscriptionID == "":
+		return nil, errors.New("--azure-subscription-id is required on Azure")
+	case options.InstanceManager != ManagerKarpenter || cloud == kops.CloudProviderAWS:
+		return cloudup.NewCluster(&options, clientset)
+	case cloud != kops.CloudProviderGCE:
+		return nil, fmt.Errorf("--instance-manager=%s needs AWS or GCE, not %s", ManagerKarpenter, cloud)
+	}
+
+	// kOps would insist on an OIDC store, which only AWS needs. So take its groups, one a zone, and make them one.
+	options.InstanceManager = ManagerCloudGroups
+	result, err := cloudup.NewCluster(&options, clientset)
+	if err != nil {
+		return nil, err
+	}
+	isNodes := func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() }
+	first := slices.IndexFunc(result.InstanceGroups, isNodes)
+	nodes := karpenterNodes(options, result.InstanceGroups[first])
+	result.InstanceGroups = slices.Insert(slices.DeleteFunc(result.InstanceGroups, isNodes), first, nodes)
+	result.Cluster.Spec.Karpenter = &kops.KarpenterConfig{Enabled: true}
+	return result, nil
+}
+
+// karpenterNodes returns the group that kOps would make on AWS, with the image and subnet that it chose for GCE.
+func karpenterNodes(options cloudup.NewClusterOptions, like *kops.InstanceGroup) *kops.InstanceGroup {
+	group := &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{
+		Role: kops.InstanceGroupRoleNode, Manager: kops.InstanceManagerKarpenter,
+		Image: like.Spec.Image, Subnets: like.Spec.Subnets, Zones: options.Zones,
+	}}
+	group.Name = "nodes"
+	group.AddInstanceGroupNodeLabel()
+	if options.NodeCount > 0 {
+		group.Spec.MinSize = new(options.NodeCount)
+	}
+	if len(options.NodeSizes) > 0 {
+		group.Spec.MachineType = options.NodeSizes[0]
+	}
+	if len(options.NodeSizes) > 1 {
+		group.Spec.MixedInstancesPolicy = &kops.MixedInstancesPolicySpec{Instances: options.NodeSizes}
+	}
+	return group
+}
+
+func cloudOf(clientset simple.Clientset, options cloudup.NewClusterOptions) (kops.CloudProviderID, error) {
+	if options.CloudProvider != "" {
+		return kops.CloudProviderID(options.CloudProvider), nil
+	}
+	cluster := &kops.Cluster{}
+	cluster.Name, cluster.Spec.ConfigStore.Base = options.ClusterName, options.ConfigBase
+	base, err := clientset.ConfigBaseFor(cluster)
+	if err != nil {
+		return "", err
+	}
+	cloud, err := clouds.GuessCloudForPath(base.Path())
+	if err != nil {
+		return "", fmt.Errorf("--cloud is required with this state store: %w", err)
+	}
+	return cloud, nil
+}
+
+func (o MachineOptions) apply(spec *kops.InstanceGroupSpec) {
+	spec.Tenancy = cmp.Or(o.Tenancy, spec.Tenancy)
+	if len(o.SecurityGroups) > 0 {
+		spec.AdditionalSecurityGroups = o.SecurityGroups
+	}
+	if o.VolumeSize != 0 || o.VolumeType != "" {
+		spec.RootVolume = cmp.Or(spec.RootVolume, &kops.InstanceRootVolumeSpec{})
+	}
+	if o.VolumeSize != 0 {
+		spec.RootVolume.Size = new(o.VolumeSize)
+	}
+	if o.VolumeType != "" {
+		spec.RootVolume.Type = new(o.VolumeType)
+	}
+}
+
+func parseLabels(list string) (map[string]string, error) {
+	labels := map[string]string{}
+	for pair := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == '\n' }) {
+		reader := csv.NewReader(strings.NewReader(pair))
+		reader.Comma, reader.TrimLeadingSpace = '=', true
+		parts, err := reader.Read()
+		if err != nil || len(parts) != 2 {
+			return nil, fmt.Errorf("%q is not of the form key=value; quote a value that holds an equals sign", pair)
+		}
+		labels[parts[0]] = parts[1]
+	}
+	return labels, nil
+}
