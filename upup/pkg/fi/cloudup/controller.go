@@ -30,6 +30,11 @@ func (u *update) controllerObjects(ctx context.Context) ([]*unstructured.Unstruc
 	if err != nil {
 		return nil, fmt.Errorf("rendering Karpenter's controller: %w", err)
 	}
+	operator, err := u.operatorObjects(ctx, options.Operator.Image)
+	if err != nil {
+		return nil, err
+	}
+	objects = append(u.withOwnManifest(objects, options.Controller.Manifest), operator...)
 	objects = withCRDs(objects, u.readObjects("controller.crds", options.Controller.CRDs))
 	objects, findings := options.Controller.Patch(objects)
 	u.findings = append(u.findings, options.Accepted(findings)...)
