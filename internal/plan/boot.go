@@ -116,9 +116,6 @@ func compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (caus
 	for _, field := range unique(fields) {
 		causes = append(causes, field+" changed")
 	}
-	if len(causes) == 0 {
-		causes = []string{"the bootstrap script changed"}
-	}
 	return causes, changes
 }
 

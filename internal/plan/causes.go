@@ -44,6 +44,8 @@ var sources = []struct{ prefix, field string }{
 	{"spec.associatePublicIPAddress", "associatePublicIp"},
 	{"spec.networkConfig.enablePrivateNodes", "associatePublicIp"},
 	{"spec.networkConfig.subnetwork", "subnets"},
+	{"spec.userData", "the bootstrap script"},
+	{"spec.startupScript", "the bootstrap script"},
 	{"spec.instanceProfile", "iam.profile"},
 	{"spec.kubeletConfiguration", "kubelet"},
 }
@@ -58,7 +60,7 @@ func fieldCause(path string, adopted bool) string {
 	}
 	field := firstField(rest)
 	if adopted {
-		return field + " differs"
+		return "different " + field
 	}
 	for _, source := range sources {
 		if strings.HasPrefix(path, source.prefix) {

@@ -40,6 +40,9 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 		case !inSpec || slices.Contains(selectorFields, field):
 		case field == published.ScriptField(newObject.GetKind()):
 			causes, changes := compareBoot(before.Script(), after.Script(), p.Old.Configs[before.Name], p.New.Configs[after.Name])
+			if len(causes) == 0 {
+				causes = []string{fieldCause(change.Path, before.WrittenByStock())}
+			}
 			hashed.causes = append(hashed.causes, causes...)
 			c.changes = append(c.changes, changes...)
 		case fields.Has(field):

@@ -158,7 +158,7 @@ func TestRefusals(t *testing.T) {
 		compatible bool
 		want       string
 	}{
-		"adoption that drifts":     {in: Input{Old: stocks, New: better}, consent: Consent{PoolDeletion: true}, want: "expireAfter differs"},
+		"adoption that drifts":     {in: Input{Old: stocks, New: better}, consent: Consent{PoolDeletion: true}, want: "different expireAfter"},
 		"adoption accepted":        {in: Input{Old: stocks, New: better}, consent: Consent{Replacement: true}},
 		"adoption with own change": {in: Input{Old: stocks, New: better}, compatible: true},
 		"adoption without drift":   {in: Input{Old: stocks, New: ours}},

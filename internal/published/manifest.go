@@ -148,6 +148,10 @@ func MarshalObjects(objects []*unstructured.Unstructured) ([]byte, error) {
 		if documents[i], err = yaml.Marshal(object.Object); err != nil {
 			return nil, fmt.Errorf("serializing %s/%s: %w", object.GetKind(), object.GetName(), err)
 		}
+		// Channels cuts the last line break off a document, and so off a script that ends one.
+		if bytes.Contains(documents[i], []byte(": |\n")) || bytes.Contains(documents[i], []byte(": |+\n")) {
+			documents[i] = append(documents[i], "# end\n"...)
+		}
 	}
 	return bytes.Join(documents, []byte("---\n")), nil
 }

@@ -72,6 +72,10 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 	if values.UserData, err = userData(g.Script, parts); err != nil {
 		return nil, err
 	}
+	if g.Compatible {
+		// Stock's template loses the last line break, and the user data is hashed.
+		values.UserData = strings.TrimSuffix(values.UserData, "\n")
+	}
 	class := &provider.NodeClass{Requirements: tenancy(g), CapacityTypes: capacityTypes(g)}
 	if class.Object, err = addon.Object("ec2nodeclass", values); err != nil {
 		return nil, err
