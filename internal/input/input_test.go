@@ -262,6 +262,14 @@ func TestFieldThatKopsDrops(t *testing.T) {
 	requireFindings(t, specs.Findings, "warning: f:18: InstanceGroup/general: spec.rootVolumeDeleteOnTermination")
 }
 
+func TestGCPNetworkingInV1alpha2(t *testing.T) {
+	specs, err := Parse("f", []byte(edit("cloudProvider: aws", "networking: {gcp: {}}")))
+	if err != nil || specs.Cluster.Spec.Networking.GCP == nil {
+		t.Fatalf("it was not read: %v", err)
+	}
+	requireFindings(t, specs.Findings, "note: f:6: Cluster/shop.example.com: spec.networking.gcp: it is read as spec.networking.gce")
+}
+
 func TestLocate(t *testing.T) {
 	v3 := strings.NewReplacer("general", "new", "k8s.io/v1alpha2", "k8s.io/v1alpha3", "rootVolumeSize: 64", "rootVolume:\n    size: 64",
 		"  labels:", "  annotations:\n    kops-karpenter/nodepool: |\n      spec:\n        weight: 500\n  labels:").Replace(groupDoc)

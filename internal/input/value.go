@@ -132,6 +132,13 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, path string) map[string]
 			values[key] = c.value(e.value, t.Elem(), keyPath)
 		case fieldsOf(t)[key] != nil:
 			values[key] = c.value(e.value, fieldsOf(t)[key], keyPath)
+		case keyPath == gcpNetworking.new && child(n, "gce") == nil:
+			// The name in v1alpha3 and in --networking is a common slip in v1alpha2, and can mean nothing else.
+			values["gce"] = c.value(e.value, fieldsOf(t)["gce"], keyPath)
+			c.loader.findings = append(c.loader.findings, finding.Finding{
+				Severity: finding.Note, Object: c.object.id(), Field: keyPath, File: c.object.file, Line: e.key.Line,
+				Cause: "it is read as " + gcpNetworking.old + ", its name in v1alpha2", Remedy: "Rename it, because stock kOps ignores it",
+			})
 		case path == "" && isAside(e, t):
 		case !c.loader.stopped:
 			c.error(e.key, keyPath, "unknown field", c.unknownFieldRemedy(t, key, keyPath))

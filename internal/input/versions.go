@@ -15,6 +15,8 @@ const (
 // move is a field's path in v1alpha2 and in v1alpha3.
 type move struct{ old, new string }
 
+var gcpNetworking = move{"spec.networking.gce", "spec.networking.gcp"}
+
 // moves lists the fields that changed by more than the case of a letter. The first match counts.
 var moves = map[string][]move{
 	kindGroup: {
@@ -34,6 +36,7 @@ var moves = map[string][]move{
 		{"spec.masterPublicName", "spec.api.publicName"},
 		{"spec.additionalSans", "spec.api.additionalSANs"},
 		{"spec.kubernetesApiAccess", "spec.api.access"},
+		gcpNetworking,
 		{"spec.subnets", "spec.networking.subnets"},
 		{"spec.networkCIDR", "spec.networking.networkCIDR"},
 		{"spec.additionalNetworkCIDRs", "spec.networking.additionalNetworkCIDRs"},
