@@ -198,7 +198,7 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		return fmt.Errorf("connecting to the cloud: %w", err)
 	}
 	o.Progress = a.errOut
-	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, Out: a.errOut}
+	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, Out: a.errOut, AcceptReplacement: true}
 	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*cloudup.RenderResult, error) {
 		apply := apply
 		apply.Cluster, apply.InstanceGroups = cluster, groups
@@ -207,7 +207,7 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 	o.Update = func(ctx context.Context, groups []*kops.InstanceGroup, names []string, dryRun bool) error {
 		apply := apply
 		apply.InstanceGroups, apply.GroupFilter = groups, func(g *kops.InstanceGroup) bool { return slices.Contains(names, g.Name) }
-		apply.ControlPlaneRunningVersion = controlPlaneVersion(ctx, o.Cluster)
+		apply.ControlPlaneRunningVersion = controlPlaneVersion(ctx, o.Cluster, o.REST)
 		if !dryRun {
 			apply.Target = stock.TargetDirect
 		}

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -124,30 +123,3 @@ func (w *world) expectUntainted() {
 	})
 }
 
-func TestDrainOrdinaryGroup(t *testing.T) {
-	inWorld(t, dynamic, "", func(w *world) {
-		w.addGroup("old", "minSize: 2")
-		w.edit(func() {
-			for _, name := range []string{"x", "y"} {
-				w.addNode(name, "aws:///a/"+name, map[string]string{"group": "old"})
-				w.apply("pods", fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: on-%s, labels: {app: on-%[1]s}}, spec: {nodeName: %[1]q}}", name))
-			}
-		})
-		w.protect("on-y")
-		o := DrainOptions{Timeout: 30 * time.Second, Validate: true}
-		w.expect(w.fleet().DrainGroup(w.t.Context(), "old", o), "pod shop/on-y on node y is protected")
-		w.expectUntainted()
-
-		w.edit(func() { w.remove("poddisruptionbudgets", "keep-on-y") })
-		w.expect(w.fleet().DrainGroup(w.t.Context(), "old", o))
-		time.Sleep(2 * bootTime)
-		w.edit(func() {
-			for _, pod := range all[corev1.Pod](w.apiServer, "pods") {
-				if len(pod.Spec.NodeName) < len("node-web-") {
-					w.t.Errorf("pod %s is on node %q", pod.Name, pod.Spec.NodeName)
-				}
-			}
-		})
-		w.expect(w.fleet().DrainGroup(w.t.Context(), "web", o), "managed by Karpenter")
-	})
-}

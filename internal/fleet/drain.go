@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/validation"
@@ -14,34 +13,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
-
-// DrainGroup empties the nodes of an ordinary group, as many at a time as its rollingUpdate settings allow, and leaves
-// them cordoned. If it fails, the nodes that it has not reached take pods again. A rerun carries on.
-func (f *Fleet) DrainGroup(ctx context.Context, name string, o DrainOptions) error {
-	spec, err := f.group(name)
-	switch {
-	case err != nil:
-		return err
-	case isKarpenter(spec):
-		return fmt.Errorf("InstanceGroup %q is managed by Karpenter, which would fill it again: delete it instead", name)
-	case f.api == nil:
-		return errCloudOnly
-	}
-	s := f.session(spec)
-	drained := map[string]bool{}
-	// The cloud may add nodes meanwhile, so the group is read anew for each step.
-	return s.inSteps(ctx, o, func() ([]*Member, error) {
-		members, err := f.ordinaryMembers(ctx, spec)
-		return filter(members, func(m *Member) bool { return !drained[m.Node.Name] }), err
-	}, func(members []*Member) error {
-		var drains errgroup.Group
-		for _, m := range members {
-			drained[m.Node.Name] = true
-			drains.Go(func() error { return s.drainNodes(ctx, []*Member{m}, o) })
-		}
-		return drains.Wait()
-	})
-}
 
 // ordinaryMembers returns the group's instances that have joined, the cordoned ones first.
 func (f *Fleet) ordinaryMembers(ctx context.Context, spec *kops.InstanceGroup) ([]*Member, error) {
