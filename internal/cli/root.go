@@ -28,7 +28,11 @@ func Main(args []string) int {
 	}
 
 	// kOps's libraries print banners and progress to os.Stdout, where they would spoil our results.
-	os.Stdout = os.Stderr
+	// This waits until the flags are parsed, since cobra would warn of deprecated ones on the output that it is given.
+	root.PersistentPreRun = func(*cobra.Command, []string) {
+		root.SetOut(a.out)
+		os.Stdout = os.Stderr
+	}
 	assets.SetImageDigestResolver(func(image string) (string, error) {
 		return crane.Digest(image, crane.WithAuthFromKeychain(authn.DefaultKeychain))
 	})
@@ -63,7 +67,6 @@ func (a *app) newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	a.root.SetIn(a.in)
-	a.root.SetOut(a.out)
 	a.root.SetErr(a.errOut)
 	a.root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())

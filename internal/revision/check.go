@@ -36,16 +36,21 @@ const (
 // Check returns all findings on the revision. The error is for a check that could not be made.
 // As kOps does, it assigns network ranges and the like to a Cluster that is new, or is checked as Populated.
 func (r *Revision) Check(ctx context.Context, depth Depth) (finding.List, error) {
-	findings := r.checkObjects(ctx)
-	findings = merge(findings, r.checkKarpenter(ctx))
-
-	more, err := r.checkCluster(depth)
-	findings = merge(findings, more)
+	ofCluster, err := r.checkCluster(depth)
+	offline := r.checkKarpenter(ctx)
+	if err != nil {
+		// Without the cloud nothing was assigned, so most of what kOps finds missing in the Cluster is no fault of the user's.
+		offline = slices.DeleteFunc(offline, func(f finding.Finding) bool {
+			return f.Object == kindCluster+"/"+r.Cluster.Name && !strings.Contains(f.Field, "karpenter")
+		})
+	}
+	findings := merge(merge(offline, r.checkObjects(ctx)), ofCluster)
 	if err == nil && depth == Populated && !findings.HasErrors() {
+		var more finding.List
 		more, err = r.checkPopulated(ctx)
 		findings = merge(findings, more)
 	}
-	// A spec with errors may be the very reason that the cloud could not be asked.
+	// The errors are worth more to the user than the news that the cloud is out of reach.
 	if findings.HasErrors() {
 		return findings, nil
 	}
