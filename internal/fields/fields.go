@@ -38,6 +38,13 @@ type row struct {
 	aws, gce handling
 }
 
+func (r row) on(cloud kops.CloudProviderID) handling {
+	if cloud == kops.CloudProviderGCE {
+		return r.gce
+	}
+	return r.aws
+}
+
 func mapped(text string) handling { return handling{fate: fateMapped, text: text} }
 
 func warns(cause, remedy string) handling {
@@ -67,10 +74,7 @@ func Report(cloud kops.CloudProviderID, ig *kops.InstanceGroup, report finding.R
 		return
 	}
 	for _, r := range groupRows() {
-		h := r.aws
-		if cloud == kops.CloudProviderGCE {
-			h = r.gce
-		}
+		h := r.on(cloud)
 		value, set, _ := unstructured.NestedFieldNoCopy(spec, strings.Split(r.path, ".")...)
 		if !set || h.harmless != nil && value == h.harmless || r.path == "warmPool" && !ig.Spec.WarmPool.IsEnabled() {
 			continue

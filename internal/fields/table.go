@@ -105,7 +105,7 @@ func clusterRows() []row {
 		{"karpenter.image", mapped("The controller's image"), mapped("The controller's image; required")},
 		both("karpenter.featureGates", mapped("The controller's gates, in place of all the defaults")),
 		both("karpenter.logLevel", mapped("The controller's log level")),
-		both("karpenter.logFormat", warns("anything but json: Karpenter writes its log as JSON only", "")),
+		both("karpenter.logEncoding", warns("(`logFormat` in v1alpha3) anything but json: Karpenter writes its log as JSON only", "")),
 		both("karpenter.cpuRequest", mapped("The controller's resources")),
 		both("karpenter.memoryRequest", mapped("The controller's resources")),
 		both("karpenter.memoryLimit", mapped("The controller's resources")),

@@ -98,8 +98,13 @@ func seedVPC(ctx context.Context, compute *mockec2.MockEC2, networking *kops.Net
 	return err
 }
 
-// DNS is nil, which keeps kOps from looking up the zone's NS records.
-func (awsCloud) DNS() (dnsprovider.Interface, error) { return nil, nil }
+// DNS is nil for a public zone, which keeps kOps from looking up its NS records.
+func (c awsCloud) DNS() (dnsprovider.Interface, error) {
+	if !c.world.Cluster.UsesPrivateDNS() {
+		return nil, nil
+	}
+	return c.AWSCloud.DNS()
+}
 
 func (c awsCloud) AccountInfo(context.Context) (account, partition string, err error) {
 	account, partition = "123456789012", "aws"
@@ -179,6 +184,18 @@ func (l loadBalancers) DescribeLoadBalancers(ctx context.Context, input *elb.Des
 	output, err := l.MockELBV2.DescribeLoadBalancers(ctx, input, options...)
 	for i := range fi.ValueOf(output).LoadBalancers {
 		output.LoadBalancers[i].State = &elbtypes.LoadBalancerState{Code: elbtypes.LoadBalancerStateEnumActive}
+	}
+	return output, err
+}
+
+// CreateTargetGroup keeps the path of the health check, which the mock takes only in a change.
+func (l loadBalancers) CreateTargetGroup(ctx context.Context, input *elb.CreateTargetGroupInput, options ...func(*elb.Options)) (*elb.CreateTargetGroupOutput, error) {
+	output, err := l.MockELBV2.CreateTargetGroup(ctx, input, options...)
+	if err == nil && input.HealthCheckPath != nil {
+		_, err = l.ModifyTargetGroup(ctx, &elb.ModifyTargetGroupInput{
+			TargetGroupArn: output.TargetGroups[0].TargetGroupArn, HealthCheckProtocol: input.HealthCheckProtocol,
+			HealthCheckPath: input.HealthCheckPath, Matcher: &elbtypes.Matcher{HttpCode: new("200-399")},
+		})
 	}
 	return output, err
 }

@@ -144,3 +144,36 @@ func (a addresses) Insert(project, region string, address *compute.Address) (*co
 	address.Address = a.world.apiAddress(cidr)
 	return a.AddressClient.Insert(project, region, address)
 }
+
+func (c computeClient) TargetPools() gce.TargetPoolClient {
+	return targetPools{c.ComputeClient.TargetPools()}
+}
+
+// targetPools keep their health checks, which the mock's forget.
+type targetPools struct{ gce.TargetPoolClient }
+
+func (t targetPools) AddHealthCheck(project, region, name string, request *compute.TargetPoolsAddHealthCheckRequest) (*compute.Operation, error) {
+	pool, err := t.Get(project, region, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, check := range request.HealthChecks {
+		pool.HealthChecks = append(pool.HealthChecks, check.HealthCheck)
+	}
+	return t.TargetPoolClient.AddHealthCheck(project, region, name, request)
+}
+
+func (c computeClient) HTTPHealthChecks() gce.HttpHealthChecksClient {
+	return healthChecks{c.ComputeClient.HTTPHealthChecks()}
+}
+
+// healthChecks name what they made in the operation, where kOps reads it.
+type healthChecks struct{ gce.HttpHealthChecksClient }
+
+func (h healthChecks) Insert(project string, check *compute.HttpHealthCheck) (*compute.Operation, error) {
+	operation, err := h.HttpHealthChecksClient.Insert(project, check)
+	if err == nil {
+		operation.TargetLink = check.SelfLink
+	}
+	return operation, err
+}

@@ -18,7 +18,7 @@ func (r *Renderer) checkCluster(cluster *kops.Cluster, report finding.Reporter) 
 	}
 	r.provider.CheckCluster(cluster, report)
 	if format := cluster.Spec.Karpenter.LogEncoding; format != "" && format != "json" {
-		report.Warning("spec.karpenter.logFormat", "Karpenter writes its log as JSON only", "Remove the field")
+		report.Warning("spec.karpenter.logEncoding", "has no effect: Karpenter knows no logFormat but JSON", "Remove the field")
 	}
 	if kubelet := cluster.Spec.Kubelet; kubelet != nil {
 		checkKubelet(kubelet, false, report)

@@ -35,6 +35,7 @@ func (c *configCache) build(ig *kops.InstanceGroup) (*nodeup.Config, *nodeup.Boo
 	if err != nil {
 		return nil, nil, err
 	}
+	defer isolateNvidia(c.builder.Cluster, ig)()
 	own := c.bare(ig)
 	if sample, ok := c.samples[string(key)]; ok &&
 		carryOver(sample.bare.config, sample.full.config, own.config) && carryOver(sample.bare.boot, sample.full.boot, own.boot) {

@@ -90,6 +90,7 @@ func (u *update) buildGraph(ctx context.Context, views []*kops.InstanceGroup) er
 	g.lifecycles.relaxForDryRun(g.tasks)
 	g.writeThroughContext(u.simulated)
 	dropTaintHints(g.tasks)
+	g.mendNvidiaAddon()
 	g.hideFromPriorityExpander(u.InstanceGroups)
 	u.graph = g
 	return nil
@@ -98,6 +99,11 @@ func (u *update) buildGraph(ctx context.Context, views []*kops.InstanceGroup) er
 // writeThroughContext sends all files of the cluster's folder by the task context's path, which may be a simulated one.
 func (g *graph) writeThroughContext(simulated bool) {
 	folder := strings.TrimSuffix(g.model.Cluster.Spec.ConfigStore.Base, "/") + "/"
+	if simulated {
+		// These would copy the simulated keys and secrets to the real addresses.
+		take(g.tasks, func(*fitasks.MirrorKeystore) bool { return true })
+		take(g.tasks, func(*fitasks.MirrorSecrets) bool { return true })
+	}
 	for _, task := range g.tasks {
 		file, ok := task.(*fitasks.ManagedFile)
 		if !ok || file.Base == nil {

@@ -130,10 +130,12 @@ func renderWith(ctx context.Context, options ApplyOptions, withFiles bool) (*Ren
 func (u *update) allFiles(ctx context.Context) (map[string][]byte, error) {
 	target := fi.NewCloudupDryRunTarget(u.graph.assets, false, io.Discard)
 	err := runTasks(u.taskContext(ctx, target, u.graph.tasks), u.patience(), func(task fi.CloudupTask) bool {
+		switch task.(type) {
+		case *fitasks.Keypair, *model.BootstrapScript, *nvidiaDefaults:
+			return false
+		}
 		_, _, isFile := fileOf(task)
-		_, isKeypair := task.(*fitasks.Keypair)
-		_, isScript := task.(*model.BootstrapScript)
-		return !isFile && !isKeypair && !isScript
+		return !isFile
 	})
 	if err != nil {
 		return nil, err

@@ -78,10 +78,7 @@ func populated(written, view *kops.InstanceGroup) *kops.InstanceGroup {
 
 // markGPUs gives a group kOps's GPU label and taint when every type that it may launch has a GPU. kOps looks at machineType alone.
 func (u *update) markGPUs(view *kops.InstanceGroup) {
-	enabled := func(containerd *kops.ContainerdConfig) bool {
-		return fi.ValueOf(fi.ValueOf(fi.ValueOf(containerd).NvidiaGPU).Enabled)
-	}
-	if u.Cluster.GetCloudProvider() != kops.CloudProviderAWS || !enabled(u.Cluster.Spec.Containerd) && !enabled(view.Spec.Containerd) {
+	if u.Cluster.GetCloudProvider() != kops.CloudProviderAWS || !nvidiaEnabled(u.Cluster.Spec.Containerd) && !nvidiaEnabled(view.Spec.Containerd) {
 		return
 	}
 	types := slices.Collect(maps.Keys(u.renderer.MachineTypes(view)))

@@ -1,0 +1,122 @@
+package integration
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// TestUpdateCluster runs each folder of update_cluster: before.yaml if there is one, then in.yaml, limited to the groups in only.txt.
+func TestUpdateCluster(t *testing.T) {
+	for _, in := range must(filepath.Glob("update_cluster/*/in.yaml")) {
+		dir := filepath.Dir(in)
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			spec := parseSpec(t, must(os.ReadFile(in)))
+			w, options := start(t, spec), cloudup.ApplyOptions{}
+			if before, err := os.ReadFile(filepath.Join(dir, "before.yaml")); err == nil {
+				w.load(parseSpec(t, before))
+				w.apply(options)
+				w.load(spec)
+			}
+			if names, err := os.ReadFile(filepath.Join(dir, "only.txt")); err == nil {
+				options.GroupFilter = only(strings.Fields(string(names))...)
+			}
+			result := w.apply(options)
+			got := stateFiles(w.files())
+			got["findings.txt"] = result.Findings.Error() + "\n"
+
+			var report strings.Builder
+			options.Target, options.Out = stock.TargetDryRun, &report
+			if w.apply(options).Changed {
+				t.Errorf("a second update has changes:\n%s", &report)
+			}
+
+			out := t.TempDir()
+			w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: out})
+			terraform := readTree(t, out)
+			got["terraform/kubernetes.tf"] = terraform["kubernetes.tf"]
+			delete(terraform, "kubernetes.tf")
+			got["terraform/data.sha256"] = digests(terraform)
+			checkExpected(t, filepath.Join(dir, "expected"), got)
+		})
+	}
+}
+
+// stateFiles keeps the files of the Karpenter groups, the addon and the channel whole, and a digest of every file.
+func stateFiles(files map[string]string) map[string]string {
+	got := map[string]string{"state.sha256": digests(files)}
+	for location, text := range files {
+		if strings.HasPrefix(location, published.GroupsPath) || location == published.ChannelPath {
+			got["state/"+location] = text
+		}
+	}
+	// The CRDs' schemas are Karpenter's own, and most of the manifest.
+	objects := must(published.ParseObjects([]byte(files[published.ManifestPath])))
+	for _, object := range objects {
+		if object.GetKind() == "CustomResourceDefinition" {
+			object.Object["spec"] = fmt.Sprintf("sha256:%x", sha256.Sum256(must(yaml.Marshal(object.Object["spec"]))))
+			unstructured.RemoveNestedField(object.Object, "metadata", "annotations")
+		}
+	}
+	got["state/"+published.ManifestPath] = string(must(published.MarshalObjects(objects)))
+	return got
+}
+
+func digests(files map[string]string) string {
+	var lines strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		fmt.Fprintf(&lines, "%x  %s\n", sha256.Sum256([]byte(files[name])), name)
+	}
+	return lines.String()
+}
+
+func readTree(t testing.TB, dir string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name] = string(must(os.ReadFile(filepath.Join(dir, name))))
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+// checkExpected compares files with a folder, which it first rewrites under -update.
+func checkExpected(t *testing.T, dir string, got map[string]string) {
+	t.Helper()
+	if *updateExpected {
+		if err := os.RemoveAll(dir); err != nil {
+			t.Fatal(err)
+		}
+		for name, text := range got {
+			path := filepath.Join(dir, name)
+			if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+				t.Fatal(err)
+			}
+			if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if diff := cmp.Diff(readTree(t, dir), got); diff != "" {
+		t.Errorf("%s is stale. Read this diff (-want +got), then run hack/update-expected.sh:\n%s", dir, diff)
+	}
+}

@@ -1,0 +1,861 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: capacitybuffers.autoscaling.x-k8s.io
+spec: sha256:0638495455de8c95e1e04fc21b86f9b7aeea685f07f06ff072a65171cb0c5702
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: ec2nodeclasses.karpenter.k8s.aws
+spec: sha256:fd5854b3bf37d0b9160fb61a885c2d2572471f8c0e5506fb28fcfaa2c0514c65
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: nodeclaims.karpenter.sh
+spec: sha256:b38a35e82a0b66536647aa6ee65752df922dd751f17da07307b37baf99646b54
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: nodeoverlays.karpenter.sh
+spec: sha256:eb1800c845f7b53b1b3da55823c2601862b9498da9d9a99dbb8cfbe78c69755a
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: nodepools.karpenter.sh
+spec: sha256:fe080a27f6fb1d04558575ea8c65ee8ce93dc027832455e5863c6d979d583aed
+---
+apiVersion: v1
+automountServiceAccountToken: false
+kind: ServiceAccount
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - karpenter-leader-election
+  resources:
+  - leases
+  verbs:
+  - patch
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter-dns
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - kube-dns
+  resources:
+  - services
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+rules:
+- apiGroups:
+  - karpenter.k8s.aws
+  resources:
+  - ec2nodeclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - karpenter.k8s.aws
+  resources:
+  - ec2nodeclasses
+  - ec2nodeclasses/status
+  verbs:
+  - patch
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+  name: karpenter-admin
+rules:
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodepools
+  - nodepools/status
+  - nodeclaims
+  - nodeclaims/status
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+  - patch
+- apiGroups:
+  - karpenter.k8s.aws
+  resources:
+  - ec2nodeclasses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter-core
+rules:
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodepools
+  - nodepools/status
+  - nodeclaims
+  - nodeclaims/status
+  - nodeoverlays
+  - nodeoverlays/status
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - capacitybuffers
+  - capacitybuffers/status
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - podtemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - nodes
+  - persistentvolumes
+  - persistentvolumeclaims
+  - replicationcontrollers
+  - namespaces
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  - csinodes
+  - volumeattachments
+  verbs:
+  - get
+  - watch
+  - list
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - replicasets
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.k8s.io
+  resources:
+  - verticalpodautoscalers
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - resourceclaims
+  - resourceslices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodeclaims
+  - nodeclaims/status
+  verbs:
+  - create
+  - delete
+  - update
+  - patch
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodepools
+  - nodepools/status
+  - nodeoverlays/status
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - capacitybuffers/status
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - patch
+  - delete
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: karpenter
+subjects:
+- kind: ServiceAccount
+  name: karpenter
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter-dns
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: karpenter-dns
+subjects:
+- kind: ServiceAccount
+  name: karpenter
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: karpenter
+subjects:
+- kind: ServiceAccount
+  name: karpenter
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter-core
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: karpenter-core
+subjects:
+- kind: ServiceAccount
+  name: karpenter
+  namespace: kube-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+spec:
+  ports:
+  - name: http-metrics
+    port: 8080
+    protocol: TCP
+    targetPort: http-metrics
+  selector:
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/name: karpenter
+  type: ClusterIP
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+spec:
+  replicas: 1
+  revisionHistoryLimit: 10
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: karpenter
+      app.kubernetes.io/name: karpenter
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: karpenter
+        app.kubernetes.io/name: karpenter
+        kops.k8s.io/managed-by: kops
+    spec:
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/os
+                operator: In
+                values:
+                - linux
+              - key: karpenter.sh/nodepool
+                operator: DoesNotExist
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - labelSelector:
+              matchLabels:
+                app.kubernetes.io/instance: karpenter
+                app.kubernetes.io/name: karpenter
+            topologyKey: kubernetes.io/hostname
+      automountServiceAccountToken: true
+      containers:
+      - env:
+        - name: FEATURE_GATES
+          value: ReservedCapacity=true,SpotToSpotConsolidation=false,NodeRepair=false,NodeOverlay=false,StaticCapacity=true
+        - name: KUBERNETES_MIN_VERSION
+          value: 1.19.0-0
+        - name: KARPENTER_SERVICE
+          value: karpenter
+        - name: LOG_LEVEL
+          value: debug
+        - name: LOG_OUTPUT_PATHS
+          value: stdout
+        - name: LOG_ERROR_OUTPUT_PATHS
+          value: stderr
+        - name: METRICS_PORT
+          value: "8080"
+        - name: HEALTH_PROBE_PORT
+          value: "8081"
+        - name: SYSTEM_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        - name: CPU_REQUESTS
+          valueFrom:
+            resourceFieldRef:
+              containerName: controller
+              divisor: 1m
+              resource: requests.cpu
+        - name: MEMORY_LIMIT
+          valueFrom:
+            resourceFieldRef:
+              containerName: controller
+              divisor: "0"
+              resource: limits.memory
+        - name: AWS_FEATURE_GATES
+          value: NodeClassCEL=false,DRANVIDIAGPU=false,DRAEFA=false,RebootForRepair=false
+        - name: BATCH_MAX_DURATION
+          value: 10s
+        - name: BATCH_IDLE_DURATION
+          value: 1s
+        - name: PREFERENCE_POLICY
+          value: Respect
+        - name: MIN_VALUES_POLICY
+          value: Strict
+        - name: CLUSTER_NAME
+          value: shop.example.com
+        - name: CLUSTER_ENDPOINT
+          value: https://api.internal.shop.example.com
+        - name: VM_MEMORY_OVERHEAD_PERCENT
+          value: "0.075"
+        - name: INTERRUPTION_QUEUE
+          value: shop-example-com-nth
+        - name: RESERVED_ENIS
+          value: "0"
+        - name: IGNORE_DRA_REQUESTS
+          value: "true"
+        - name: AMI_REFRESH_INTERVAL
+          value: 1m
+        - name: SUBNET_REFRESH_INTERVAL
+          value: 1m
+        - name: SECURITY_GROUP_REFRESH_INTERVAL
+          value: 1m
+        - name: AWS_REGION
+          value: us-east-1
+        - name: AWS_ROLE_ARN
+          value: arn:aws:iam::123456789012:role/karpenter.kube-system.sa.shop.example.com
+        - name: AWS_WEB_IDENTITY_TOKEN_FILE
+          value: /var/run/secrets/amazonaws.com/token
+        image: public.ecr.aws/karpenter/controller:1.15.1
+        imagePullPolicy: IfNotPresent
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          initialDelaySeconds: 30
+          timeoutSeconds: 30
+        name: controller
+        ports:
+        - containerPort: 8080
+          name: http-metrics
+          protocol: TCP
+        - containerPort: 8081
+          name: http
+          protocol: TCP
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: http
+          initialDelaySeconds: 5
+          timeoutSeconds: 30
+        resources:
+          limits:
+            memory: 1Gi
+          requests:
+            cpu: 500m
+            memory: 1Gi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          privileged: false
+          readOnlyRootFilesystem: true
+          runAsGroup: 65532
+          runAsNonRoot: true
+          runAsUser: 65532
+        volumeMounts:
+        - mountPath: /var/run/secrets/amazonaws.com/
+          name: token-amazonaws-com
+          readOnly: true
+      dnsPolicy: Default
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      schedulerName: default-scheduler
+      securityContext:
+        fsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      serviceAccountName: karpenter
+      tolerations:
+      - key: node-role.kubernetes.io/master
+        operator: Exists
+      - key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/instance: karpenter
+            app.kubernetes.io/name: karpenter
+        maxSkew: 1
+        topologyKey: topology.kubernetes.io/zone
+        whenUnsatisfiable: ScheduleAnyway
+      volumes:
+      - name: token-amazonaws-com
+        projected:
+          defaultMode: 420
+          sources:
+          - serviceAccountToken:
+              audience: amazonaws.com
+              expirationSeconds: 86400
+              path: token
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/instance: karpenter
+    app.kubernetes.io/managed-by: kops
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/version: 1.15.1
+    helm.sh/chart: karpenter-1.15.1
+    k8s-addon: karpenter.sh
+  name: karpenter
+  namespace: kube-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/instance: karpenter
+      app.kubernetes.io/name: karpenter
+---
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: workers
+  name: workers
+spec:
+  amiFamily: Custom
+  amiSelectorTerms:
+  - id: ami-0aaaaaaaaaaaaaaa1
+  associatePublicIPAddress: false
+  blockDeviceMappings:
+  - deviceName: /dev/xvda
+    ebs:
+      deleteOnTermination: true
+      encrypted: true
+      iops: 3000
+      throughput: 125
+      volumeSize: 128Gi
+      volumeType: gp3
+    rootVolume: true
+  - deviceName: /dev/xvdd
+    ebs:
+      deleteOnTermination: true
+      encrypted: true
+      iops: 3000
+      throughput: 125
+      volumeSize: 50Gi
+      volumeType: gp3
+  instanceProfile: nodes.shop.example.com
+  kubelet:
+    evictionHard:
+      imagefs.available: 10%
+      imagefs.inodesFree: 5%
+      memory.available: 100Mi
+      nodefs.available: 10%
+      nodefs.inodesFree: 5%
+    kubeReserved:
+      cpu: "0"
+      ephemeral-storage: "0"
+      memory: "0"
+    maxPods: 110
+  metadataOptions:
+    httpEndpoint: enabled
+    httpProtocolIPv6: disabled
+    httpPutResponseHopLimit: 2
+    httpTokens: required
+  securityGroupSelectorTerms:
+  - tags:
+      KubernetesCluster: shop.example.com
+      Name: nodes.shop.example.com
+  subnetSelectorTerms:
+  - tags:
+      KubernetesCluster: shop.example.com
+      Name: a.shop.example.com
+  tags:
+    KubernetesCluster: shop.example.com
+    Name: workers.shop.example.com
+    k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/node: ""
+    k8s.io/role/node: "1"
+    kops.k8s.io/instancegroup: workers
+  userData: "Content-Type: multipart/mixed; boundary=\"MIMEBOUNDARY\"\r\nMIME-Version:
+    1.0\r\n\r\n--MIMEBOUNDARY\r\nContent-Disposition: attachment; filename=\"nodeup.sh\"\r\nContent-Transfer-Encoding:
+    7bit\r\nContent-Type: text/x-shellscript\r\nMime-Version: 1.0\r\n\r\n#!/bin/bash\nset
+    -o errexit\nset -o nounset\nset -o pipefail\n\nNODEUP_URL_AMD64=https://artifacts.k8s.io/binaries/kops/1.37.0/linux/amd64/nodeup.xz,https://github.com/kubernetes/kops/releases/download/v1.37.0/nodeup-linux-amd64.xz\nNODEUP_HASH_AMD64=47e4f10ba1693cd8383acc1a9dc8e90f791170fca1fd6915e5219883b4019fed\nNODEUP_URL_ARM64=https://artifacts.k8s.io/binaries/kops/1.37.0/linux/arm64/nodeup.xz,https://github.com/kubernetes/kops/releases/download/v1.37.0/nodeup-linux-arm64.xz\nNODEUP_HASH_ARM64=c1e823ced685d6c10f660b5152b087e0e69541925361c05c5bde5b99e0154516\n\nexport
+    AWS_REGION=us-east-1\n\n\n\n\nsysctl -w net.core.rmem_max=16777216 || true\nsysctl
+    -w net.core.wmem_max=16777216 || true\nsysctl -w net.ipv4.tcp_rmem='4096 87380
+    16777216' || true\nsysctl -w net.ipv4.tcp_wmem='4096 87380 16777216' || true\n\n\nfunction
+    ensure-install-dir() {\n  INSTALL_DIR=\"/opt/kops\"\n  # On ContainerOS, we install
+    under /var/lib/toolbox; /opt is ro and noexec\n  if [[ -d /var/lib/toolbox ]];
+    then\n    INSTALL_DIR=\"/var/lib/toolbox/kops\"\n  fi\n  mkdir -p ${INSTALL_DIR}/bin\n
+    \ mkdir -p ${INSTALL_DIR}/conf\n  cd ${INSTALL_DIR}\n}\n\n# Retry until a compressed
+    archive is downloaded, validated, and decompressed. args: name, sha, urls\ndownload-or-bust()
+    {\n  echo \"== Downloading $1 with hash $2 from $3 ==\"\n  local -r file=\"$1\"\n
+    \ local -r hash=\"$2\"\n  local -a urls\n  IFS=, read -r -a urls <<< \"$3\"\n\n
+    \ while true; do\n    for url in \"${urls[@]}\"; do\n      echo \"== Downloading
+    ${url} ==\"\n      rm -f \"${file}.xz\"\n      if ! curl -f -Lo \"${file}.xz\"
+    --connect-timeout 20 --retry 6 --retry-delay 10 \"${url}\"; then\n        echo
+    \"== Failed to download ${url} ==\"\n        rm -f \"${file}.xz\"\n      elif
+    ! validate-hash \"${file}.xz\" \"${hash}\"; then\n        echo \"== Failed to
+    validate compressed hash for ${url} ==\"\n        rm -f \"${file}.xz\"\n      elif
+    ! xz -df \"${file}.xz\"; then\n        echo \"== Failed to decompress ${url} ==\"\n
+    \       rm -f \"${file}\" \"${file}.xz\"\n      elif ! chmod +x \"${file}\"; then\n
+    \       echo \"== Failed to make ${file} executable ==\"\n        rm -f \"${file}\"\n
+    \     else\n        echo \"== Downloaded ${url}, validated hash ${hash} and decompressed
+    ==\"\n        return 0\n      fi\n    done\n\n    echo \"== All downloads failed;
+    sleeping before retrying ==\"\n    sleep 60\n  done\n}\n\nvalidate-hash() {\n
+    \ local -r file=\"$1\"\n  local -r expected=\"$2\"\n  local actual\n\n  actual=$(sha256sum
+    \"${file}\" | awk '{ print $1 }') || true\n  if [[ \"${actual}\" != \"${expected}\"
+    ]]; then\n    echo \"== File ${file} is corrupted; hash ${actual} doesn't match
+    expected ${expected} ==\"\n    return 1\n  fi\n}\n\nfunction download-release()
+    {\n  case \"$(uname -m)\" in\n  x86_64*|i?86_64*|amd64*)\n    NODEUP_URL=\"${NODEUP_URL_AMD64}\"\n
+    \   NODEUP_HASH=\"${NODEUP_HASH_AMD64}\"\n    ;;\n  aarch64*|arm64*)\n    NODEUP_URL=\"${NODEUP_URL_ARM64}\"\n
+    \   NODEUP_HASH=\"${NODEUP_HASH_ARM64}\"\n    ;;\n  *)\n    echo \"Unsupported
+    host arch: $(uname -m)\" >&2\n    exit 1\n    ;;\n  esac\n\n  cd ${INSTALL_DIR}/bin\n
+    \ download-or-bust nodeup \"${NODEUP_HASH}\" \"${NODEUP_URL}\"\n\n  echo \"==
+    Running nodeup ==\"\n  # We can't run in the foreground because of https://github.com/docker/docker/issues/23793\n
+    \ ( cd ${INSTALL_DIR}/bin; ./nodeup --install-systemd-unit --conf=${INSTALL_DIR}/conf/kube_env.yaml
+    --v=8  )\n}\n\n####################################################################################\n\n/bin/systemd-machine-id-setup
+    || echo \"== Failed to initialize the machine ID; ensure machine-id configured
+    ==\"\n\necho \"== nodeup node config starting ==\"\nensure-install-dir\n\ncat
+    > conf/kube_env.yaml << '__EOF_KUBE_ENV'\nAPIServerIPs:\n- 10.20.0.10\nCloudProvider:
+    aws\nClusterName: shop.example.com\nConfigServer:\n  CACertificates: |\n    -----BEGIN
+    CERTIFICATE-----\n    MIIC7TCCAdWgAwIBAgIBATANBgkqhkiG9w0BAQsFADAYMRYwFAYDVQQDEw1rdWJl\n
+    \   cm5ldGVzLWNhMB4XDTIwMDEwMTAwMDAwMFoXDTQwMDEwMTAwMDAwMFowGDEWMBQG\n    A1UEAxMNa3ViZXJuZXRlcy1jYTCCASIwDQYJKoZIhvcNAQEBBQADggEPADCCAQoC\n
+    \   ggEBAKgAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n    AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n
+    \   AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAARzIAAAAAAAAAAAAAAA\n    AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n
+    \   AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n    AAAAAAAAAAAAAAAAAAAAAAAE47ECAwEAAaNCMEAwDgYDVR0PAQH/BAQDAgEGMA8G\n
+    \   A1UdEwEB/wQFMAMBAf8wHQYDVR0OBBYEFD8m8MABAIQpRvL3Vq4Utcsn1NmyMA0G\n    CSqGSIb3DQEBCwUAA4IBAQAtJa4og13Q06z1zDSDqgPzAIYzK2I1etEUqiEW91+I\n
+    \   dnyIoU+hKIOQ0tHWCKcWGfENE198eJl5tgPfSHr4moMU79IEbr0w9n9i02Jyx682\n    Qj7W4YEAYmsspl1XODez14sqSUK1LPPLkiAF+bfIj0WSMLHEfsuvCtZ0j7uPtDyX\n
+    \   Q56VgEdmWEHuksm/Gx6fZf8sufJatqg8glyKXCzSh2nidsLRcDgiqYDf4zQzjoA8\n    4p/04b9UW7inzEvyI/fBhYvS6MUjYnj1ZzxkvzQUxINUARGVoM8Ff3X5r1nXiz1c\n
+    \   DOIe6NbdPiaxmkbpj2leHB9Rfq1Er418ShyO0UfNWXQZ\n    -----END CERTIFICATE-----\n
+    \ servers:\n  - https://10.20.0.10:3988/\n  tlsServerName: kops-controller.internal.shop.example.com\nInstanceGroupName:
+    workers\nInstanceGroupRole: Node\nNodeupConfigHash: X8dLVB8WCclsn/zpPY+nkJLPUsT/EWOYgUcO1ocGpeU=\n\n__EOF_KUBE_ENV\n\ndownload-release\necho
+    \"== nodeup node config done ==\"\n\r\n--MIMEBOUNDARY\r\nContent-Disposition:
+    attachment; filename=\"ready.sh\"\r\nContent-Transfer-Encoding: 7bit\r\nContent-Type:
+    text/x-shellscript\r\nMime-Version: 1.0\r\n\r\n#!/bin/sh\necho ${HOSTNAME} {{
+    ready }}\n---\n\r\n--MIMEBOUNDARY\r\nContent-Disposition: attachment; filename=\"ssh-keys.yaml\"\r\nContent-Transfer-Encoding:
+    7bit\r\nContent-Type: text/cloud-config\r\nMime-Version: 1.0\r\n\r\n#cloud-config\nmerge_how:
+    list(append)+dict(no_replace,recurse_list)+str()\nssh_authorized_keys:\n- \"ssh-ed25519
+    AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin\"\n\r\n--MIMEBOUNDARY--\r\n"
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: workers
+  name: workers
+spec:
+  disruption:
+    budgets:
+    - nodes: "1"
+      reasons:
+      - Drifted
+    - nodes: 10%
+      reasons:
+      - Empty
+      - Underutilized
+      - Unhealthy
+    consolidateAfter: 1m
+    consolidationPolicy: WhenEmptyOrUnderutilized
+  template:
+    metadata:
+      labels:
+        kops.k8s.io/instancegroup: workers
+        node-role.kubernetes.io/node: ""
+    spec:
+      expireAfter: Never
+      nodeClassRef:
+        group: karpenter.k8s.aws
+        kind: EC2NodeClass
+        name: workers
+      requirements:
+      - key: kubernetes.io/os
+        operator: In
+        values:
+        - linux
+      - key: kubernetes.io/arch
+        operator: In
+        values:
+        - amd64
+      - key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+        - m5.8xlarge
+      - key: karpenter.sh/capacity-type
+        operator: In
+        values:
+        - on-demand
