@@ -12,7 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	route53types "github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"k8s.io/kops/cloudmock/aws/mockautoscaling"
 	"k8s.io/kops/cloudmock/aws/mockec2"
@@ -51,7 +50,7 @@ func (w *World) newAWS(ctx context.Context) (fi.Cloud, error) {
 	}
 	mock, compute, dns := awsup.BuildMockAWSCloud(region, "abcdefgh"), &mockec2.MockEC2{}, &mockroute53.MockRoute53{}
 	mock.MockCloud = awsup.MockCloud{
-		MockEC2: compute, MockRoute53: dns, MockELB: &mockelb.MockELB{}, MockELBV2: loadBalancers{&mockelbv2.MockELBV2{EC2: compute}},
+		MockEC2: compute, MockRoute53: &zones{MockRoute53: dns}, MockELB: &mockelb.MockELB{}, MockELBV2: loadBalancers{&mockelbv2.MockELBV2{EC2: compute}},
 		MockIAM: &mockiam.MockIAM{}, MockAutoscaling: &mockautoscaling.MockAutoscaling{},
 		MockSQS: &mocksqs.MockSQS{}, MockEventBridge: &mockeventbridge.MockEventBridge{},
 	}
@@ -175,27 +174,4 @@ func (c awsCloud) assumeLoadBalancer(ctx context.Context) error {
 		Name: new(awsup.GetResourceName32(name, "api")), Tags: awsup.ELBv2Tags(c.BuildTags(new("api." + name))),
 	})
 	return err
-}
-
-// loadBalancers come up at once. The mock's never do, and kOps would wait for a quarter of an hour.
-type loadBalancers struct{ *mockelbv2.MockELBV2 }
-
-func (l loadBalancers) DescribeLoadBalancers(ctx context.Context, input *elb.DescribeLoadBalancersInput, options ...func(*elb.Options)) (*elb.DescribeLoadBalancersOutput, error) {
-	output, err := l.MockELBV2.DescribeLoadBalancers(ctx, input, options...)
-	for i := range fi.ValueOf(output).LoadBalancers {
-		output.LoadBalancers[i].State = &elbtypes.LoadBalancerState{Code: elbtypes.LoadBalancerStateEnumActive}
-	}
-	return output, err
-}
-
-// CreateTargetGroup keeps the path of the health check, which the mock takes only in a change.
-func (l loadBalancers) CreateTargetGroup(ctx context.Context, input *elb.CreateTargetGroupInput, options ...func(*elb.Options)) (*elb.CreateTargetGroupOutput, error) {
-	output, err := l.MockELBV2.CreateTargetGroup(ctx, input, options...)
-	if err == nil && input.HealthCheckPath != nil {
-		_, err = l.ModifyTargetGroup(ctx, &elb.ModifyTargetGroupInput{
-			TargetGroupArn: output.TargetGroups[0].TargetGroupArn, HealthCheckProtocol: input.HealthCheckProtocol,
-			HealthCheckPath: input.HealthCheckPath, Matcher: &elbtypes.Matcher{HttpCode: new("200-399")},
-		})
-	}
-	return output, err
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"regexp"
 	"strings"
 
@@ -118,62 +117,4 @@ func (c gceCloud) assumeLoadBalancer(context.Context) error {
 	}
 	_, failure := c.Compute().Addresses().Insert(c.Project(), c.Region(), &compute.Address{Name: gce.ClusterSuffixedName("api", cluster.Name, 63)})
 	return errors.Join(err, failure)
-}
-
-type computeClient struct {
-	gce.ComputeClient
-	world *World
-}
-
-func (c computeClient) Addresses() gce.AddressClient {
-	return addresses{c.ComputeClient.Addresses(), c.world}
-}
-
-type addresses struct {
-	gce.AddressClient
-	world *World
-}
-
-func (a addresses) Insert(project, region string, address *compute.Address) (*compute.Operation, error) {
-	cluster, cidr := a.world.Cluster, ""
-	for _, subnet := range cluster.Spec.Networking.Subnets {
-		if name := path.Base(address.Subnetwork); name == subnet.ID || name == gce.ClusterSuffixedName(subnet.Name, cluster.Name, 63) {
-			cidr = subnet.CIDR
-		}
-	}
-	address.Address = a.world.apiAddress(cidr)
-	return a.AddressClient.Insert(project, region, address)
-}
-
-func (c computeClient) TargetPools() gce.TargetPoolClient {
-	return targetPools{c.ComputeClient.TargetPools()}
-}
-
-// targetPools keep their health checks, which the mock's forget.
-type targetPools struct{ gce.TargetPoolClient }
-
-func (t targetPools) AddHealthCheck(project, region, name string, request *compute.TargetPoolsAddHealthCheckRequest) (*compute.Operation, error) {
-	pool, err := t.Get(project, region, name)
-	if err != nil {
-		return nil, err
-	}
-	for _, check := range request.HealthChecks {
-		pool.HealthChecks = append(pool.HealthChecks, check.HealthCheck)
-	}
-	return t.TargetPoolClient.AddHealthCheck(project, region, name, request)
-}
-
-func (c computeClient) HTTPHealthChecks() gce.HttpHealthChecksClient {
-	return healthChecks{c.ComputeClient.HTTPHealthChecks()}
-}
-
-// healthChecks name what they made in the operation, where kOps reads it.
-type healthChecks struct{ gce.HttpHealthChecksClient }
-
-func (h healthChecks) Insert(project string, check *compute.HttpHealthCheck) (*compute.Operation, error) {
-	operation, err := h.HttpHealthChecksClient.Insert(project, check)
-	if err == nil {
-		operation.TargetLink = check.SelfLink
-	}
-	return operation, err
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/util/pkg/vfs"
 )
 
 // Spec is a whole cluster as the user wrote it, on AWS or GCE.
@@ -72,6 +74,7 @@ func Start(ctx context.Context, spec Spec) (_ *World, err error) {
 	if err != nil {
 		return nil, err
 	}
+	w.assign()
 	if err := w.openStore(ctx, spec); err != nil {
 		return nil, fmt.Errorf("filling the simulated state store: %w", err)
 	}
@@ -88,6 +91,15 @@ func (w *World) Load(cluster *kops.Cluster, groups []*kops.InstanceGroup) {
 	w.moveStores()
 	w.fillNetwork()
 	w.guessArchitectures()
+	if w.Cloud != nil {
+		w.assign()
+	}
+}
+
+// assign fills in the ranges and the version that kOps picks when it stores a Cluster.
+func (w *World) assign() {
+	// What fails here fails again in the update, once the checks that can name the field have had their turn.
+	_ = cloudup.PerformAssignments(w.Cluster, vfs.Context, w.Cloud)
 }
 
 // Close gives the globals back.

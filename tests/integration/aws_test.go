@@ -148,8 +148,10 @@ func TestRenderTakesAnyAWSSpec(t *testing.T) {
 			kubernetesVersion: 1.32.99, configBase: "do://space/shop", subnets: [{name: a, zone: cn-north-1a, type: Public}, {name: b, zone: cn-north-1b, type: Public}]}}}`, rendered),
 		row("private DNS, NAT gateway, secrets", `cluster: {spec: {topology: {dns: {type: Private}}, dnsZone: Z123, configBase: /var/state, encryptionConfig: true, networkID: vpc-1,
 			assets: {fileRepository: "s3://files/kops"}, networking: {cilium: {enableEncryption: true}}, subnets: [
-			{name: a, zone: eu-west-1a, type: Private, egress: nat-1}, {name: b, zone: eu-west-1b, type: Private, egress: tgw-1}, {name: u, zone: eu-west-1a, type: Utility}]}}`,
+			{name: a, zone: eu-west-1a, type: Private, egress: nat-1}, {name: b, zone: eu-west-1b, type: Private, egress: tgw-1}, 
+			{name: ua, zone: eu-west-1a, type: Utility}, {name: ub, zone: eu-west-1b, type: Utility}]}}`,
 			rendered, has("NodeClass/general associatePublicIPAddress", "false")),
+		row("no ranges", `cluster: {spec: {networkCIDR: null, nonMasqueradeCIDR: null, subnets: [{name: a, zone: us-east-1a, type: Public}, {name: b, zone: us-east-1b, type: Public}]}}`, rendered),
 		row("IPv6", `cluster: {spec: {nonMasqueradeCIDR: "::/0", cloudControllerManager: {}, subnets: [
 			{name: a, zone: us-east-1a, type: Public, ipv6CIDR: /64#1}, {name: b, zone: us-east-1b, type: Public, ipv6CIDR: /64#2}]}}`,
 			has("NodeClass/general metadataOptions.httpProtocolIPv6", "enabled")),

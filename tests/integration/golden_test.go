@@ -26,7 +26,7 @@ func TestUpdateCluster(t *testing.T) {
 		dir := filepath.Dir(in)
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			spec := parseSpec(t, must(os.ReadFile(in)))
-			w, options := start(t, spec), cloudup.ApplyOptions{}
+			w, options := start(t, spec), cloudup.ApplyOptions{AcceptPoolDeletion: true}
 			if before, err := os.ReadFile(filepath.Join(dir, "before.yaml")); err == nil {
 				w.load(parseSpec(t, before))
 				w.apply(options)

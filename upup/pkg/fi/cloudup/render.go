@@ -65,12 +65,17 @@ func Validate(ctx context.Context, spec Spec) finding.List {
 		return nil
 	}
 	result, err := Render(ctx, spec)
-	if err == nil {
-		return result.Findings
+	if err != nil {
+		return asFindings(spec.Cluster, err)
 	}
+	return result.Findings
+}
+
+// asFindings blames the spec for a failure in the simulation, where nothing else can be at fault.
+func asFindings(cluster *kops.Cluster, err error) finding.List {
 	var findings finding.List
 	if !errors.As(err, &findings) {
-		findings.For(kindCluster, spec.Cluster.Name).Error("spec", err.Error(), "")
+		findings.For(kindCluster, cluster.Name).Error("spec", err.Error(), "")
 	}
 	return findings
 }
@@ -105,8 +110,11 @@ func renderSimulated(ctx context.Context, spec Spec, withFiles bool) (*RenderRes
 		return nil, err
 	}
 	result, err := renderWith(ctx, options, withFiles)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
 	if err != nil {
-		return nil, err
+		return nil, asFindings(spec.Cluster, err)
 	}
 	world.RestoreStores(result.Files)
 	result.StandIns = world.StandIns()

@@ -816,12 +816,12 @@ resource "google_compute_subnetwork" "main-shop-example-com" {
   network       = google_compute_network.shop-example-com.name
   region        = "us-central1"
   secondary_ip_range {
-    ip_cidr_range = "10.1.0.0/16"
-    range_name    = "services-shop-example-com"
-  }
-  secondary_ip_range {
     ip_cidr_range = "10.4.0.0/14"
     range_name    = "pods-shop-example-com"
+  }
+  secondary_ip_range {
+    ip_cidr_range = "10.1.0.0/16"
+    range_name    = "services-shop-example-com"
   }
   stack_type = "IPV4_ONLY"
 }
