@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/kustomize/api/filters/patchjson6902"
 	"sigs.k8s.io/kustomize/api/filters/patchstrategicmerge"
 	"sigs.k8s.io/kustomize/kyaml/kio"
@@ -127,6 +129,13 @@ func (p patch) apply(object map[string]any) (map[string]any, error) {
 	}
 	if err := p.operation.check(object); err != nil {
 		return nil, err
+	}
+	if p.operation.Op == "test" {
+		// kustomize panics on a null in a list that it compares.
+		if !reflect.DeepEqual(fieldpath.Lookup(object, splitPointer(p.operation.Path)), p.operation.Value) {
+			return nil, fmt.Errorf("%s has another value", p.operation.Path)
+		}
+		return runtime.DeepCopyJSON(object), nil
 	}
 	text, err := json.Marshal([]*operation{p.operation})
 	if err != nil {

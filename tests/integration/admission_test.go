@@ -14,7 +14,7 @@ import (
 )
 
 // renderExampleWith renders an example cluster with more documents, and with lines put in front of the Cluster's spec.
-func renderExampleWith(t *testing.T, cloud, clusterLines, documents string) (*cloudup.RenderResult, error) {
+func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*cloudup.RenderResult, error) {
 	t.Helper()
 	example, err := os.ReadFile("../../docs/examples/" + cloud + ".yaml")
 	if err != nil {
