@@ -201,6 +201,15 @@ func TestSourceTrustsOnlyAWholePublication(t *testing.T) {
 	}
 }
 
+func TestScriptIsReadAsChannelsReadsIt(t *testing.T) {
+	const class = "kind: EC2NodeClass\nmetadata: {name: %s}\nspec:\n  userData: |\n    echo\n%s---\n"
+	p, err := newPublication("hash", fmt.Appendf(nil, class+class, "stock", "", "ours", "# end\n"))
+	check(t, err)
+	if stock, ours := p.groups["stock"].Script(), p.groups["ours"].Script(); stock != "echo" || ours != "echo\n" {
+		t.Errorf("got %q and %q", stock, ours)
+	}
+}
+
 func TestSourceKnowsAnotherClustersChannel(t *testing.T) {
 	base, err := vfs.NewVFSContext().BuildVfsPath("s3://state/custom")
 	check(t, err)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/kubemanifest"
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/admission"
@@ -40,7 +41,7 @@ type publication struct {
 }
 
 func newPublication(hash string, data []byte) (*publication, error) {
-	manifest, err := published.ParseManifest(data)
+	manifest, err := parseAsChannels(data)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +54,22 @@ func newPublication(hash string, data []byte) (*publication, error) {
 		p.specs[keyOf(object)] = schemas.Default(object).Object["spec"]
 	}
 	return p, nil
+}
+
+// parseAsChannels reads a manifest with channels' own parser, which drops the last line break of a script that ends a
+// document. Stock kOps writes such documents, and a script that differs by one byte replaces every node.
+func parseAsChannels(data []byte) (*published.Manifest, error) {
+	objects, err := kubemanifest.LoadObjectsFrom(data)
+	if err != nil {
+		return nil, err
+	}
+	documents := make([][]byte, len(objects))
+	for i, object := range objects {
+		if documents[i], err = object.MarshalJSON(); err != nil {
+			return nil, err
+		}
+	}
+	return published.ParseManifest(bytes.Join(documents, []byte("\n---\n")))
 }
 
 // source reads what was published for one cluster. It never reads the InstanceGroups, which may hold unapplied edits.
