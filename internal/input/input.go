@@ -74,6 +74,7 @@ func Parse(name string, data []byte) (*Specs, error) {
 func LoadAll(paths []string, stdin io.Reader) ([]*Specs, error) {
 	l := &loader{}
 	l.readPaths(paths, stdin)
+	l.decodeAll()
 
 	var all []*Specs
 	for _, o := range l.kopsObjects() {
@@ -119,6 +120,7 @@ type loader struct {
 }
 
 func (l *loader) oneCluster() (*Specs, error) {
+	l.decodeAll()
 	specs := &Specs{}
 	for _, o := range l.kopsObjects() {
 		if specs.ClusterName == "" {

@@ -54,6 +54,8 @@ func mistakes(t testing.TB) []mistake {
 		m("template", edit("maxSize: 20", "image: {{ .image }}"), "spec.image: expected a text, found a mapping"),
 		m("anchor in another document", edit("name: shop", "name: &name shop", "cluster: shop.example.com", "cluster: *name"), "f:15: the alias *name has no anchor earlier in its document"),
 		m("tab", edit("  maxSize", "\tmaxSize"), "Line 18 is indented with a tab"),
+		m("no-break space", edit("maxSize: ", "maxSize:\u00a0"), "Line 18 has a no-break space"),
+		m("Markdown", "```yaml\n"+groupDoc+"```\n", "Line 1 is a Markdown fence"),
 		m("text after the document", "  "+groupDoc, "more text follows the end of the document"),
 		m("errors in two documents", edit("zone: us-east-1a}", "zone: [", "maxSize", "maxsize"), "invalid YAML", "spec.maxsize"),
 		m("Latin-1 in a value", edit("é", "\xe9"), "f:20: "+general+"spec.cloudLabels[note]: the text holds bytes that are not valid"),

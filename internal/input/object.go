@@ -88,7 +88,7 @@ func (l *loader) readDocument(from source, root *yaml.Node, inherited metaType) 
 	case written.kind == "List" || (strings.HasSuffix(written.kind, "List") && child(root, "items") != nil):
 		l.readList(o, written)
 	case l.identify(o, written):
-		l.decode(o)
+		l.collect(o)
 	}
 }
 
@@ -164,8 +164,8 @@ func suggest(likely string, choices []string) string {
 	return "Use one of " + strings.Join(choices, ", ")
 }
 
-// decode checks the object and adds it. An object with faults is added without a value, so that its repeats are found too.
-func (l *loader) decode(o *object) {
+// collect adds the object, still without its value.
+func (l *loader) collect(o *object) {
 	if o.isKops() && o.kind == kindGroup {
 		if l.groups++; l.groups > MaxGroups {
 			l.refuse(finding.Finding{
@@ -183,7 +183,19 @@ func (l *loader) decode(o *object) {
 		return
 	}
 	l.objects = append(l.objects, o)
+}
 
+// decodeAll follows the reading of all files, so that input past a limit is refused before the costly part.
+func (l *loader) decodeAll() {
+	for _, o := range l.objects {
+		if !l.stopped {
+			l.decode(o)
+		}
+	}
+}
+
+// decode checks the object, and gives it a value unless it has faults.
+func (l *loader) decode(o *object) {
 	before := l.errors
 	fields, _ := (&checker{loader: l, object: o}).value(o.root, goType(o.group, o.version, o.kind), "").(map[string]any)
 	if o.isKops() {

@@ -71,8 +71,15 @@ func shiftLines(n *yaml.Node, by int) {
 var (
 	syntaxError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-	// oddIndentation matches a line that is indented with more than spaces.
-	oddIndentation = regexp.MustCompile(`(?m)^ *[\t\x{a0}]`)
+	// pasted matches what editors, web pages and chats put into YAML, where the parser's error would not name it.
+	pasted = []struct {
+		pattern *regexp.Regexp
+		remedy  string
+	}{
+		{regexp.MustCompile("(?m)^```"), "Line %d is a Markdown fence: remove it"},
+		{regexp.MustCompile(`(?m)^ *\t`), "Line %d is indented with a tab: use spaces"},
+		{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "Line %d has a no-break space: use a plain one"},
+	}
 )
 
 // syntaxProblem puts the parser's error into the user's terms.
@@ -88,8 +95,11 @@ func (s section) syntaxProblem(err error) *fileProblem {
 		problem.remedy = "An anchor does not reach past ---. Repeat it, or make the objects items of one List"
 	} else if strings.Contains(parts[2], "exceeded max depth") {
 		return tooDeep(problem.line)
-	} else if odd := oddIndentation.FindStringIndex(s.text); odd != nil && lineAt(odd[0]) <= problem.line+1 {
-		problem.remedy = fmt.Sprintf("Line %d is indented with a tab or a no-break space: use plain spaces", lineAt(odd[0]))
+	}
+	for _, suspect := range pasted {
+		if at := suspect.pattern.FindStringIndex(s.text); problem.remedy == "" && at != nil && lineAt(at[0]) <= problem.line+1 {
+			problem.remedy = fmt.Sprintf(suspect.remedy, lineAt(at[0]))
+		}
 	}
 	return problem
 }

@@ -37,14 +37,7 @@ const (
 // As kOps does, it assigns network ranges and the like to a Cluster that is new, or is checked as Populated.
 func (r *Revision) Check(ctx context.Context, depth Depth) (finding.List, error) {
 	ofCluster, err := r.checkCluster(depth)
-	offline := r.checkKarpenter(ctx)
-	if err != nil {
-		// Without the cloud nothing was assigned, so most of what kOps finds missing in the Cluster is no fault of the user's.
-		offline = slices.DeleteFunc(offline, func(f finding.Finding) bool {
-			return f.Object == kindCluster+"/"+r.Cluster.Name && !strings.Contains(f.Field, "karpenter")
-		})
-	}
-	findings := merge(merge(offline, r.checkObjects(ctx)), ofCluster)
+	findings := merge(merge(r.checkKarpenter(ctx), r.checkObjects(ctx)), ofCluster)
 	if err == nil && depth == Populated && !findings.HasErrors() {
 		var more finding.List
 		more, err = r.checkPopulated(ctx)
