@@ -111,11 +111,14 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 		return reconcile.Result{}, r.readFailed(ctx, err)
 	}
 
-	err = r.execute(ctx, p, steps)
+	overtaken, err := r.execute(ctx, p, steps)
 	blocked := r.notices.endPass()
 	r.metrics.blockedObjects.Set(float64(blocked))
 	if err != nil {
 		return reconcile.Result{}, err
+	}
+	if overtaken {
+		return reconcile.Result{RequeueAfter: settleTime}, nil
 	}
 	r.metrics.lastSync.SetToCurrentTime()
 	return reconcile.Result{RequeueAfter: min(r.interval, nextExpiry)}, nil

@@ -19,11 +19,12 @@ import (
 // parallelWrites bounds the requests in flight.
 const parallelWrites = 8
 
-// errOvertaken is for an object that changed after it was looked at. Its watch event brings another pass.
+// errOvertaken is for an object that changed after it was looked at.
 var errOvertaken = errors.New("changed meanwhile")
 
 // execute takes the steps and reports on each. The error holds the failures that are worth a prompt retry.
-func (r *poolReconciler) execute(ctx context.Context, p *publication, steps []step) error {
+// overtaken calls for another look: the change may be one of status, which prompts none.
+func (r *poolReconciler) execute(ctx context.Context, p *publication, steps []step) (overtaken bool, _ error) {
 	results, errs := make([]*unstructured.Unstructured, len(steps)), make([]error, len(steps))
 	var writes errgroup.Group
 	writes.SetLimit(parallelWrites)
@@ -38,6 +39,7 @@ func (r *poolReconciler) execute(ctx context.Context, p *publication, steps []st
 	for i, s := range steps {
 		switch result, err := results[i], errs[i]; {
 		case errors.Is(err, errOvertaken) || apierrors.IsConflict(err) || (s.live != nil && apierrors.IsNotFound(err)):
+			overtaken = true
 		case apierrors.IsInvalid(err):
 			r.metrics.errors.WithLabelValues(stageWrite).Inc()
 			r.notices.blocked(ctx, s.object(), "Refused", "The API server refuses what was published: "+err.Error())
@@ -55,7 +57,7 @@ func (r *poolReconciler) execute(ctx context.Context, p *publication, steps []st
 			}
 		}
 	}
-	return errors.Join(failures...)
+	return overtaken, errors.Join(failures...)
 }
 
 func (r *poolReconciler) wrote(ctx context.Context, s step, object *unstructured.Unstructured, reason, message string) {
