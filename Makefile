@@ -59,6 +59,14 @@ chart: ## Build bin/chart, which turns a provider's Helm chart into a controller
 test-chart: ## Test bin/chart, which is a module of its own
 	cd hack/chart && go test -ldflags=-s ./...
 
+.PHONY: dist
+dist: ## Build release archives into dist/; VERSION and PLATFORMS="linux/amd64 darwin/arm64" choose which
+	hack/dist.sh
+
+.PHONY: verify-install
+verify-install: ## Install from an archive, by go install and as a library, and render the examples with each
+	hack/verify-install.sh
+
 .PHONY: help
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
