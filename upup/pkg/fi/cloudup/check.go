@@ -101,7 +101,7 @@ func fromStock(kind, name string, faults field.ErrorList) finding.List {
 		path := fault.Field
 		if kind == kindGroup {
 			path = strings.Replace(path, name+".spec.", "spec.", 1)
-			path = strings.Replace(path, "spec.networking.", "spec.", 1)
+			path = strings.NewReplacer("spec.networking.", "spec.", "spec.metadata.", "objectMeta.").Replace(path)
 			path = rootVolumeField.ReplaceAllStringFunc(path, func(match string) string { return "rootVolume" + strings.ToUpper(match[len(match)-1:]) })
 			if !strings.HasPrefix(path, "spec") && !strings.HasPrefix(path, "objectMeta") {
 				path = "spec." + path

@@ -40,8 +40,11 @@ func (u *update) patience() patience {
 	return patience{notReady: short, refused: short, other: short}
 }
 
-// refusal goes by the text, because kOps wraps most errors with %v.
-var refusal = regexp.MustCompile(`(StatusCode:|Error) 40[13]\b|AccessDenied|UnauthorizedOperation|TagLimitExceeded|permission denied|read-only file system|ExistsAndValidates`)
+// These go by the text, because kOps wraps most errors with %v.
+var (
+	refusal  = regexp.MustCompile(`(StatusCode:|Error) 40[13]\b|AccessDenied|UnauthorizedOperation|permission denied|read-only file system`)
+	hopeless = regexp.MustCompile(`Field cannot be changed|Field is required|TagLimitExceeded|lifecycle set to ExistsAndValidates`)
+)
 
 func (p patience) with(err error) time.Duration {
 	var later *fi.TryAgainLaterError
@@ -49,7 +52,7 @@ func (p patience) with(err error) time.Duration {
 	switch {
 	case errors.As(err, &later):
 		return p.notReady
-	case errors.As(err, &invalid) || errors.Is(err, errPanic):
+	case errors.As(err, &invalid) || errors.Is(err, errPanic) || hopeless.MatchString(err.Error()):
 		return 0
 	// GCE answers 403 when it throttles.
 	case refusal.MatchString(err.Error()) && !strings.Contains(err.Error(), "ateLimitExceeded"):
