@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -165,10 +166,10 @@ func (a *app) migrateCluster(ctx context.Context, args []string, o migrateOption
 	if err := a.printNewGroups(m.Groups); err != nil {
 		return err
 	}
-	if err := m.Check(ctx); err != nil {
-		return err
-	}
 	if !o.yes {
+		if err := m.Check(ctx); err != nil {
+			return err
+		}
 		fmt.Fprintln(a.errOut, "\nThe migration has these steps:")
 		for n, step := range steps {
 			fmt.Fprintf(a.errOut, "%3d. %s.\n", n+1, step)
@@ -198,7 +199,7 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		return fmt.Errorf("connecting to the cloud: %w", err)
 	}
 	o.Progress = a.errOut
-	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, Out: a.errOut, AcceptReplacement: true}
+	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, RESTConfig: o.REST, Out: a.errOut, AcceptReplacement: true}
 	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*cloudup.RenderResult, error) {
 		apply := apply
 		apply.Cluster, apply.InstanceGroups = cluster, groups
@@ -210,6 +211,8 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		apply.ControlPlaneRunningVersion = controlPlaneVersion(ctx, o.Cluster, o.REST)
 		if !dryRun {
 			apply.Target = stock.TargetDirect
+		} else if o.yes {
+			apply.Out = io.Discard // The update itself is about to say the same.
 		}
 		_, err := cloudup.Apply(ctx, apply)
 		return err

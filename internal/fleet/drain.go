@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -97,11 +96,6 @@ func (s *session) inSteps(ctx context.Context, o DrainOptions, remaining func() 
 		}
 		s.done += len(next)
 		s.say("emptied %s", brief(next, ", "))
-		if o.Validate {
-			if err := s.awaitValid(ctx, o.limit(), 1, func(e *validation.ValidationError) bool { return e.InstanceGroup != s.spec }); err != nil {
-				return err
-			}
-		}
 	}
 }
 

@@ -31,8 +31,6 @@ type DrainOptions struct {
 	Timeout time.Duration
 	// Overrule removes a node whose drain has timed out, pods and all, as --fail-on-drain-error=false does.
 	Overrule bool
-	// Validate waits after each step, for up to Timeout, until the rest of the cluster validates.
-	Validate bool
 }
 
 // DefaultDrainOptions has kOps's timeout, and protects every pod.

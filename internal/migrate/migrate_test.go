@@ -133,7 +133,7 @@ func TestConversions(t *testing.T) {
 				}
 			}
 			if diff := cmp.Diff(read(t, expected), got); diff != "" {
-				t.Errorf("%s is stale; run the test with -update (-want +got):\n%s", expected, diff)
+				t.Errorf("%s is stale; run hack/update-expected.sh (-want +got):\n%s", expected, diff)
 			}
 		})
 	}

@@ -139,8 +139,21 @@ func (m *Migration) proveLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	// The old objects may go only once the new ones have replaced them.
-	if err := f.WaitPublished(ctx, m.o.JoinTimeout, namesOf(m.Groups)...); err != nil {
+	// While the old addon was still published, kops-channels may have put its controller back, and that blocks the new one.
+	err = f.Await(ctx, m.o.JoinTimeout, func() (string, error) {
+		if err := m.kube.removeParts(ctx, runningParts); err != nil || len(m.Groups) == 0 {
+			return "", err
+		}
+		controllers, err := m.kube.list(ctx, deployments, ofKarpenter)
+		if len(controllers) == 0 || slices.ContainsFunc(controllers, isLegacyPart) {
+			return "kops-channels to install the new controller", err
+		}
+		return "", err
+	})
+	if err == nil {
+		err = f.WaitPublished(ctx, m.o.JoinTimeout, namesOf(m.Groups)...)
+	}
+	if err != nil {
 		return fmt.Errorf("the new controller does not run, so the old nodes are left as they are: %w", err)
 	}
 	for _, g := range m.from(fromLegacy) {

@@ -59,7 +59,7 @@ func (m *Migration) steps() []step {
 	add(m.legacy, "Delete the v0.x instances, Nodes, launch templates, objects and CRDs", m.removeLegacy)
 	for _, g := range m.from(migrate.KindGroup) {
 		_, old := origin(g)
-		add(true, "Drain "+old+" in steps, then delete it", func(ctx context.Context, f *fleet.Fleet) error { return m.retireGroup(ctx, f, old) })
+		add(true, "Drain the group "+old+" in steps, then delete it", func(ctx context.Context, f *fleet.Fleet) error { return m.retireGroup(ctx, f, old) })
 	}
 	add(len(m.from(migrate.KindGroup)) > 0, "Update the cluster again, so that nothing refers to the old groups", func(ctx context.Context, f *fleet.Fleet) error {
 		return m.o.Update(ctx, f.Groups(), namesOf(m.Groups), false)
@@ -76,7 +76,7 @@ func (m *Migration) steps() []step {
 	return steps
 }
 
-// Check runs the update as a dry run, so that whatever it would refuse is refused before the first change.
+// Check runs the update as a dry run.
 func (m *Migration) Check(ctx context.Context) error {
 	if len(m.Groups) == 0 {
 		return nil
@@ -87,6 +87,12 @@ func (m *Migration) Check(ctx context.Context) error {
 
 // Run carries the migration out.
 func (m *Migration) Run(ctx context.Context) error {
+	// Whatever the update would refuse is refused before the steps that come ahead of it.
+	if len(m.unstored) > 0 || m.legacy {
+		if err := m.Check(ctx); err != nil {
+			return err
+		}
+	}
 	steps := m.steps()
 	for n, s := range steps {
 		m.say("Step %d of %d: %s.", n+1, len(steps), s.title)
