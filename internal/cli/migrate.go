@@ -53,6 +53,7 @@ It previews until --yes. It can be interrupted and run again, and leaves the old
 				return err
 			}
 			if len(o.files) > 0 {
+				defer a.quietLogs()()
 				return a.migrateFiles(cmd.Context(), o)
 			}
 			return a.migrateCluster(cmd.Context(), args, o)

@@ -122,4 +122,3 @@ func (w *world) expectUntainted() {
 		}
 	})
 }
-

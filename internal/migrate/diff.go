@@ -38,7 +38,9 @@ type difference struct {
 	patch map[string]any
 	// changed lists the paths that the patch touches, and removed what it takes away.
 	changed, removed []string
-	// unmergeable says that a list has entries which a merge would take for one.
+	// operations is the same change as an RFC 6902 patch.
+	operations []operation
+	// unmergeable says that a merge cannot express the change.
 	unmergeable bool
 }
 
@@ -48,22 +50,37 @@ func diff(have, want map[string]any) difference {
 	return d
 }
 
-// operations is the same change as an RFC 6902 patch, with an operation for each changed path.
-func (d *difference) operations(want map[string]any) []map[string]any {
-	escape := strings.NewReplacer("~", "~0", "/", "~1")
-	var operations []map[string]any
-	for _, field := range d.changed {
-		path, pointer := fieldpath.Split(field), ""
-		for _, key := range path {
-			pointer += "/" + escape.Replace(key)
-		}
-		operation := map[string]any{"op": "remove", "path": pointer}
-		if value := fieldpath.Lookup(want, path); value != nil {
-			operation["op"], operation["value"] = "add", value
-		}
-		operations = append(operations, operation)
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value,omitempty"`
+	field string
+}
+
+// record notes that a field changes.
+func (d *difference) record(field string, have, want any) {
+	d.changed = append(d.changed, field)
+	var pointer string
+	for _, key := range fieldpath.Split(field) {
+		pointer += "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key)
 	}
-	return operations
+	haveList, _ := have.([]any)
+	wantList, _ := want.([]any)
+	switch {
+	case want == nil:
+		d.operations = append(d.operations, operation{"remove", pointer, nil, field})
+	case field == networkTagsPath && len(haveList) > 0:
+		// A merge would restate the cluster's own tag, and the cluster may be a stand-in.
+		d.unmergeable = true
+		for _, tag := range wantList {
+			if !slices.ContainsFunc(haveList, func(old any) bool { return same(old, tag, "") }) {
+				d.operations = append(d.operations, operation{"add", pointer + "/-", tag, field})
+			}
+		}
+	default:
+		d.unmergeable = d.unmergeable || hasTwins(wantList, field)
+		d.operations = append(d.operations, operation{"add", pointer, want, field})
+	}
 }
 
 func (d *difference) mapping(have, want map[string]any, parent string) map[string]any {
@@ -91,8 +108,7 @@ func (d *difference) mapping(have, want map[string]any, parent string) map[strin
 		default:
 			patch[key] = want[key]
 		}
-		d.unmergeable = d.unmergeable || hasTwins(wantList, path)
-		d.changed = append(d.changed, path)
+		d.record(path, have[key], want[key])
 	}
 	return patch
 }
@@ -143,6 +159,7 @@ func (d *difference) list(have, want []any, path string) []any {
 	return entries
 }
 
+// hasTwins reports whether a list has entries that a merge would take for one.
 func hasTwins(list []any, path string) bool {
 	keys, seen := mergeKeys[path], map[string]bool{}
 	for _, entry := range list {
@@ -240,8 +257,8 @@ func join(parent, key string) string {
 func (d *difference) reindex(path string, object map[string]any) string {
 	patch, steps := d.patch, fieldpath.Split(path)
 	if d.unmergeable && len(steps) > 0 {
-		if n, err := strconv.Atoi(steps[0]); err == nil && n < len(d.changed) {
-			return d.changed[n]
+		if n, err := strconv.Atoi(steps[0]); err == nil && n < len(d.operations) {
+			return d.operations[n].field
 		}
 	}
 	for n := 1; n < len(steps); n++ {

@@ -111,7 +111,7 @@ func (c *conversion) patch(i *imported, annotation string, written, rendered *un
 	d := diff(patchable(rendered), want)
 	i.patches[annotation] = &d
 	if d.unmergeable {
-		annotate(i.group, annotation, d.operations(want))
+		annotate(i.group, annotation, d.operations)
 	} else if len(d.patch) > 0 {
 		annotate(i.group, annotation, d.patch)
 	}

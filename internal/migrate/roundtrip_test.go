@@ -108,10 +108,15 @@ func TestImportThenRender(t *testing.T) {
 		t.Run(cloud, func(t *testing.T) {
 			d := dice{rand.New(rand.NewPCG(6, 1))}
 			var documents []string
-			for n := range 40 {
+			for n := range 60 {
 				documents = append(documents, strings.ReplaceAll(write(d, fmt.Sprint("pool-", n)), ", x: []", ""))
 			}
-			specs := load(t, cloud, strings.Join(documents, "\n---\n"))
+			specs := load(t, cloud, strings.Join(documents[:40], "\n---\n"))
+			// The rest are converted without a Cluster, which must leave no trace of the stand-in.
+			alone := convert(t, load(t, "none", strings.Join(documents[40:], "\n---\n")), Request{}).groups
+			if text := printed(t, alone); strings.Contains(text, standIn) {
+				t.Errorf("the groups name the stand-in:\n%s", text)
+			}
 			rendered := renderAll(t, specs, convert(t, specs, Request{}).groups)
 			for _, written := range specs.Others {
 				want, got := defaults.Default(written), defaults.Default(rendered[written.GetKind()+"/"+written.GetName()])

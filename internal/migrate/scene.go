@@ -126,7 +126,9 @@ func (c *conversion) inventCluster(pairs []*pools.Pair, olds []*kops.InstanceGro
 	}
 	for _, pair := range pairs {
 		tag, _ := pools.Get(pair.Class.Object, "spec", "tags", awsup.TagClusterName).(string)
-		name = cmp.Or(name, tag)
+		// On GCE the label has dashes for dots. Any name that gives the same label renders the same.
+		label, _ := pools.Get(pair.Class.Object, "spec", "labels", "k8s-io-cluster-name").(string)
+		name = cmp.Or(name, tag, strings.Replace(label, "-", ".", 1))
 		if pair.Class.GetKind() == published.KindGCENodeClass {
 			c.cloud, region = kops.CloudProviderGCE, cmp.Or(region, regionOfPair(pair))
 		}

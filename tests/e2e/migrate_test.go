@@ -169,6 +169,8 @@ spec:
 	defer m.guard("batch", "work: batch")()
 	old, before := m.nodes("karpenter.sh/nodepool=batch"), m.Kube.NodePool("batch")
 
+	m.Run(migrateArgs("--instance-group", "nodes", "--new-name", "by-hand", "--yes")...).Exits(1).Says("NodePool/batch", "would overwrite this class")
+
 	m.Kubelet.StopJoins()
 	stalled := m.Start(migrateArgs("--yes")...)
 	stalled.WaitFor("has not joined")

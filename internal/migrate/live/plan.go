@@ -111,6 +111,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 	for _, move := range moves {
 		m.begin(move)
 	}
+	m.checkBystanders(objects)
 	if err := m.Findings.Err(); err != nil {
 		return nil, err
 	}
@@ -230,17 +231,34 @@ func (m *Migration) begin(move migrate.Move) {
 	m.Groups, m.unstored = append(m.Groups, move.Group), append(m.unstored, move.Group)
 }
 
+// checkBystanders refuses to overwrite a hand-written pool that is not being migrated, or its class.
+func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
+	for _, pool := range objects {
+		if !pools.IsPool(pool) || pool.GetAPIVersion() != pools.V1 || inAddon(pool) {
+			continue
+		}
+		report := m.Findings.For(pool.GetKind(), pool.GetName())
+		class, _ := pools.Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name").(string)
+		switch own := named(m.Groups, pool.GetName()); {
+		case own != nil && slices.Contains(m.adopted(), own):
+		case own != nil:
+			report.Error("metadata.name", "a new group's pool would overwrite it", "Migrate this pool first, and give the group another name with --new-name")
+		case named(m.unstored, class) != nil:
+			report.Error("spec.template.spec.nodeClassRef.name", "the new group "+class+" would overwrite this class, and so replace the pool's nodes", "Migrate this pool too")
+		}
+	}
+}
+
+// adopted returns the groups that take over a hand-written pool.
+func (m *Migration) adopted() []*kops.InstanceGroup {
+	return slices.Concat(m.from(published.KindEC2NodeClass), m.from(published.KindGCENodeClass))
+}
+
 // from returns the groups that take over from something.
 func (m *Migration) from(prefix string) []*kops.InstanceGroup {
 	return where(m.Groups, func(g *kops.InstanceGroup) bool {
 		return g.Annotations[FromAnnotation] == prefix || strings.HasPrefix(g.Annotations[FromAnnotation], prefix+"/")
 	})
-}
-
-// origin splits a group's annotation.
-func origin(g *kops.InstanceGroup) (kind, name string) {
-	kind, name, _ = strings.Cut(g.Annotations[FromAnnotation], "/")
-	return kind, name
 }
 
 // CloudGroups names the groups that could move to Karpenter.

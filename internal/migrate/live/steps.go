@@ -3,7 +3,6 @@ package live
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,7 +37,7 @@ func (m *Migration) steps() []step {
 			steps = append(steps, step{title, run})
 		}
 	}
-	adopted := slices.Concat(m.from(published.KindEC2NodeClass), m.from(published.KindGCENodeClass))
+	adopted := m.adopted()
 
 	add(len(m.unstored) > 0, "Store the groups "+list(m.unstored), m.storeGroups)
 	add(m.legacy, "Stop the v0.x controller and remove its webhooks. Its nodes keep running", m.stopLegacy)
@@ -58,7 +57,7 @@ func (m *Migration) steps() []step {
 	add(m.legacy, "Drain the v0.x nodes in steps", m.drainLegacy)
 	add(m.legacy, "Delete the v0.x instances, Nodes, launch templates, objects and CRDs", m.removeLegacy)
 	for _, g := range m.from(migrate.KindGroup) {
-		_, old := origin(g)
+		old := strings.TrimPrefix(g.Annotations[FromAnnotation], migrate.KindGroup+"/")
 		add(true, "Drain the group "+old+" in steps, then delete it", func(ctx context.Context, f *fleet.Fleet) error { return m.retireGroup(ctx, f, old) })
 	}
 	add(len(m.from(migrate.KindGroup)) > 0, "Update the cluster again, so that nothing refers to the old groups", func(ctx context.Context, f *fleet.Fleet) error {
