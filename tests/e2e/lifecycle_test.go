@@ -39,6 +39,7 @@ func TestLifecycle(t *testing.T) {
 	lifecycleJoin(t, l)
 	lifecycleDeleteGroup(t, l)
 	lifecycleDeleteCluster(t, l)
+	lifecycleRBACSufficed(t, l)
 	lifecycleSame(t, "the account after the deletion", neighbour, l.AWS.Resources())
 	lifecycleSame(t, "the state store after the deletion", neighbourState, l.StateKeys())
 
@@ -205,6 +206,20 @@ func lifecycleDeleteCluster(t *testing.T, l *lab.Lab) {
 
 	if kubeconfig, err := os.ReadFile(filepath.Clean(l.Getenv("KUBECONFIG"))); err != nil || strings.Contains(string(kubeconfig), lab.ClusterName) {
 		t.Errorf("the kubeconfig still names the cluster (%v):\n%s", err, kubeconfig)
+	}
+}
+
+// lifecycleRBACSufficed checks that the addon's roles allowed all that Karpenter tried.
+func lifecycleRBACSufficed(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	log := l.Kubelet.KarpenterLog()
+	if !strings.Contains(log, "launched nodeclaim") {
+		t.Error("Karpenter's log shows no launch")
+	}
+	for line := range strings.Lines(log) {
+		if strings.Contains(line, "is forbidden: User") {
+			t.Errorf("Karpenter was refused: %s", line)
+		}
 	}
 }
 

@@ -65,13 +65,26 @@ func (k *Kubelet) ResumeJoins() { k.stopped.Store(false) }
 func (k *Kubelet) AwaitKarpenterStopped() {
 	k.lab.t.Helper()
 	k.lab.Wait("Karpenter to stop", func() error {
-		k.lab.mu.Lock()
-		defer k.lab.mu.Unlock()
-		if slices.ContainsFunc(k.lab.processes, func(p *Process) bool { return p.name == string(k.lab.cloud.karpenter()) && !p.Ended() }) {
+		if slices.ContainsFunc(k.karpenterRuns(), func(p *Process) bool { return !p.Ended() }) {
 			return errors.New("it still runs")
 		}
 		return nil
 	})
+}
+
+// KarpenterLog returns what every run of Karpenter's controller has printed.
+func (k *Kubelet) KarpenterLog() string {
+	var log strings.Builder
+	for _, p := range k.karpenterRuns() {
+		log.WriteString(p.Output())
+	}
+	return log.String()
+}
+
+func (k *Kubelet) karpenterRuns() []*Process {
+	k.lab.mu.Lock()
+	defer k.lab.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(k.lab.processes), func(p *Process) bool { return p.name != string(k.lab.cloud.karpenter()) })
 }
 
 func (l *Lab) startKubelet() {
