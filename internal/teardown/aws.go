@@ -48,7 +48,7 @@ func (a *awsExtras) mend(ctx context.Context, found listing) ([]Spared, error) {
 	for _, template := range found.ofType(awsresources.TypeAutoscalingLaunchConfig) {
 		template.Deleter = a.deleteTemplate(ctx)
 	}
-	return nil, nil
+	return spareKeyPairs(found, a.cluster), a.addNAT(ctx, found)
 }
 
 // deleteTemplate differs from kOps's deleter in that a template that has gone is no error. Karpenter's go while they are listed.

@@ -103,8 +103,8 @@ func (g *gceExtras) addHealthChecks(ctx context.Context, found listing) error {
 		return fmt.Errorf("listing HTTP health checks: %w", err)
 	}
 	for _, check := range httpChecks {
-		if check.Name == gce.ClusterSuffixedName("api", g.cluster.Name, gceNameLength) && found[gceHTTPHealthCheck+":"+check.Name] == nil {
-			found.add(g.resource(gceHTTPHealthCheck, check.Name, func() (*compute.Operation, error) {
+		if check.Name == gce.ClusterSuffixedName("api", g.cluster.Name, gceNameLength) {
+			found.addNew(g.resource(gceHTTPHealthCheck, check.Name, func() (*compute.Operation, error) {
 				return api.HTTPHealthChecks().Delete(project, check.Name)
 			}))
 		}

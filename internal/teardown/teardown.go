@@ -51,6 +51,13 @@ func keyOf(r *resources.Resource) string { return r.Type + ":" + r.ID }
 
 func (l listing) add(r *resources.Resource) { l[keyOf(r)] = r }
 
+// addNew keeps an entry of kOps's, which knows more of the resource's dependencies.
+func (l listing) addNew(r *resources.Resource) {
+	if l[keyOf(r)] == nil {
+		l.add(r)
+	}
+}
+
 // ofType returns the resources of a type, in a stable order.
 func (l listing) ofType(resourceType string) []*resources.Resource {
 	var found []*resources.Resource
@@ -112,9 +119,7 @@ func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	for _, instance := range instances {
-		if row := t.extras.row(instance); shown[keyOf(row)] == nil {
-			shown.add(row)
-		}
+		shown.addNew(t.extras.row(instance))
 	}
 	plan.Resources = slices.SortedFunc(maps.Values(shown), func(a, b *resources.Resource) int { return cmp.Compare(keyOf(a), keyOf(b)) })
 	return plan, nil

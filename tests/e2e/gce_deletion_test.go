@@ -21,7 +21,7 @@ func TestGCEDeletion(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	g := l.StartGCE()
-	lifecycleApplyNeighbour(l, lifecycleNeighbour)
+	lifecycleApplyNeighbour(l, l.SpecNamed(lifecycleNeighbour))
 	g.AddInstance("us-central1-a", fakegce.KarpenterVM(lifecycleNeighbour, "general", "karpenter-general-neighbour"))
 	g.AddInstance("us-central1-a", fakegce.KarpenterVM(gceTwin, "general", "karpenter-general-twin"))
 	neighbours, neighbourState := g.Resources(), l.StateKeys()

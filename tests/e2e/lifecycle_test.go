@@ -28,7 +28,11 @@ func TestLifecycle(t *testing.T) {
 	l := lab.New(t)
 	l.StartAWS()
 	empty := l.AWS.Resources()
-	lifecycleApplyNeighbour(l, lifecycleNeighbour)
+	lifecycleApplyNeighbour(l, l.SpecNamed(lifecycleNeighbour).Patch(lifecycleNeighbour, `spec: {subnets: [
+    {name: a, zone: us-east-1a, type: Public, cidr: 10.20.0.0/19},
+    {name: b, zone: us-east-1b, type: Private, cidr: 10.20.32.0/19},
+    {name: utility, zone: us-east-1b, type: Utility, cidr: 10.20.64.0/22}]}`).
+		Remove("ingress").Patch("general", "spec: {subnets: [b]}"))
 	_, err := l.AWS.EC2.RunInstances(t.Context(), lab.KarpenterInstance(lifecycleNeighbour, "general"))
 	if err != nil {
 		t.Fatal(err)
@@ -50,13 +54,18 @@ func TestLifecycle(t *testing.T) {
 	lifecycleSame(t, "the account after --unregister", neighbour, l.AWS.Resources())
 	lifecycleSame(t, "the state store after --unregister", nil, l.StateKeys())
 	l.Run("delete", "cluster", "--external", "--yes").Exits(1).Says("--region")
-	l.Run("delete", "cluster", "--external", "--region=us-east-1", "--yes", "--interval=1s").OK()
+	external := []string{"delete", "cluster", "--external", "--region=us-east-1", "--yes", "--interval=1s"}
+	// The first run deletes the route table through which kOps finds the NAT gateway and its address.
+	heal := l.AWS.Fail(hooks.Action("DeleteNatGateway"), hooks.Fault{Status: http.StatusForbidden, Code: "UnauthorizedOperation"})
+	l.Run(append(external, "--count=1")...).Exits(1).Says("nat-gateway")
+	heal()
+	l.Run(external...).OK()
 	lifecycleSame(t, "the account after --external", empty, l.AWS.Resources())
 }
 
-func lifecycleApplyNeighbour(l *lab.Lab, name string) {
-	for _, args := range [][]string{{"create", "-f", l.SpecNamed(name).File()}, {"update", "cluster", "--yes"}} {
-		l.Exec(lab.Command{Args: args, Env: map[string]string{"KOPS_CLUSTER_NAME": name}}).Wait().OK()
+func lifecycleApplyNeighbour(l *lab.Lab, spec *lab.Spec) {
+	for _, args := range [][]string{{"create", "-f", spec.File()}, {"update", "cluster", "--yes"}} {
+		l.Exec(lab.Command{Args: args, Env: map[string]string{"KOPS_CLUSTER_NAME": lifecycleNeighbour}}).Wait().OK()
 	}
 }
 

@@ -30,6 +30,11 @@ func (a *AWS) Resources() []string {
 	a.lab.must(err)
 	// moto gives an autoscaling group's instance a second root volume, with no tags, and forgets to delete it.
 	volumes.Volumes = slices.DeleteFunc(volumes.Volumes, func(v ec2types.Volume) bool { return len(v.Tags) == 0 })
+	addresses, err := a.EC2.DescribeAddresses(ctx, nil)
+	a.lab.must(err)
+	gateways, err := a.EC2.DescribeNatGateways(ctx, nil)
+	a.lab.must(err)
+	gateways.NatGateways = slices.DeleteFunc(gateways.NatGateways, func(g ec2types.NatGateway) bool { return g.State == ec2types.NatGatewayStateDeleted })
 	templates, err := a.EC2.DescribeLaunchTemplates(ctx, nil)
 	a.lab.must(err)
 	groups, err := a.AutoScaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{})
@@ -46,6 +51,8 @@ func (a *AWS) Resources() []string {
 		named("subnet", subnets.Subnets, func(r ec2types.Subnet) string { return *r.SubnetId }),
 		named("security-group", securityGroups.SecurityGroups, func(r ec2types.SecurityGroup) string { return *r.GroupName + "/" + *r.VpcId }),
 		named("volume", volumes.Volumes, func(r ec2types.Volume) string { return *r.VolumeId }),
+		named("elastic-ip", addresses.Addresses, func(r ec2types.Address) string { return *r.AllocationId }),
+		named("nat-gateway", gateways.NatGateways, func(r ec2types.NatGateway) string { return *r.NatGatewayId }),
 		named("launch-template", templates.LaunchTemplates, func(r ec2types.LaunchTemplate) string { return *r.LaunchTemplateName }),
 		named("autoscaling-group", groups.AutoScalingGroups, func(r autoscalingtypes.AutoScalingGroup) string { return *r.AutoScalingGroupName }),
 		named("load-balancer", balancers.LoadBalancers, func(r elbtypes.LoadBalancer) string { return *r.LoadBalancerName }),
