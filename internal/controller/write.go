@@ -92,9 +92,7 @@ func (w writer) take(ctx context.Context, s step, spec any) (*unstructured.Unstr
 	// An apply leaves in place the fields that others have added, and is refused if they clash with ours.
 	result, err := w.apply(ctx, s.want, s.live)
 	if apierrors.IsInvalid(err) {
-		if result, err = w.replaceSpec(ctx, s.want, s.live); err == nil {
-			return w.apply(ctx, s.want, result)
-		}
+		return w.replaceSpec(ctx, s.want, s.live)
 	}
 	if err == nil && len(fieldpath.Differences("spec", spec, result.Object["spec"])) > 0 {
 		return w.replaceSpec(ctx, s.want, result)
