@@ -43,6 +43,11 @@ vet: ## Type-check and vet all code
 	go build ./...
 	go vet -tags=e2e ./...
 
+.PHONY: bench-controller
+bench-controller: build peers ## Measure the controller with 300 groups and 5,000 nodes
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=Controller -benchtime=1x \
+		-timeout=1h -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
+
 # Each architecture but this machine's compiles kOps anew.
 ARCHS ?= amd64 arm64
 
