@@ -104,6 +104,10 @@ func TestPartialUpdatePrunesNoOtherPool(t *testing.T) {
 		t.Error("the selected group did not change")
 	}
 
+	if findings := w.apply(cloudup.ApplyOptions{GroupFilter: only("mistyped"), Target: stock.TargetDryRun}).Findings; !strings.Contains(findings.Error(), "does not have") {
+		t.Errorf("a filter that selects nothing gives: %v", findings)
+	}
+
 	w.load(example(t, "aws", `ingress-burst: {}`))
 	w.refuses(cloudup.ApplyOptions{GroupFilter: only("ingress-burst")}, "has the name of one of the group ingress")
 	w.refuses(cloudup.ApplyOptions{GroupFilter: only("general"), Target: stock.TargetTerraform}, "Terraform would delete the rest")

@@ -63,6 +63,9 @@ func prepare(ctx context.Context, options ApplyOptions) (*update, error) {
 		return u, nil
 	}
 	u.checkDisabling()
+	if u.GroupFilter != nil && !slices.ContainsFunc(u.InstanceGroups, u.selected) {
+		u.reportCluster().Warning("", "the update is limited to groups that the cluster does not have", "Check the names and roles")
+	}
 	views, err := u.groupViews(ctx)
 	if err == nil {
 		err = u.buildGraph(ctx, views)
