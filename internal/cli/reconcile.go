@@ -161,6 +161,9 @@ func (r *reconciliation) updateAll(ctx context.Context, prune bool) (err error) 
 	if options.ControlPlaneRunningVersion, err = readControlPlaneVersion(ctx, options.Cluster, options.RESTConfig); err != nil {
 		return fmt.Errorf("reading the control plane's version: %w", err)
 	}
+	if running, wanted := options.ControlPlaneRunningVersion, options.Cluster.Spec.KubernetesVersion; running != wanted {
+		return fmt.Errorf("a control-plane node still runs %s, so the nodes cannot go to %s. Replace it with rolling-update cluster --force, and run this again", running, wanted)
+	}
 	_, err = cloudup.Apply(ctx, options)
 	return err
 }

@@ -52,7 +52,8 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 	if after.addon != nil {
 		in.Default = after.addon.validator.Default
 	}
-	if in.Facts, err = after.planFacts(ctx, plan.Ask(in.Old.Manifest, in.New.Manifest)); err != nil {
+	// The simulated cloud has none of the cluster's subnets, and makes up the figures of instance types.
+	if in.Facts, err = after.planFacts(ctx, plan.Questions{Images: plan.Ask(in.Old.Manifest, in.New.Manifest).Images}); err != nil {
 		return nil, err
 	}
 	p, err := plan.Compute(in)

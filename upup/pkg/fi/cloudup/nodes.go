@@ -35,6 +35,9 @@ func (u *update) buildNodes(ctx context.Context, views []*kops.InstanceGroup) (*
 	if aws := cluster.Spec.CloudProvider.AWS; aws != nil {
 		aws.WarmPool = nil
 	}
+	if err := u.holdKubeProxy(cluster); err != nil {
+		return nil, err
+	}
 	context := *u.graph.model
 	context.Cluster, context.InstanceGroups = cluster, nil
 	for i, written := range u.InstanceGroups {

@@ -35,9 +35,6 @@ func (u *update) planFacts(ctx context.Context, q plan.Questions) (plan.Facts, e
 			facts.Images[name] = fi.ValueOf(image.ImageId)
 		}
 	}
-	if u.simulated {
-		return *facts, nil
-	}
 	for _, name := range q.InstanceTypes {
 		if info, err := cloud.DescribeInstanceType(name); err != nil {
 			klog.V(2).Infof("Planning without the instance type %s: %v", name, err)

@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"strings"
 
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/apis/nodeup"
+	"k8s.io/kops/pkg/model/components"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/yaml"
 
@@ -21,6 +23,21 @@ func (u *update) heldVersion() string {
 		return ""
 	}
 	return strings.TrimPrefix(u.ControlPlaneRunningVersion, "v")
+}
+
+// holdKubeProxy keeps kube-proxy at the kubelets' version. kOps raises it at once,
+// which would replace Karpenter's nodes ahead of the control plane, and again after it.
+func (u *update) holdKubeProxy(cluster *kops.Cluster) (err error) {
+	held := u.graph.assets.KubeletSupportedVersion
+	if held == "" || cluster.Spec.KubeProxy == nil {
+		return nil
+	}
+	spec := cluster.Spec
+	spec.KubernetesVersion = held
+	if cluster.Spec.KubeProxy.Image, err = components.Image("kube-proxy", &spec, u.graph.assets); err != nil {
+		return fmt.Errorf("finding the image of kube-proxy %s: %w", held, err)
+	}
+	return nil
 }
 
 // checkKubeletSkew refuses to raise a group's kubelets while the control plane's version is unknown.

@@ -1,0 +1,75 @@
+package integration
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// This is not -update: the point of these files is that a change of the code does not rewrite them.
+var recordRelease = flag.String("record-release", "", "write the state of the release in this folder of released/, from its spec.yaml")
+
+// TestReleasedStateReplacesNoNode opens what each release wrote for a spec, and updates it with today's code.
+func TestReleasedStateReplacesNoNode(t *testing.T) {
+	specs := must(filepath.Glob("released/*/*/spec.yaml"))
+	if len(specs) == 0 {
+		t.Fatal("there is no released state")
+	}
+	for _, spec := range specs {
+		dir := filepath.Dir(spec)
+		t.Run(dir, func(t *testing.T) {
+			// This makes the cloud's resources and the keys, which are the same each time.
+			w := start(t, parseSpec(t, must(os.ReadFile(spec))))
+			w.apply(cloudup.ApplyOptions{})
+			state := filepath.Join(dir, "state")
+			if filepath.Base(filepath.Dir(dir)) == *recordRelease {
+				writeReleasedState(t, w, state)
+			}
+			files := readTree(t, state)
+			for location, content := range files {
+				w.put(location, content)
+			}
+
+			released := must(published.ParseManifest([]byte(files[published.ManifestPath])))
+			p := w.apply(cloudup.ApplyOptions{}).Plan
+			if len(p.Groups) != len(released.Groups) || p.Overwritten != nil {
+				t.Errorf("got %s for %d groups, and overwritten: %v", actions(p), len(released.Groups), p.Overwritten)
+			}
+			for _, g := range p.Groups {
+				if len(g.Pools) > 0 || g.Stranded || g.Adopted {
+					t.Errorf("%s: %s for %q: %+v", g.Name, g.Action, g.Reasons, g.Changes)
+				}
+			}
+		})
+	}
+}
+
+// writeReleasedState keeps all the files that concern Karpenter's nodes. It leaves out the controller, which is not ours to copy.
+func writeReleasedState(t *testing.T, w *world, dir string) {
+	t.Helper()
+	files, manifest := w.files(), w.manifest()
+	manifest.Controller = slices.DeleteFunc(manifest.Controller, func(o *unstructured.Unstructured) bool { return o.GetKind() != "ServiceAccount" })
+	files[published.ManifestPath] = string(must(manifest.Bytes()))
+	files[published.ChannelPath] = string(must(published.WithManifest([]byte(files[published.ChannelPath]), []byte(files[published.ManifestPath]))))
+	err := os.RemoveAll(dir)
+	for location, content := range files {
+		kept := slices.Contains([]string{published.ManifestPath, published.ChannelPath, published.RecordPath}, location) ||
+			strings.HasPrefix(location, published.GroupsPath+"/")
+		if path := filepath.Join(dir, location); kept && err == nil {
+			if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
+				err = os.WriteFile(path, []byte(content), 0o644)
+			}
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
