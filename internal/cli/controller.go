@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,6 +46,10 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 			}
 			if options.REST, err = controllerConfig(rules, options.ClusterName); err != nil {
 				return fmt.Errorf("finding the API server (set KUBECONFIG or --kubeconfig): %w", err)
+			}
+			// The controller idles on a control-plane node, where memory is scarcer than the CPU that this costs.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(25)
 			}
 			log.SetLogger(klog.Background())
 			return controller.Run(cmd.Context(), options)
