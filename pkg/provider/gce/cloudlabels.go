@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/kops/pkg/apis/kops"
 
@@ -21,8 +22,9 @@ const (
 )
 
 var (
-	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$`)
-	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$`)
+	// The length is checked apart, because a counted repeat of these classes is slow to compile at every start.
+	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]*$`)
+	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]*$`)
 	// The provider deletes any VM that carries these labels and has no NodeClaim.
 	ownershipLabel = regexp.MustCompile(`^(karpenter-sh-|karpenter-k8s-gcp-|goog-k8s-cluster-)`)
 )
@@ -40,7 +42,7 @@ func labels(g *provider.Group) (map[string]string, error) {
 		case !written:
 		case ownershipLabel.MatchString(key):
 			report.Error(field, ownershipCause, "Use another key")
-		case !labelKey.MatchString(key) || !labelValue.MatchString(labels[key]):
+		case !labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) || max(utf8.RuneCountInString(key), utf8.RuneCountInString(labels[key])) > 63:
 			report.Error(field, "GCE takes at most 63 lowercase letters, digits, dashes and underscores in a key or value, and a key starts with a letter", "Respell the label")
 		default:
 			continue
