@@ -69,6 +69,8 @@ func TestDropInOnAWS(t *testing.T) {
 	l.Run("create", "ig", "batch", "--manager", "Karpenter", "--edit=false").OK()
 	l.Run("edit", "ig", "ingress", "--set", "spec.machineType=c5.huge").Exits(1).Says("spec.machineType", "c5.huge")
 	sameAsStock(t, l, "get", "assets")
+	l.Run("delete", "-f", l.WriteFile("batch.yaml", l.Run("get", "ig", "batch", "-o", "yaml").OK().Stdout), "--yes").OK()
+	l.Run("get", "ig").OK().Says("ingress").Omits("batch")
 	l.Run("delete", "cluster", "--unregister", "--yes").OK()
 
 	l.Run(slices.Concat(create, karpenter, []string{"--yes"})...).OK()
