@@ -35,7 +35,7 @@ func TestPromisesAreKept(t *testing.T) {
 	slices.Sort(current)
 	current = slices.Compact(current)
 
-	for promise := range strings.Lines(expected(t, "testdata/promised.txt", strings.Join(current, "\n")+"\n")) {
+	for promise := range strings.Lines(expected(t, "promised.txt", strings.Join(current, "\n")+"\n")) {
 		if promise = strings.TrimSpace(promise); !slices.Contains(current, promise) {
 			t.Errorf("gone or changed: %s", promise)
 		}

@@ -20,14 +20,13 @@ const dropInPublicKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0
 
 var storedTimestamp = regexp.MustCompile(`(?m)^  creationTimestamp: .*\n`)
 
-// sameAsStock runs a command that changes nothing with both programs, and returns its output.
-func sameAsStock(t *testing.T, l *lab.Lab, args ...string) string {
+// sameAsStock runs a command that changes nothing with both programs, and wants the same output.
+func sameAsStock(t *testing.T, l *lab.Lab, args ...string) {
 	t.Helper()
 	ours := l.Run(args...).OK().Stdout
 	if diff := cmp.Diff(l.Kops(args...).OK().Stdout, ours); diff != "" {
 		t.Errorf("%s (-stock +ours):\n%s", args, diff)
 	}
-	return ours
 }
 
 func TestDropInOnAWS(t *testing.T) {
