@@ -109,7 +109,14 @@ func (f *Fleet) DeleteGroup(ctx context.Context, name string, o DrainOptions) er
 	}
 	if isOrdinary(spec) {
 		deleter := &instancegroups.DeleteInstanceGroup{Cluster: f.cluster, Cloud: f.cloud, Clientset: f.clientset}
-		return interruptible(ctx, func() error { return deleter.DeleteInstanceGroup(spec) })
+		return interruptible(ctx, func() error {
+			err := deleter.DeleteInstanceGroup(spec)
+			// On GCE, kOps deletes one zone's managed group and then fails on the template, which the other zones still use.
+			for zones := len(spec.Spec.Zones); err != nil && zones > 1 && f.cluster.GetCloudProvider() == kops.CloudProviderGCE; zones-- {
+				err = deleter.DeleteInstanceGroup(spec)
+			}
+			return err
+		})
 	}
 	return f.removeGroup(ctx, spec, o, func() error {
 		if !slices.Contains(f.groups, spec) {

@@ -1,10 +1,10 @@
 package live
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -50,7 +50,7 @@ func (k *kube) adopt(ctx context.Context, groups []*kops.InstanceGroup) error {
 func handOver(o *unstructured.Unstructured) error {
 	entries, managers := o.GetManagedFields(), sets.New[string]()
 	for i, entry := range entries {
-		if entry.Manager != channelsManager && entry.Subresource == "" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.Raw, []byte(`"f:spec"`)) {
+		if entry.Manager != channelsManager && entry.Subresource == "" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:spec"`) {
 			// The library merges only updates, and one entry for each name.
 			entries[i].Operation, entries[i].Manager = metav1.ManagedFieldsOperationUpdate, fmt.Sprint("adopted-", i)
 			managers.Insert(entries[i].Manager)
