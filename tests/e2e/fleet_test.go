@@ -1,0 +1,107 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+)
+
+// rollCommand is a rolling update without the pauses that real nodes need.
+func rollCommand(flags ...string) []string {
+	return append([]string{"rolling-update", "cluster", "--use-kubeconfig", "--yes", "--node-interval=0", "--validate-count=1"}, flags...)
+}
+
+type listedInstance struct {
+	ID, NodeName, NodeClaim, InstanceGroup, Status, Reason, State, MachineType, CapacityType, Zone string
+}
+
+// listInstances returns what "get instances" says of a group.
+func listInstances(t *testing.T, l *lab.Lab, group string) []listedInstance {
+	t.Helper()
+	var all []listedInstance
+	if err := json.Unmarshal([]byte(l.Run("get", "instances", "--use-kubeconfig", "-o", "json").OK().Stdout), &all); err != nil {
+		t.Fatal(err)
+	}
+	return slices.DeleteFunc(all, func(i listedInstance) bool { return i.InstanceGroup != group })
+}
+
+// runningIDs asks the cloud for a group's instances.
+func runningIDs(l *lab.Lab, group string) []string {
+	var ids []string
+	for _, instance := range l.AWS.Instances("kops.k8s.io/instancegroup=" + group) {
+		ids = append(ids, *instance.InstanceId)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func expectRunning(t *testing.T, l *lab.Lab, group string, want []string) {
+	t.Helper()
+	l.Wait("the instances of "+group, func() error {
+		if got := runningIDs(l, group); !slices.Equal(got, want) {
+			return fmt.Errorf("they are %v, want %v", got, want)
+		}
+		return nil
+	})
+}
+
+// expectReplaced checks that the group has as many instances as before, all new and booted with the published script.
+func expectReplaced(t *testing.T, l *lab.Lab, group string, before []string) {
+	t.Helper()
+	after := runningIDs(l, group)
+	if len(after) != len(before) || slices.ContainsFunc(after, func(id string) bool { return slices.Contains(before, id) }) {
+		t.Fatalf("%s had %v and has %v", group, before, after)
+	}
+	script := strings.TrimSpace(l.State("igconfig/node/" + group + "/nodeupscript.sh"))
+	for _, id := range after {
+		if strings.TrimSpace(l.AWS.UserData(id)) != script {
+			t.Errorf("%s did not boot with the published script", id)
+		}
+	}
+}
+
+// rememberPools returns a check that the pools are exactly as they are now, and still owned by channels alone.
+func rememberPools(t *testing.T, l *lab.Lab, names ...string) func() {
+	read := func() (state []any) {
+		for _, name := range names {
+			pool := &unstructured.Unstructured{}
+			pool.SetAPIVersion("karpenter.sh/v1")
+			pool.SetKind("NodePool")
+			if err := l.Kube.Client.Get(t.Context(), client.ObjectKey{Name: name}, pool); err != nil {
+				t.Fatal(err)
+			}
+			var owners []string
+			for _, entry := range pool.GetManagedFields() {
+				if strings.Contains(entry.FieldsV1.String(), `"f:spec"`) {
+					owners = append(owners, entry.Manager)
+				}
+			}
+			var ours []string
+			for key := range pool.GetAnnotations() {
+				if strings.HasPrefix(key, "kops-karpenter/") {
+					ours = append(ours, key)
+				}
+			}
+			slices.Sort(ours)
+			state = append(state, pool.Object["spec"], ours, owners)
+		}
+		return state
+	}
+	before := read()
+	return func() {
+		t.Helper()
+		if diff := cmp.Diff(before, read()); diff != "" {
+			t.Fatalf("the pools were left changed (-before +after):\n%s", diff)
+		}
+	}
+}
