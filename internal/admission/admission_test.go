@@ -181,7 +181,7 @@ func TestRefused(t *testing.T) {
 		{pool, "spec.disruption.budgets", "[{nodes: 0}]", "[0].nodes", "in quotes"},
 		{pool, "spec.disruption.budgets", `[{nodes: "1"}, {nodes: "0", duration: 1h}]`, "[1]", "'schedule' must be set with 'duration'"},
 		{pool, "spec.disruption.budgets", `[{nodes: "0", duration: 1h, schedule: "0 25 * * *"}]`, "[0].schedule", "cannot read the schedule"},
-		{pool, "spec.template.spec.expireAfter", "30d", "", "should match"},
+		{pool, "spec.template.spec.expireAfter", "30d", "", "whole hours"},
 		{pool, "spec.template.spec.expireAfter", "99999999h", "", "could not read"},
 		{pool, labelsPath, "{a: b, xkarpenter.sh/a: b}", "[xkarpenter.sh/a]", "restricted"},
 		{pool, labelsPath, "{a.b/c: not valid}", "[a.b/c]", "should match"},

@@ -214,6 +214,16 @@ func onePerField(errs field.ErrorList) field.ErrorList {
 	return slices.CompactFunc(errs, func(a, b *field.Error) bool { return a.Field == b.Field })
 }
 
+// forms puts in words the patterns that are hard to read.
+var forms = map[string]string{
+	"consolidateAfter":       "whole hours, minutes and seconds, such as 1h30m, or Never",
+	"expireAfter":            "whole hours, minutes and seconds, such as 720h, or Never",
+	"terminationGracePeriod": "whole hours, minutes and seconds, such as 1h30m",
+	"duration":               "whole hours and minutes, such as 8h",
+	"schedule":               `five cron fields in UTC, such as "0 9 * * mon-fri"`,
+	"volumeSize":             "a size of 1 to 59000 GiB, which in a patch is spelt as in 100Gi",
+}
+
 // explain reports a fault against the schema.
 func (s *server) explain(r *report, err *field.Error) {
 	path := fieldpath.Resolve(r.object, err.Field)
@@ -222,6 +232,10 @@ func (s *server) explain(r *report, err *field.Error) {
 	switch err.Type {
 	case field.ErrorTypeRequired:
 		remedy = "Set " + path[len(path)-1]
+	case field.ErrorTypeInvalid:
+		if form := forms[path[len(path)-1]]; form != "" {
+			message, remedy = fmt.Sprintf("Invalid value: %q", fmt.Sprint(err.BadValue)), "Write "+form
+		}
 	case field.ErrorTypeTooMany:
 		remedy = "Remove some"
 	case field.ErrorTypeTypeInvalid:

@@ -13,8 +13,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
-// renderExampleWith renders an example cluster with more documents, and with lines put in front of the Cluster's spec.
-func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*cloudup.RenderResult, error) {
+// exampleWith returns an example cluster with more documents, and with lines put in front of the Cluster's spec.
+func exampleWith(t testing.TB, cloud, clusterLines, documents string) cloudup.Spec {
 	t.Helper()
 	example, err := os.ReadFile("../../docs/examples/" + cloud + ".yaml")
 	if err != nil {
@@ -24,7 +24,12 @@ func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*cl
 	if err != nil {
 		t.Fatal(err)
 	}
-	return cloudup.Render(t.Context(), cloudup.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups})
+	return cloudup.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups}
+}
+
+func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*cloudup.RenderResult, error) {
+	t.Helper()
+	return cloudup.Render(t.Context(), exampleWith(t, cloud, clusterLines, documents))
 }
 
 func TestAdmissionNamesTheUsersField(t *testing.T) {

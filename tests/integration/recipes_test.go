@@ -11,6 +11,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // yamlBlocks returns the YAML examples of a page of the manual.
@@ -55,7 +56,7 @@ func TestRecipes(t *testing.T) {
 	for recipe := range slices.Chunk(yamlBlocks(t, "recipes.md"), 2) {
 		groups, outputs = groups+"---\n"+recipe[0], outputs+"---\n"+recipe[1]
 	}
-	result, err := renderExampleWith(t, "aws", "spec:", groups)
+	result, err := cloudup.RenderFiles(t.Context(), exampleWith(t, "aws", "spec:", groups))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,11 +87,19 @@ func TestAnnotationsPage(t *testing.T) {
 	onCluster := "  annotations:\n    " + strings.ReplaceAll(blocks[1], "\n", "\n    ") + "\nspec:"
 	group := "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\n" + blocks[0] +
 		"  name: a\nspec: {role: Node, manager: Karpenter, image: ami-0aaaaaaaaaaaaaaa1, subnets: [a]}\n"
-	result, err := renderExampleWith(t, "aws", onCluster, group)
-	if err != nil || len(result.Findings) > 0 {
-		t.Fatalf("got %v and %v", result, err)
+	result, err := cloudup.RenderFiles(t.Context(), exampleWith(t, "aws", onCluster, group))
+	if err != nil {
+		t.Fatal(err)
 	}
-	if count, _, _ := unstructured.NestedInt64(result.Objects[0].Object, "spec", "ipPrefixCount"); count != 1 {
-		t.Errorf("the class was not patched: %v", result.Objects[0])
+	if len(result.Findings) > 0 {
+		t.Errorf("the examples have findings:\n%v", result.Findings)
+	}
+	for _, want := range []string{
+		"ipPrefixCount: 1", `cpu: "200"`, "consolidationPolicy: WhenEmpty\n", "- nodes: \"0\"\n      reasons:\n      - Drifted",
+		"name: RESERVED_ENIS\n          value: \"1\"", `prometheus.io/scrape: "true"`, "maxUnavailable: 50%", "replicas: 2\n  revisionHistoryLimit",
+	} {
+		if !strings.Contains(string(result.Files[published.ManifestPath]), want) {
+			t.Errorf("the addon lacks %q", want)
+		}
 	}
 }
