@@ -139,8 +139,3 @@ func nextSegment(path string) (segment, rest string, isIndex bool) {
 	}
 	return path, "", false
 }
-
-// StoredPath respells a path from kOps's validation as the state store and findings spell it.
-func StoredPath(kind, path string) string {
-	return respell(kind, v1alpha2, path)
-}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/validation"
 	"k8s.io/kops/pkg/sshcredentials"
@@ -63,21 +62,11 @@ func merge(findings, more finding.List) finding.List {
 	return findings
 }
 
-// fromKops restates the errors of kOps's validation.
-func fromKops(kind, name string, errs field.ErrorList) finding.List {
-	var findings finding.List
-	for _, err := range errs {
-		path := input.StoredPath(kind, strings.TrimPrefix(err.Field, name+"."))
-		findings.For(kind, name).Error(path, err.ErrorBody(), "")
-	}
-	return findings
-}
-
 // checkObjects finds whatever would make the write of an object other than the Cluster fail.
 func (r *Revision) checkObjects(ctx context.Context) finding.List {
 	var findings finding.List
 	for _, group := range r.Groups {
-		findings = append(findings, fromKops(kindGroup, group.Name, validation.ValidateInstanceGroup(group, nil, false))...)
+		findings = append(findings, input.FromKops(kindGroup, group.Name, validation.ValidateInstanceGroup(group, nil, false))...)
 		if old := r.Stored.Group(group.Name); old != nil && isKarpenter(old) != isKarpenter(group) {
 			findings.For(kindGroup, group.Name).Error("spec.manager", "the manager of a stored group cannot be changed, as its instances would be left behind",
 				`Move the group with "kops-karpenter migrate"`)
@@ -94,7 +83,7 @@ func (r *Revision) checkObjects(ctx context.Context) finding.List {
 		}
 	}
 	for _, object := range r.Additional {
-		findings = append(findings, fromKops(object.GetKind(), object.GetName(), validation.ValidateAdditionalObject(ctx, nil, object))...)
+		findings = append(findings, input.FromKops(object.GetKind(), object.GetName(), validation.ValidateAdditionalObject(ctx, nil, object))...)
 		if strings.HasPrefix(object.GetAPIVersion(), "karpenter.") {
 			findings.For(object.GetKind(), object.GetName()).Warning("", "it is stored as an additional object, which is neither checked nor given a bootstrap script",
 				`Turn it into an InstanceGroup with "kops-karpenter migrate -f"`)
@@ -110,7 +99,7 @@ func (r *Revision) checkCluster(depth Depth) (finding.List, error) {
 	}
 	old, vfsContext := r.Stored.Cluster, r.clientset.VFSContext()
 	check := func(status *kops.ClusterStatus) finding.List {
-		return fromKops(kindCluster, r.Cluster.Name, store.CheckCluster(vfsContext, r.Cluster, old, status))
+		return input.FromKops(kindCluster, r.Cluster.Name, store.CheckCluster(vfsContext, r.Cluster, old, status))
 	}
 	if r.Cluster.GetCloudProvider() == "" {
 		var findings finding.List

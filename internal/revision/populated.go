@@ -14,6 +14,7 @@ import (
 	kopscloudup "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -47,7 +48,7 @@ func (r *Revision) checkPopulated(ctx context.Context) (finding.List, error) {
 	var findings finding.List
 	groups := r.Groups
 	if r.Cluster != nil {
-		findings, groups = fromKops(kindCluster, cluster.Name, validation.ValidateCluster(cluster, true, r.clientset.VFSContext())), result.Groups
+		findings, groups = input.FromKops(kindCluster, cluster.Name, validation.ValidateCluster(cluster, true, r.clientset.VFSContext())), result.Groups
 	}
 	var channel *kops.Channel
 	if slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.Spec.Image == "" }) {
@@ -67,7 +68,7 @@ func (r *Revision) checkPopulated(ctx context.Context) (finding.List, error) {
 			report.Error("", err.Error(), "")
 			continue
 		}
-		findings = append(findings, fromKops(kindGroup, group.Name, validation.CrossValidateInstanceGroup(populated, cluster, cloud, true))...)
+		findings = append(findings, input.FromKops(kindGroup, group.Name, validation.CrossValidateInstanceGroup(populated, cluster, cloud, true))...)
 	}
 	return findings, nil
 }

@@ -126,6 +126,7 @@ func TestAWSBadInput(t *testing.T) {
 			`+strings.Repeat("n", 64)+`: {}, ingress: {spec: {kubelet: {evictionHard: memory.available}, taints: ["a=b:NoSchedule", "a=c:NoSchedule"], tenancy: host}}}`,
 			fails("spec.taints[0]", "effect"), fails("spec.nodeLabels[a]", "value"), fails("spec.cloudLabels", "50"), fails("metadata.name", "64"),
 			fails("spec.kubelet.evictionHard", "memory.available"), fails("spec.taints[1]", "twice"), fails("spec.tenancy", "host")),
+		row("dedicated t2", `general: {spec: {machineType: t2.medium, tenancy: dedicated}}`, fails("spec.tenancy", "t2.medium")),
 		row("role", `general: {spec: {role: Bastion}}`, fails("spec.role", "InstanceGroup/general")),
 		row("not enabled", `cluster: {spec: {karpenter: null}}`, fails("spec.karpenter.enabled", "Cluster/shop.example.com")),
 		row("no IRSA", `cluster: {spec: {iam: {useServiceAccountExternalPermissions: false}}}`, fails("spec.iam.useServiceAccountExternalPermissions", "true")),

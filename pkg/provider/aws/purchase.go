@@ -1,6 +1,8 @@
 package aws
 
 import (
+	"strings"
+
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/upup/pkg/fi"
@@ -41,6 +43,11 @@ func tenancy(g *provider.Group) []corev1.NodeSelectorRequirement {
 	case tenancy != "dedicated":
 		g.Report.Error("spec.tenancy", "Karpenter cannot launch with the tenancy "+tenancy, "Use dedicated, or an ordinary group")
 	case !g.HeldBack("spec.tenancy"):
+		for name := range g.MachineTypes {
+			if strings.HasPrefix(name, "t2.") {
+				g.Report.Error("spec.tenancy", "EC2 sells no dedicated "+name, "Use another machine type")
+			}
+		}
 		return []corev1.NodeSelectorRequirement{provider.In(awsv1.LabelInstanceTenancy, tenancy)}
 	}
 	return nil

@@ -2,11 +2,9 @@ package cloudup
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/validation"
 	"k8s.io/kops/pkg/model"
@@ -14,6 +12,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
@@ -65,7 +64,7 @@ func checkSpec(p provider.Provider, cluster *kops.Cluster, groups []*kops.Instan
 	faults := validation.ValidateCluster(view, false, vfs.Context)
 	// The provider has said what is missing, and where.
 	own := faults.Filter(func(err error) bool { return strings.HasPrefix(err.Error(), "spec.karpenter.enabled:") })
-	findings = withoutRepeats(findings, fromStock(kindCluster, cluster.Name, own))
+	findings = withoutRepeats(findings, input.FromKops(kindCluster, cluster.Name, own))
 	if len(faults) > 0 {
 		return nil, findings
 	}
@@ -78,7 +77,7 @@ func checkGroupView(cluster *kops.Cluster, view *kops.InstanceGroup, karpenter b
 		// The cloud's checks would trip over what kOps has yet to fill in.
 		cloud = nil
 	}
-	findings := fromStock(kindGroup, view.Name, validation.CrossValidateInstanceGroup(view, cluster, cloud, false))
+	findings := input.FromKops(kindGroup, view.Name, validation.CrossValidateInstanceGroup(view, cluster, cloud, false))
 	if !karpenter || len(findings) > 0 {
 		return findings
 	}
@@ -88,26 +87,6 @@ func checkGroupView(cluster *kops.Cluster, view *kops.InstanceGroup, karpenter b
 		report.Error("spec.subnets", err.Error(), "List subnets of one type")
 	} else if cluster.GetCloudProvider() == kops.CloudProviderGCE && len(view.Spec.Subnets) > 1 {
 		report.Error("spec.subnets", "a group on GCE has one subnet", "Keep one, and spread the nodes with spec.zones")
-	}
-	return findings
-}
-
-var rootVolumeField = regexp.MustCompile(`rootVolume\.(\w)`)
-
-// fromStock turns kOps's errors into findings, with a group's fields spelt as in v1alpha2.
-func fromStock(kind, name string, faults field.ErrorList) finding.List {
-	var findings finding.List
-	for _, fault := range faults {
-		path := fault.Field
-		if kind == kindGroup {
-			path = strings.Replace(path, name+".spec.", "spec.", 1)
-			path = strings.NewReplacer("spec.networking.", "spec.", "spec.metadata.", "objectMeta.").Replace(path)
-			path = rootVolumeField.ReplaceAllStringFunc(path, func(match string) string { return "rootVolume" + strings.ToUpper(match[len(match)-1:]) })
-			if !strings.HasPrefix(path, "spec") && !strings.HasPrefix(path, "objectMeta") {
-				path = "spec." + path
-			}
-		}
-		findings.For(kind, name).Error(strings.Replace(path, "objectMeta", "metadata", 1), fault.ErrorBody(), "")
 	}
 	return findings
 }

@@ -1,0 +1,50 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
+)
+
+// The story is on GCE, because moto does not replace a control-plane instance as an autoscaling group would.
+func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.StartGCE()
+	spec := l.Spec().Remove("general").Patch("ingress", "spec: {minSize: 1, taints: null}")
+	l.Run("create", "-f", spec.File()).OK()
+	l.Run("update", "cluster", "--yes", "--create-kube-config=false").OK()
+	l.Boot()
+	l.FollowChannel()
+	wantKubelets := func(controlPlane, workers string) {
+		t.Helper()
+		for _, node := range l.Kube.Nodes("") {
+			want := workers
+			if _, ok := node.Labels["node-role.kubernetes.io/control-plane"]; ok {
+				want = controlPlane
+			}
+			if got := node.Status.NodeInfo.KubeletVersion; got != want {
+				t.Errorf("%s runs %s, want %s", node.Name, got, want)
+			}
+		}
+	}
+
+	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.4}").File()).OK()
+	config := l.GCE.Hold(hooks.Object(http.MethodPut, published.ConfigPath("ingress")))
+	run := l.Start("reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1")
+	run.WaitFor("Updating the nodes")
+	l.Await("the nodes' new config", config.Arrived())
+	wantKubelets("v1.34.4", "v1.34.3")
+	config.Release()
+	if result := run.Wait().OK().Says("up to date"); !strings.Contains(result.Stdout, "kubernetesVersion changed") {
+		t.Errorf("the plan is missing:\n%s", result.Stdout)
+	}
+	l.Settle()
+	wantKubelets("v1.34.4", "v1.34.4")
+}
