@@ -28,6 +28,8 @@ type model struct {
 	listError error
 	// noJoins keeps new instances from joining, and drifting marks each new claim as drifted.
 	noJoins, drifting bool
+	// slowToShrink leaves a static pool's claims beyond its replicas, as Karpenter does until it next looks.
+	slowToShrink bool
 	tally
 }
 
@@ -86,6 +88,9 @@ func (m *model) scale(pool *karpv1.NodePool) {
 			karpv1.NodePoolHashAnnotationKey: pool.Annotations[karpv1.NodePoolHashAnnotationKey], karpv1.NodePoolHashVersionAnnotationKey: "v3",
 		}
 		m.put("nodeclaims", claim)
+	}
+	if m.slowToShrink {
+		return
 	}
 	for _, claim := range active[min(want, len(active)):] {
 		m.remove("nodeclaims", claim.Name)

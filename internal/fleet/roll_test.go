@@ -45,6 +45,23 @@ func TestRollKeepsToItsPace(t *testing.T) {
 	}
 }
 
+func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.drift()
+		w.edit(func() {
+			w.slowToShrink = true
+			w.patch("nodepools", "web", `{"spec":{"replicas":4}}`)
+		})
+		w.tick()
+		w.edit(func() { w.patch("nodepools", "web", `{"spec":{"replicas":3}}`) })
+		w.expect(w.roll())
+		w.expectAtRest(0)
+		if w.launched != 3 || w.fewestReady != 3 {
+			w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.tally)
+		}
+	})
+}
+
 func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 	for _, size := range []string{static, dynamic} {
 		for _, kill := range []bool{false, true} {

@@ -58,7 +58,9 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 	if err != nil {
 		return false, err
 	}
-	before := claimNames(group.Members)
+	// A replacement that Karpenter began and gave up on can be left over. It fills the raised replicas, so it counts as new.
+	spare := filter(excess(group.membersOf(st.pool.Name), nil, st.pool.restingReplicas()), func(m *Member) bool { return !outdated(m) })
+	before := claimNames(group.Members).Difference(claimNames(spare))
 	var replicas int64
 	err = s.editPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
 		overrideField(pool, fieldReplicas, func(own any) any {
