@@ -81,7 +81,8 @@ func example(t testing.TB, cloud string, changes ...string) cloudup.Spec {
 			}
 		}
 	}
-	spec := parseSpec(t, must(published.MarshalObjects(slices.Collect(maps.Values(objects)))))
+	ordered := slices.SortedFunc(maps.Values(objects), func(a, b *unstructured.Unstructured) int { return strings.Compare(a.GetName(), b.GetName()) })
+	spec := parseSpec(t, must(published.MarshalObjects(ordered)))
 	spec.SSHPublicKeys = keys
 	return spec
 }
