@@ -176,7 +176,12 @@ func (k *Kubelet) join(ctx context.Context, m machine) error {
 	}
 	if m.controlPlane {
 		for _, app := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-			if err := client.IgnoreAlreadyExists(k.lab.Kube.Client.Create(ctx, mirrorPod(app, node))); err != nil {
+			// A recreated VM keeps its name, and its last boot's pod may be waiting to be collected.
+			pod := mirrorPod(app, node)
+			if err := client.IgnoreNotFound(k.lab.Kube.Client.Delete(ctx, pod, client.GracePeriodSeconds(0))); err != nil {
+				return err
+			}
+			if err := k.lab.Kube.Client.Create(ctx, pod); err != nil {
 				return err
 			}
 		}
