@@ -25,11 +25,13 @@ func (l *Lease) Confirm(ctx context.Context, planned *Manifest) error {
 //
 // If a write fails or ctx ends before the channel is written, the earlier files are put back.
 func (l *Lease) Publish(ctx context.Context, s *State) error {
-	var groupFiles, removals []string
+	var newScripts, groupFiles, removals []string
 	for _, name := range s.Changes.Paths() {
 		switch {
 		case s.Changes[name] == nil:
 			removals = append(removals, name)
+		case isScript(name) && s.files[name] == nil:
+			newScripts = append(newScripts, name)
 		case strings.HasPrefix(name, GroupsPath+"/"):
 			groupFiles = append(groupFiles, name)
 		}
@@ -43,6 +45,8 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 	if journal != nil {
 		t.write(ctx, Files{JournalPath: journal}, JournalPath)
 	}
+	// A new group's config without its script would be a file that no later run finds.
+	t.write(ctx, s.Changes, newScripts...)
 	t.write(ctx, s.Changes, groupFiles...)
 	if t.err == nil && len(s.Changes) > 0 {
 		t.err = l.check(ctx)
@@ -62,12 +66,12 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 	return l.remove(ctx, removals)
 }
 
+func isScript(name string) bool { return name == ScriptPath(path.Base(path.Dir(name))) }
+
 // remove takes scripts last: a script is the sign by which the next run finds what this one left.
 func (l *Lease) remove(ctx context.Context, paths []string) error {
 	for _, scripts := range []bool{false, true} {
-		batch := slices.DeleteFunc(slices.Clone(paths), func(name string) bool {
-			return (name == ScriptPath(path.Base(path.Dir(name)))) != scripts
-		})
+		batch := slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return isScript(name) != scripts })
 		if err := inParallel(batch, func(name string) error { return l.put(ctx, name, nil) }); err != nil {
 			return fmt.Errorf("the change is published, but a file that is no longer needed remains: %w", err)
 		}

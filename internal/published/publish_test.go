@@ -66,6 +66,9 @@ func TestPublishWritesOnlyChangesAndTheChannelLast(t *testing.T) {
 	if want := []string{ManifestPath, RecordPath, ChannelPath}; b.writes[0] != JournalPath || !slices.Equal(b.writes[7:10], want) {
 		t.Errorf("wrote %q, want the journal, six files of groups, %q, and the removals", b.writes, want)
 	}
+	if b.writes[1] != ScriptPath("new") {
+		t.Errorf("wrote %q, want the new group's script before any config", b.writes)
+	}
 
 	b.writes = nil
 	wantMended(t, b, after)
