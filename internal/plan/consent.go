@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -21,17 +22,28 @@ type Consent struct {
 	PoolDeletion bool
 }
 
+// stockFaults are the causes for which a group that is rendered as stock would loses nodes that stock would have kept.
+var stockFaults = []struct{ field, cause, why, remedy string }{
+	{
+		"spec.subnets", "subnets changed",
+		"stock kOps goes on using a subnet that was taken from a group", "list the subnet again",
+	},
+	{
+		"spec.containerd.nvidiaGPU", "containerd.nvidiaGPU changed",
+		"stock kOps lets one group's GPU settings into the configs of others", "give this group the settings that the plan shows it losing",
+	},
+}
+
 // Refusals returns an error for each group that the update must not touch without more consent.
-// compatible tells whether a group is rendered as stock would, so that whatever replaces its nodes is the user's own change.
+// compatible tells whether a group is rendered as stock would, so that what replaces its nodes is the user's own change,
+// or one of stockFaults.
 func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) finding.List {
 	var refusals finding.List
 	for _, g := range p.Groups {
-		report := refusals.For("InstanceGroup", g.Name)
-		if g.Adopted && g.ReplacesNodes && !consent.Replacement && !compatible(g.Name) {
-			report.Error("metadata.annotations[kops-karpenter/settings].compatibility",
-				"taking this group over from stock kOps would replace its nodes: "+strings.Join(g.Reasons[1:], ", "),
-				`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster. To replace them, pass --`+ReplacementFlag)
+		if g.Adopted && g.ReplacesNodes && !consent.Replacement {
+			refusals = append(refusals, g.adoptionRefusals(compatible(g.Name))...)
 		}
+		report := refusals.For("InstanceGroup", g.Name)
 		for _, pool := range g.Pools {
 			if !pool.Deleted || consent.PoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {
 				continue
@@ -46,6 +58,26 @@ func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) fin
 			}
 			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
 				remedy+". To delete the pool now, pass --"+PoolDeletionFlag)
+		}
+	}
+	return refusals
+}
+
+func (g Group) adoptionRefusals(compatible bool) finding.List {
+	const (
+		replaces = "taking this group over from stock kOps would replace its nodes: "
+		orAccept = ". To replace them, pass --" + ReplacementFlag
+	)
+	var refusals finding.List
+	report := refusals.For("InstanceGroup", g.Name)
+	if !compatible {
+		report.Error("metadata.annotations[kops-karpenter/settings].compatibility", replaces+strings.Join(g.Reasons[1:], ", "),
+			`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster`+orAccept)
+		return refusals
+	}
+	for _, fault := range stockFaults {
+		if slices.ContainsFunc(g.Reasons, func(reason string) bool { return strings.HasPrefix(reason, fault.cause) }) {
+			report.Error(fault.field, replaces+fault.why, "To keep them, "+fault.remedy+orAccept)
 		}
 	}
 	return refusals

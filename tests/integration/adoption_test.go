@@ -122,6 +122,36 @@ startup-taint: {spec: {taints: ["node.cilium.io/agent-not-ready:NoSchedule"]}}`
 	}
 }
 
+func TestAdoptionOfStocksFaults(t *testing.T) {
+	t.Run("a subnet that keeps the group's tag", func(t *testing.T) {
+		both, one := example(t, "aws", inMemory, compatibleCluster), example(t, "aws", inMemory, compatibleCluster, `general: {spec: {subnets: [a]}}`)
+		w := start(t, both)
+		w.applyStock(stock.TargetDirect, "")
+		w.load(one)
+		w.applyStock(stock.TargetDirect, "")
+		w.refuses(cloudup.ApplyOptions{}, "InstanceGroup/general: spec.subnets")
+
+		w.load(both)
+		if got := actions(w.apply(cloudup.ApplyOptions{}).Plan); got != "general:update ingress:update" {
+			t.Errorf("with the subnet listed again: %s", got)
+		}
+	})
+	t.Run("GPU settings of another group", func(t *testing.T) {
+		// Which groups stock kOps leaks into depends on the order of its tasks, so the group holds the setting itself.
+		const cluster, gpu = `cluster: {spec: {containerd: {nvidiaGPU: {enabled: false}}}}`, `{spec: {containerd: {nvidiaGPU: {package: nvidia-headless-570-server}}}}`
+		leaked := example(t, "aws", inMemory, compatibleCluster, cluster, "{general: "+gpu+", ingress: "+gpu+"}")
+		w := start(t, leaked)
+		w.applyStock(stock.TargetDirect, "")
+		w.load(example(t, "aws", inMemory, compatibleCluster, cluster, "ingress: "+gpu))
+		w.refuses(cloudup.ApplyOptions{}, "InstanceGroup/general: spec.containerd.nvidiaGPU")
+
+		w.load(leaked)
+		if got := actions(w.apply(cloudup.ApplyOptions{}).Plan); got != "general:update ingress:update" {
+			t.Errorf("with the setting on the group: %s", got)
+		}
+	})
+}
+
 func TestAdoptionGroupByGroup(t *testing.T) {
 	w := start(t, example(t, "aws", inMemory))
 	w.applyStock(stock.TargetDirect, "")
