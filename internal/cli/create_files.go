@@ -67,7 +67,7 @@ func addRequiredFiles(cmd *cobra.Command, files *[]string) {
 
 // storeFiles checks the objects of all clusters in the files, and only then writes them. It returns what it stored.
 func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([]*input.Specs, error) {
-	all, err := input.LoadAll(files, a.in)
+	all, err := input.LoadAll(ctx, files, a.in)
 	if err != nil {
 		return nil, err
 	}

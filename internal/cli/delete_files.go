@@ -34,7 +34,7 @@ Nothing is deleted unless all files can be read and all their objects are stored
 }
 
 func (a *app) deleteFiles(ctx context.Context, files []string, yes bool) error {
-	all, err := input.LoadAll(files, a.in)
+	all, err := input.LoadAll(ctx, files, a.in)
 	if err != nil {
 		return err
 	}

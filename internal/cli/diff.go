@@ -51,11 +51,11 @@ The cloud is simulated, so no credentials and no network are needed, and nodes a
 }
 
 func (a *app) diff(cmd *cobra.Command, from, files []string) (*cloudup.DiffResult, error) {
-	oldFiles, oldSpec, err := a.loadCluster(from, nil)
+	oldFiles, oldSpec, err := a.loadCluster(cmd.Context(), from, nil)
 	if err != nil {
 		return nil, err
 	}
-	newFiles, newSpec, err := a.loadCluster(files, nil)
+	newFiles, newSpec, err := a.loadCluster(cmd.Context(), files, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -98,7 +98,7 @@ func (o *migrateOptions) settle(args []string) error {
 }
 
 func (a *app) migrateFiles(ctx context.Context, o migrateOptions) error {
-	specs, err := input.Load(o.files, a.in)
+	specs, err := input.Load(ctx, o.files, a.in)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -19,8 +20,8 @@ func addFilesFlag(cmd *cobra.Command, files *[]string) {
 }
 
 // loadCluster reads a whole cluster from files. Further arguments count as files, as the shell makes them from -f *.yaml.
-func (a *app) loadCluster(files, args []string) (*input.Specs, cloudup.Spec, error) {
-	specs, err := input.Load(append(files, args...), a.in)
+func (a *app) loadCluster(ctx context.Context, files, args []string) (*input.Specs, cloudup.Spec, error) {
+	specs, err := input.Load(ctx, append(files, args...), a.in)
 	if err != nil {
 		return nil, cloudup.Spec{}, err
 	}

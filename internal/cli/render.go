@@ -80,7 +80,7 @@ func (a *app) render(cmd *cobra.Command, args []string, o renderOptions) (*cloud
 		return result, err
 	}
 
-	specs, spec, err := a.loadCluster(o.files, args)
+	specs, spec, err := a.loadCluster(ctx, o.files, args)
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ func (a *app) newSimulateCommand() *cobra.Command {
 a second update has nothing to change. No credentials and no network are needed.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			defer a.quietLogs()()
-			specs, spec, err := a.loadCluster(files, args)
+			specs, spec, err := a.loadCluster(cmd.Context(), files, args)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package input
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,15 +11,13 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/kops/util/pkg/vfs"
-
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // stdinName stands for standard input in findings.
 const stdinName = "<stdin>"
 
-func (l *loader) readPaths(paths []string, stdin io.Reader) {
+func (l *loader) readPaths(ctx context.Context, paths []string, stdin io.Reader) {
 	for _, path := range paths {
 		path = strings.TrimPrefix(path, "file://")
 		switch info, err := os.Stat(path); {
@@ -27,7 +26,7 @@ func (l *loader) readPaths(paths []string, stdin io.Reader) {
 		case path == "-":
 			l.readFrom(stdinName, stdin)
 		case strings.Contains(path, "://"):
-			if data, err := vfs.Context.ReadFile(path); err != nil {
+			if data, err := download(ctx, path); err != nil {
 				l.unreadable(path, err)
 			} else {
 				l.readFile(path, data)

@@ -5,6 +5,7 @@
 package input
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -56,9 +57,9 @@ func (s *Specs) Len() int { return len(s.objects) }
 
 // Load reads the objects of one cluster from files, folders, URLs and "-", which stands for stdin.
 // An object without a cluster label joins that cluster. For bad input the error is a finding.List.
-func Load(paths []string, stdin io.Reader) (*Specs, error) {
+func Load(ctx context.Context, paths []string, stdin io.Reader) (*Specs, error) {
 	l := &loader{}
-	l.readPaths(paths, stdin)
+	l.readPaths(ctx, paths, stdin)
 	return l.oneCluster()
 }
 
@@ -71,9 +72,9 @@ func Parse(name string, data []byte) (*Specs, error) {
 
 // LoadAll is Load for commands that write to the state store. The files may describe several clusters,
 // so each kOps object must name its own. The first Specs gets the Findings.
-func LoadAll(paths []string, stdin io.Reader) ([]*Specs, error) {
+func LoadAll(ctx context.Context, paths []string, stdin io.Reader) ([]*Specs, error) {
 	l := &loader{}
-	l.readPaths(paths, stdin)
+	l.readPaths(ctx, paths, stdin)
 	l.decodeAll()
 
 	var all []*Specs

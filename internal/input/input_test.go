@@ -177,14 +177,14 @@ func TestPaths(t *testing.T) {
 		"specs/old/general.yaml": groupDoc, "docs/README.md": "",
 	})
 	for _, paths := range [][]string{{"specs"}, {"specs/general.json", "file://specs/cluster.YML"}, {"specs/cluster.YML", "-"}} {
-		specs, err := Load(paths, strings.NewReader(groupDoc))
+		specs, err := Load(t.Context(), paths, strings.NewReader(groupDoc))
 		requireClean(t, specs, err)
 		if warned := strings.Contains(specs.Findings.Error(), "warning: specs/old: a folder inside"); warned != (len(paths) == 1) {
 			t.Errorf("%s: findings are %q", paths, specs.Findings)
 		}
 	}
 
-	_, err := Load([]string{"missing.yaml", "docs", "specs/general.json", "specs/old"}, nil)
+	_, err := Load(t.Context(), []string{"missing.yaml", "docs", "specs/general.json", "specs/old"}, nil)
 	requireFindings(t, err,
 		"error: docs: the folder holds no .yaml",
 		"error: missing.yaml: cannot read it: no such file",
@@ -207,7 +207,7 @@ func requireFindings(t *testing.T, err error, want ...string) {
 
 func TestSeveralClusters(t *testing.T) {
 	both := cleanFile + "---\n" + edit("shop.", "blog.")
-	all, err := LoadAll([]string{"-"}, strings.NewReader(both))
+	all, err := LoadAll(t.Context(), []string{"-"}, strings.NewReader(both))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -218,10 +218,10 @@ func TestSeveralClusters(t *testing.T) {
 	_, err = Parse("f", []byte(both))
 	requireFindings(t, err, "f:32: Cluster/blog.example.com: metadata.name: the input already holds", `f:43: InstanceGroup/general: metadata.labels[kops.k8s.io/cluster]: it names cluster "blog`)
 
-	_, err = LoadAll([]string{"-"}, strings.NewReader(untidyFiles(t)["no cluster label"]))
+	_, err = LoadAll(t.Context(), []string{"-"}, strings.NewReader(untidyFiles(t)["no cluster label"]))
 	requireFindings(t, err, "<stdin>:12: InstanceGroup/general: metadata.labels[kops.k8s.io/cluster]: the label is missing")
 
-	_, err = LoadAll([]string{"-"}, strings.NewReader(both+"---\n{apiVersion: v1, kind: ConfigMap}"))
+	_, err = LoadAll(t.Context(), []string{"-"}, strings.NewReader(both+"---\n{apiVersion: v1, kind: ConfigMap}"))
 	requireFindings(t, err, "Pass it with the objects of exactly one cluster")
 }
 

@@ -44,7 +44,7 @@ spec:
 // renderController returns the part of the addon that belongs to no group, for an example with these settings.
 func renderController(t *testing.T, cloud, annotation string, change func(*kops.Cluster)) ([]*unstructured.Unstructured, error) {
 	t.Helper()
-	specs, err := input.Load([]string{"../../../../docs/examples/" + cloud + ".yaml"}, nil)
+	specs, err := input.Load(t.Context(), []string{"../../../../docs/examples/" + cloud + ".yaml"}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
