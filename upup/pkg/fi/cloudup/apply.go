@@ -67,6 +67,9 @@ func Apply(ctx context.Context, options ApplyOptions) (*ApplyResult, error) {
 	if err := target.Finish(u.graph.tasks); err != nil {
 		return nil, fmt.Errorf("finishing the %s target: %w", u.Target, err)
 	}
+	if err := u.printReport(ctx); err != nil {
+		return nil, err
+	}
 	return &ApplyResult{
 		Findings: u.allFindings(), Objects: u.objects(), Changed: changed || hasChanges(target), Cloud: u.Cloud, TaskMap: u.graph.tasks,
 		Plan: u.plan, Refusals: u.refusals,

@@ -1,6 +1,7 @@
 package cloudup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,8 @@ type update struct {
 	// graph is nil on a cloud that is left to kOps, and addon is nil for a cluster without Karpenter.
 	graph *graph
 	addon *addon
+	// report holds what a dry run's target wrote, until its secrets are taken out.
+	report bytes.Buffer
 
 	planning
 }

@@ -17,7 +17,7 @@ func (u *update) newTarget() (fi.CloudupTarget, error) {
 	onGCE, isGCE := u.Cloud.(gce.GCECloud)
 	switch {
 	case u.Target == stock.TargetDryRun:
-		return fi.NewCloudupDryRunTarget(u.graph.assets, true, u.Out), nil
+		return fi.NewCloudupDryRunTarget(u.graph.assets, true, &u.report), nil
 	case u.Target == stock.TargetDirect && isGCE:
 		return gce.NewGCEAPITarget(onGCE), nil
 	case u.Target == stock.TargetDirect:
