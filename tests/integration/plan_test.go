@@ -135,3 +135,14 @@ func TestAHeldUpgradeReplacesNoNode(t *testing.T) {
 		t.Errorf("got %+v", p.Groups)
 	}
 }
+
+func TestAPreviewGetsPastANewSubnetOfTheLoadBalancer(t *testing.T) {
+	w := start(t, example(t, "aws", inMemory))
+	w.apply(cloudup.ApplyOptions{})
+	w.load(example(t, "aws", inMemory, thirdSubnet))
+	var report strings.Builder
+	result := w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun, Out: &report})
+	if got := actions(result.Plan); got != "general:replace ingress:replace" || !strings.Contains(report.String(), "(new) c.shop.example.com") {
+		t.Errorf("got %s in:\n%s", got, &report)
+	}
+}

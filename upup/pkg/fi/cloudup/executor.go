@@ -139,7 +139,9 @@ func runTask(c *fi.CloudupContext, task fi.CloudupTask) (err error) {
 			return err
 		}
 	}
-	err = task.Run(c)
+	if err = task.Run(c); err != nil && standInForNewSubnets(c, task) {
+		err = task.Run(c)
+	}
 	if missing := (*fi.ExistsAndWarnIfChangesError)(nil); errors.As(err, &missing) {
 		klog.Warning(err)
 		return nil
