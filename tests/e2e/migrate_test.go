@@ -52,11 +52,13 @@ func TestMigrateManagedInstanceGroup(t *testing.T) {
 
 	m := migration{t, l}
 	defer m.guard("shop", "kops.k8s.io/instancegroup: general")()
-	old := m.nodes("kops.k8s.io/instancegroup=general")
-	l.Run(migrateArgs("--instance-group", "general", "--yes")...).OK()
-	m.wantGroups("general-karpenter", "general")
-	for _, node := range old {
-		l.Wait("the old VM's Node to go", func() error { return m.gone("v1", "Node", node.Name) })
+	for _, move := range []struct{ from, to, manager string }{{"general", "general-karpenter", "karpenter"}, {"general-karpenter", "general", "cloudgroup"}} {
+		old := m.nodes("kops.k8s.io/instancegroup=general")
+		l.Run(migrateArgs("--instance-group", move.from, "--to", move.manager, "--yes")...).OK()
+		m.wantGroups(move.to, move.from)
+		for _, node := range old {
+			l.Wait("the old VM's Node to go", func() error { return m.gone("v1", "Node", node.Name) })
+		}
 	}
 }
 

@@ -125,4 +125,16 @@ func TestUpgradeFromStock(t *testing.T) {
 	if after := runningIDs(l, "ingress"); len(after) != 2 || slices.Contains(after, before[0]) || !slices.Contains(after, before[1]) {
 		t.Errorf("deleting %s of %v left %v", before[0], before, after)
 	}
+
+	t.Log("roll without the API server")
+	before = runningIDs(l, "ingress")
+	l.Run(rollCommand("--instance-group=ingress", "--cloudonly")...).OK().Says("No rolling-update required")
+	l.Run(rollCommand("--instance-group=ingress", "--cloudonly", "--force")...).OK()
+	l.Wait("Karpenter to launch the replacements", func() error {
+		if after := runningIDs(l, "ingress"); len(after) != len(before) {
+			return fmt.Errorf("the group has %v", after)
+		}
+		return nil
+	})
+	expectReplaced(t, l, "ingress", before)
 }
