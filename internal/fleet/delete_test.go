@@ -28,8 +28,8 @@ func TestDeleteInstance(t *testing.T) {
 		inWorld(t, size, "", func(w *world) {
 			w.expect(w.deleteInstance("i-nowhere", true), "could not find instance i-nowhere")
 			w.expect(w.deleteInstance("i-"+w.first[0], true))
-			if w.expectAtRest(2); w.fewestReady != 3 {
-				w.t.Errorf("the replacement did not come first: %+v", w.tally)
+			if w.expectAtRest(2); w.seen().fewestReady != 3 {
+				w.t.Errorf("the replacement did not come first: %+v", w.seen())
 			}
 			w.edit(func() { w.instances[0].State = provider.InstanceStopped })
 			w.expect(w.deleteInstance(w.first[1], false))
@@ -69,8 +69,8 @@ func TestDeleteGroupDrainsInSteps(t *testing.T) {
 					provider.Instance{ID: "i-other", ProviderID: "aws:///a/i-other", NodePool: "by-hand", Group: "web", State: provider.InstanceRunning})
 			})
 			w.expect(w.fleet().DeleteGroup(w.t.Context(), "web", quickDrain))
-			if w.expectDeleted(1); w.launched > 0 || w.mostLeaving != 2 {
-				w.t.Errorf("got %+v, want no launch and two nodes at a time", w.tally)
+			if w.expectDeleted(1); w.seen().launched > 0 || w.seen().mostLeaving != 2 {
+				w.t.Errorf("got %+v, want no launch and two nodes at a time", w.seen())
 			}
 		})
 	}
@@ -83,8 +83,8 @@ func TestDeleteGroupFinishesAfterAKillAtAnyWrite(t *testing.T) {
 			if f := w.fleet(); len(f.Groups()) > 0 {
 				w.expect(f.DeleteGroup(w.t.Context(), "web", quickDrain))
 			}
-			if w.expectDeleted(0); w.launched > 0 || w.mostLeaving > 1 {
-				w.t.Errorf("killed after write %d: %+v", n, w.tally)
+			if w.expectDeleted(0); w.seen().launched > 0 || w.seen().mostLeaving > 1 {
+				w.t.Errorf("killed after write %d: %+v", n, w.seen())
 			}
 		})
 	}

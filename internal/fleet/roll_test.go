@@ -37,8 +37,8 @@ func TestRollKeepsToItsPace(t *testing.T) {
 				w.expect(w.roll())
 				w.expectAtRest(0)
 				w.expectSaid("web [3/3, ", "NodePoolDrifted")
-				if w.launched != 3 || w.fewestReady != c.fewestReady || w.mostClaims != c.mostClaims || c.fewestReady == 3 && w.stranded > 0 {
-					w.t.Errorf("got %+v, want 3 launches and from %d ready nodes to %d claims", w.tally, c.fewestReady, c.mostClaims)
+				if got := w.seen(); got.launched != 3 || got.fewestReady != c.fewestReady || got.mostClaims != c.mostClaims || c.fewestReady == 3 && got.stranded > 0 {
+					w.t.Errorf("got %+v, want 3 launches and from %d ready nodes to %d claims", got, c.fewestReady, c.mostClaims)
 				}
 			})
 		})
@@ -56,8 +56,8 @@ func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
 		w.edit(func() { w.patch("nodepools", "web", `{"spec":{"replicas":3}}`) })
 		w.expect(w.roll())
 		w.expectAtRest(0)
-		if w.launched != 3 || w.fewestReady != 3 {
-			w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.tally)
+		if w.seen().launched != 3 || w.seen().fewestReady != 3 {
+			w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.seen())
 		}
 	})
 }
@@ -82,8 +82,8 @@ func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 						})
 						w.expect(w.fleet().Roll(w.t.Context(), o))
 						w.expectAtRest(0)
-						if w.fewestReady < 3 || w.launched > 5 {
-							w.t.Errorf("got %+v", w.tally)
+						if w.seen().fewestReady < 3 || w.seen().launched > 5 {
+							w.t.Errorf("got %+v", w.seen())
 						}
 					})
 				}
@@ -99,8 +99,8 @@ func TestRollStopsWhenNewNodesFailToJoin(t *testing.T) {
 			w.edit(func() { w.noJoins = true })
 			w.expect(w.roll(func(o *RollOptions) { o.FailOnValidate = false }), "new nodes fail to join", "has not joined the cluster")
 			w.expectAtRest(3)
-			if w.launched != 1 {
-				w.t.Errorf("launched %d nodes of an unproven spec", w.launched)
+			if w.seen().launched != 1 {
+				w.t.Errorf("launched %d nodes of an unproven spec", w.seen().launched)
 			}
 		})
 	}
@@ -231,7 +231,7 @@ func TestRollReplacesOnlyWhatNeedsIt(t *testing.T) {
 // expectAtRestBut checks that nothing was launched or deleted, with that many instances beside the group's three.
 func (w *world) expectAtRestBut(extra int) {
 	w.t.Helper()
-	if instances := must(w.List(w.t.Context())); len(instances) != 3+extra || w.launched > 0 {
+	if instances := must(w.List(w.t.Context())); len(instances) != 3+extra || w.seen().launched > 0 {
 		w.t.Errorf("the instances are %v", instances)
 	}
 }

@@ -138,6 +138,12 @@ func (w *world) edit(change func()) {
 	change()
 }
 
+// seen returns the tally so far.
+func (w *world) seen() (t tally) {
+	w.edit(func() { t = w.tally })
+	return t
+}
+
 // drift puts every node out of date.
 func (w *world) drift() {
 	w.edit(func() { w.patch("nodepools", "web", `{"metadata":{"annotations":{"karpenter.sh/nodepool-hash":"2"}}}`) })
