@@ -40,10 +40,10 @@ var stockFaults = []struct{ field, cause, why, remedy string }{
 func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) finding.List {
 	var refusals finding.List
 	for _, g := range p.Groups {
-		if g.Adopted && g.ReplacesNodes && !consent.Replacement {
-			refusals = append(refusals, g.adoptionRefusals(compatible(g.Name))...)
-		}
 		report := refusals.For("InstanceGroup", g.Name)
+		if g.Adopted && g.ReplacesNodes && !consent.Replacement {
+			g.refuseAdoption(report, compatible(g.Name))
+		}
 		for _, pool := range g.Pools {
 			if !pool.Deleted || consent.PoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {
 				continue
@@ -63,22 +63,19 @@ func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) fin
 	return refusals
 }
 
-func (g Group) adoptionRefusals(compatible bool) finding.List {
+func (g Group) refuseAdoption(report finding.Reporter, compatible bool) {
 	const (
 		replaces = "taking this group over from stock kOps would replace its nodes: "
 		orAccept = ". To replace them, pass --" + ReplacementFlag
 	)
-	var refusals finding.List
-	report := refusals.For("InstanceGroup", g.Name)
 	if !compatible {
 		report.Error("metadata.annotations[kops-karpenter/settings].compatibility", replaces+strings.Join(g.Reasons[1:], ", "),
 			`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster`+orAccept)
-		return refusals
+		return
 	}
 	for _, fault := range stockFaults {
 		if slices.ContainsFunc(g.Reasons, func(reason string) bool { return strings.HasPrefix(reason, fault.cause) }) {
 			report.Error(fault.field, replaces+fault.why, "To keep them, "+fault.remedy+orAccept)
 		}
 	}
-	return refusals
 }

@@ -166,8 +166,8 @@ func (u *update) allFiles(ctx context.Context) (map[string][]byte, error) {
 	return files, err
 }
 
-// fileOf says what a task writes to the cluster's folder, if anything.
-func fileOf(task fi.CloudupTask) (location *string, contents fi.Resource, ok bool) {
+// fileOf says what file a task writes, if any, and whether that is in the cluster's folder.
+func fileOf(task fi.CloudupTask) (location *string, contents fi.Resource, inFolder bool) {
 	switch task := task.(type) {
 	case *fitasks.ManagedFile:
 		return task.Location, task.Contents, task.Base == nil

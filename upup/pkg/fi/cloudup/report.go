@@ -8,7 +8,6 @@ import (
 	"io/fs"
 
 	"k8s.io/kops/upup/pkg/fi"
-	"k8s.io/kops/upup/pkg/fi/cloudup/bootstrapchannelbuilder"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/redact"
@@ -28,26 +27,22 @@ func (u *update) printReport(ctx context.Context) error {
 
 // fileVersions returns the stored and the wanted text of a task's file.
 func (u *update) fileVersions(ctx context.Context, key string) ([]string, error) {
-	var file *fitasks.ManagedFile
-	switch task := u.graph.tasks[key].(type) {
-	case *fitasks.ManagedFile:
-		file = task
-	case *bootstrapchannelbuilder.AddonManifest:
-		file = &fitasks.ManagedFile{Location: task.Location, Contents: task.Contents}
-	default:
+	task := u.graph.tasks[key]
+	location, contents, _ := fileOf(task)
+	if location == nil {
 		return nil, nil
 	}
-	wanted, err := fi.ResourceAsString(file.Contents)
+	wanted, err := fi.ResourceAsString(contents)
 	if err != nil {
 		return nil, err
 	}
 	base := u.base
-	if location := fi.ValueOf(file.Base); location != "" {
-		if base, err = u.Clientset.VFSContext().BuildVfsPath(location); err != nil {
+	if file, ok := task.(*fitasks.ManagedFile); ok && fi.ValueOf(file.Base) != "" {
+		if base, err = u.Clientset.VFSContext().BuildVfsPath(*file.Base); err != nil {
 			return nil, err
 		}
 	}
-	stored, err := base.Join(fi.ValueOf(file.Location)).ReadFile(ctx)
+	stored, err := base.Join(*location).ReadFile(ctx)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
