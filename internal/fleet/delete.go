@@ -54,9 +54,12 @@ func (f *Fleet) DeleteInstance(ctx context.Context, instance *Instance, surge bo
 		return r.retire(ctx, old, o.drain())
 	}
 	return r.holding(ctx, func() error {
-		group, err := r.look(ctx)
+		group, err := r.awaitRoom(ctx, m)
 		if err != nil {
 			return err
+		}
+		if !slices.ContainsFunc(group.claimed(claimNames(old)), staying) {
+			return r.retire(ctx, old, o.drain())
 		}
 		one := pace{atOnce: 1, surge: 1}
 		next, err := group.nextStep(old, one)
@@ -71,6 +74,23 @@ func (f *Fleet) DeleteInstance(ctx context.Context, instance *Instance, surge bo
 			return r.check(ctx, o.ValidateCount)
 		})
 	})
+}
+
+// awaitRoom waits while the pool is at its limits with nodes on their way out, unless m itself is leaving.
+func (r *roller) awaitRoom(ctx context.Context, m *Member) (group *Group, err error) {
+	old := []*Member{m}
+	err = r.watch(ctx, r.o.ValidationTimeout, func(g *Group) (string, error) {
+		group = g
+		pool := g.pool(m.PoolName())
+		if pool == nil || g.room(pool, old) > 0 || !slices.ContainsFunc(g.claimed(claimNames(old)), staying) {
+			return "", nil
+		}
+		return because("room for the replacement, which nodes on their way out take up", filter(g.membersOf(pool.Name), going)), nil
+	})
+	if isTimeout(err) {
+		return nil, fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)
+	}
+	return group, err
 }
 
 func karpenterGroup(name string) *kops.InstanceGroup {

@@ -43,6 +43,18 @@ func TestDeleteInstance(t *testing.T) {
 	}
 }
 
+func TestDeleteInstanceWaitsForTheRoomThatKarpenterIsUsing(t *testing.T) {
+	for disrupted, kept := range []int{2, 1} {
+		inWorld(t, staticSpare, "", func(w *world) {
+			w.edit(func() { w.disrupt(w.first[disrupted]) })
+			w.expect(w.deleteInstance(w.first[0], true))
+			if w.expectAtRest(kept); w.seen().fewestReady != 3 {
+				w.t.Errorf("the replacement did not come first: %+v", w.seen())
+			}
+		})
+	}
+}
+
 func (w *world) expectDeleted(instancesLeft int) {
 	w.t.Helper()
 	time.Sleep(2 * bootTime)

@@ -30,6 +30,8 @@ type model struct {
 	noJoins, drifting bool
 	// slowToShrink leaves a static pool's claims beyond its replicas, as Karpenter does until it next looks.
 	slowToShrink bool
+	// disrupting names the claim that Karpenter is replacing on its own, and successor the one that it launched for that.
+	disrupting, successor string
 	tally
 }
 
@@ -43,12 +45,15 @@ type tally struct {
 
 func (m *model) claims() []*karpv1.NodeClaim { return all[karpv1.NodeClaim](m.apiServer, "nodeclaims") }
 
+func (m *model) pools() []*karpv1.NodePool { return all[karpv1.NodePool](m.apiServer, "nodepools") }
+
 func (m *model) tick() {
 	m.Lock()
 	defer m.Unlock()
-	for _, pool := range all[karpv1.NodePool](m.apiServer, "nodepools") {
+	for _, pool := range m.pools() {
 		m.scale(pool)
 	}
+	m.finishDisruption()
 	ready, leaving, claims := 0, 0, m.claims()
 	for _, claim := range claims {
 		switch {
@@ -67,7 +72,7 @@ func (m *model) tick() {
 
 func (m *model) scale(pool *karpv1.NodePool) {
 	claims := filter(m.claims(), func(c *karpv1.NodeClaim) bool { return c.Labels[karpv1.NodePoolLabelKey] == pool.Name })
-	active := filter(claims, func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp == nil })
+	active := filter(claims, func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp == nil && c.Name != m.disrupting })
 	want := len(active)
 	if pool.Spec.Replicas != nil {
 		want = int(*pool.Spec.Replicas)
@@ -80,14 +85,7 @@ func (m *model) scale(pool *karpv1.NodePool) {
 		if limited && int64(len(claims)+n) >= limit.Value() {
 			break
 		}
-		claim := pool.Spec.Template.DeepCopy().ToNodeClaim()
-		claim.SetGroupVersionKind(claimKind)
-		claim.Name, claim.CreationTimestamp, claim.Finalizers = fmt.Sprintf("%s-%04d", pool.Name, m.version), metav1.Now(), []string{karpv1.TerminationFinalizer}
-		claim.Labels = map[string]string{karpv1.NodePoolLabelKey: pool.Name}
-		claim.Annotations = map[string]string{
-			karpv1.NodePoolHashAnnotationKey: pool.Annotations[karpv1.NodePoolHashAnnotationKey], karpv1.NodePoolHashVersionAnnotationKey: "v3",
-		}
-		m.put("nodeclaims", claim)
+		m.create(pool)
 	}
 	if m.slowToShrink {
 		return
@@ -95,6 +93,43 @@ func (m *model) scale(pool *karpv1.NodePool) {
 	for _, claim := range active[min(want, len(active)):] {
 		m.remove("nodeclaims", claim.Name)
 		m.scaledDown++
+	}
+}
+
+func (m *model) create(pool *karpv1.NodePool) (name string) {
+	claim := pool.Spec.Template.DeepCopy().ToNodeClaim()
+	claim.SetGroupVersionKind(claimKind)
+	claim.Name, claim.CreationTimestamp, claim.Finalizers = fmt.Sprintf("%s-%04d", pool.Name, m.version), metav1.Now(), []string{karpv1.TerminationFinalizer}
+	claim.Labels = map[string]string{karpv1.NodePoolLabelKey: pool.Name}
+	claim.Annotations = map[string]string{
+		karpv1.NodePoolHashAnnotationKey: pool.Annotations[karpv1.NodePoolHashAnnotationKey], karpv1.NodePoolHashVersionAnnotationKey: "v3",
+	}
+	m.put("nodeclaims", claim)
+	return claim.Name
+}
+
+// disrupt begins to replace a node whatever the pool's budgets are by now, as Karpenter does once it has read them.
+// It reports whether it did: the replacement must fit under the limit.
+func (m *model) disrupt(name string) bool {
+	pool, claims := m.pools()[0], m.claims()
+	i := slices.IndexFunc(claims, func(c *karpv1.NodeClaim) bool { return c.Name == name && c.DeletionTimestamp == nil })
+	if limit := pool.Spec.Limits["nodes"]; i < 0 || int64(len(claims)) >= limit.Value() {
+		return false
+	}
+	claims[i].Status.Conditions = append(claims[i].Status.Conditions, status.Condition{Type: karpv1.ConditionTypeDisruptionReason, Status: metav1.ConditionTrue})
+	m.put("nodeclaims", claims[i])
+	m.disrupting, m.successor = name, m.create(pool)
+	return true
+}
+
+// finishDisruption deletes the old claim a little after its successor has joined.
+func (m *model) finishDisruption() {
+	joined := slices.ContainsFunc(m.claims(), func(c *karpv1.NodeClaim) bool {
+		return c.Name == m.successor && c.Status.NodeName != "" && time.Since(c.CreationTimestamp.Time) >= bootTime+3*time.Second
+	})
+	if joined && m.objects["nodeclaims"][m.disrupting] != nil {
+		m.remove("nodeclaims", m.disrupting)
+		m.disrupting, m.successor = "", ""
 	}
 }
 

@@ -133,6 +133,12 @@ func (m *Member) claimIs(conditionType string) bool {
 	return findCondition(m.Claim.Status.Conditions, conditionType).Status == metav1.ConditionTrue
 }
 
+// disrupted reports whether Karpenter has chosen to remove the member, and may be launching its replacement.
+func disrupted(m *Member) bool { return m.claimIs(karpv1.ConditionTypeDisruptionReason) }
+
+// going reports whether a member with a claim is on its way out, or soon will be.
+func going(m *Member) bool { return !staying(m) || disrupted(m) }
+
 func staying(m *Member) bool {
 	return (m.Claim == nil || m.Claim.DeletionTimestamp == nil) &&
 		(m.Instance == nil || m.Instance.State != provider.InstanceTerminating)

@@ -62,6 +62,33 @@ func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
 	})
 }
 
+// Karpenter may have read the budgets just before the run paused them, and act on them at any point of its first step.
+func TestRollKeepsThePoolFullWhenKarpenterActsDespiteThePause(t *testing.T) {
+	for _, size := range []string{staticSpare, static} {
+		for n, begun := 1, true; begun; n++ {
+			inWorld(t, size, "", func(w *world) {
+				w.drift()
+				begun = false
+				left := n
+				w.expect(w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
+					w.edit(func() {
+						if w.pools()[0].Annotations[HoldAnnotation] != "" && w.launched == 0 {
+							if left--; left == 0 {
+								begun = w.disrupt(w.first[2])
+							}
+						}
+					})
+					return w.RoundTrip(r)
+				})).Roll(w.t.Context(), w.options()))
+				w.expectAtRest(0)
+				if got := w.seen(); got.fewestReady != 3 || n == 1 && !begun {
+					w.t.Errorf("%q, at request %d: got %+v, want never fewer than 3 ready nodes", size, n, got)
+				}
+			})
+		}
+	}
+}
+
 func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 	for _, size := range []string{static, dynamic} {
 		for _, kill := range []bool{false, true} {

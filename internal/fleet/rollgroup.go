@@ -133,18 +133,8 @@ func (r *roller) settle(ctx context.Context) (waiting []*Member, err error) {
 			if waiting, err = r.waiting(g); err != nil {
 				return "", err
 			}
-			// One that has not joined holds no pods, and may be stuck on the very setting that has been mended.
-			leaving = filter(waiting, func(m *Member) bool { return !staying(m) || !m.claimIs(karpv1.ConditionTypeRegistered) })
-			if len(leaving) > 0 || len(waiting) == 0 {
-				return "", nil
-			}
-			// One that is leaving still counts against a static pool's limit.
-			leaving = filter(g.Members, func(m *Member) bool {
-				pool := g.pool(m.PoolName())
-				return !staying(m) && pool != nil && pool.Spec.Replicas != nil
-			})
-			begun := filter(waiting, func(m *Member) bool { return m.claimIs(karpv1.ConditionTypeDisruptionReason) })
-			if len(leaving) > 0 || len(begun) == 0 {
+			var begun []*Member
+			if leaving, begun = g.underWay(waiting); len(begun) == 0 {
 				return "", nil
 			}
 			return "Karpenter, which has begun to replace " + brief(begun, ", ") + holdups(g), nil
@@ -156,6 +146,25 @@ func (r *roller) settle(ctx context.Context) (waiting []*Member, err error) {
 			return nil, err
 		}
 	}
+}
+
+// underWay returns what must be seen through before the next step: the members to finish removing,
+// or failing those the waiting ones that Karpenter has begun to replace.
+func (g *Group) underWay(waiting []*Member) (leaving, begun []*Member) {
+	// One that has not joined holds no pods, and may be stuck on the very setting that has been mended.
+	leaving = filter(waiting, func(m *Member) bool { return !staying(m) || !m.claimIs(karpv1.ConditionTypeRegistered) })
+	if len(leaving) > 0 || len(waiting) == 0 {
+		return leaving, nil
+	}
+	// One that is leaving still counts against a static pool's limit.
+	leaving = filter(g.Members, func(m *Member) bool {
+		pool := g.pool(m.PoolName())
+		return !staying(m) && pool != nil && pool.Spec.Replicas != nil
+	})
+	if len(leaving) > 0 {
+		return leaving, nil
+	}
+	return nil, filter(waiting, disrupted)
 }
 
 // holdups says which claims are not ready, as the end of a sentence.
@@ -204,7 +213,7 @@ func (r *roller) check(ctx context.Context, count int) error {
 	}), r.o)
 }
 
-// step replaces the next nodes that nothing protects.
+// step replaces the next nodes that nothing protects, or none if the group must settle again.
 func (r *roller) step(ctx context.Context, pace pace) error {
 	var next step
 	var waiting []*Member
@@ -213,11 +222,15 @@ func (r *roller) step(ctx context.Context, pace pace) error {
 		if waiting, err = r.waiting(g); err != nil {
 			return "", err
 		}
+		// Karpenter still acts on what it decided just before the pause.
+		if leaving, begun := g.underWay(waiting); len(leaving)+len(begun) > 0 {
+			return "", nil
+		}
 		most := pace.atOnce
 		if !r.proven || r.o.Confirm != nil {
 			most = 1
 		}
-		free, blocked, err := r.unblocked(ctx, filter(waiting, staying), most, !r.o.FailOnDrainError)
+		free, blocked, err := r.unblocked(ctx, waiting, most, !r.o.FailOnDrainError)
 		if err != nil || len(free) == 0 {
 			return because("a node that can be drained", blocked), err
 		}

@@ -61,6 +61,7 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 	// A replacement that Karpenter began and gave up on can be left over. It fills the raised replicas, so it counts as new.
 	spare := filter(excess(group.membersOf(st.pool.Name), nil, st.pool.restingReplicas()), func(m *Member) bool { return !outdated(m) })
 	before := claimNames(group.Members).Difference(claimNames(spare))
+	bystanders := before.Difference(claimNames(st.old))
 	var replicas int64
 	err = s.editPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
 		overrideField(pool, fieldReplicas, func(own any) any {
@@ -79,7 +80,9 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 			return "", permanent{fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name)}
 		}
 		fresh := filter(g.membersOf(pool.Name), func(m *Member) bool { return staying(m) && !before.Has(m.Claim.Name) })
-		return awaited(pool, fresh, st.surge), nil
+		// A new node that stands in for one that has begun to go meanwhile is no surge.
+		others := filter(g.membersOf(pool.Name), func(m *Member) bool { return bystanders.Has(m.Claim.Name) && !going(m) })
+		return awaited(pool, fresh, max(st.surge, int(replicas)-len(st.old)-len(others))), nil
 	})
 }
 
@@ -226,10 +229,11 @@ func (s *session) awaitNotice(ctx context.Context, noticed func(*Group) bool) er
 	return sleep(ctx, pollInterval)
 }
 
-// excess returns the members beyond the replicas once the old ones are gone: first those that never joined, then the newest.
+// excess returns the members beyond the replicas once the old ones, and any that Karpenter is replacing, are gone:
+// first those that never joined, then the newest.
 func excess(members, old []*Member, replicas int) []*Member {
 	leaving := claimNames(old)
-	rest := filter(members, func(m *Member) bool { return staying(m) && !leaving.Has(m.Claim.Name) })
+	rest := filter(members, func(m *Member) bool { return !going(m) && !leaving.Has(m.Claim.Name) })
 	joined := func(m *Member) bool { return m.claimIs(karpv1.ConditionTypeInitialized) }
 	rest = slices.Concat(filter(rest, joined), slices.DeleteFunc(rest, joined))
 	return rest[min(replicas, len(rest)):]

@@ -28,9 +28,10 @@ import (
 
 const (
 	// The sizes of the group "web": what its NodePool adds to its spec.
-	static    = "replicas: 3\n  limits: {nodes: 6}"
-	staticMax = "replicas: 3\n  limits: {nodes: 3}"
-	dynamic   = "limits: {nodes: 6}"
+	static      = "replicas: 3\n  limits: {nodes: 6}"
+	staticSpare = "replicas: 3\n  limits: {nodes: 4}"
+	staticMax   = "replicas: 3\n  limits: {nodes: 3}"
+	dynamic     = "limits: {nodes: 6}"
 
 	nodeupConfig = "the nodeup config"
 	addon        = `

@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -58,10 +59,17 @@ func expectRunning(t *testing.T, l *lab.Lab, group string, want []string) {
 // expectReplaced checks that the group has as many instances as before, all new and booted with the published script.
 func expectReplaced(t *testing.T, l *lab.Lab, group string, before []string) {
 	t.Helper()
-	after := runningIDs(l, group)
-	if len(after) != len(before) || slices.ContainsFunc(after, func(id string) bool { return slices.Contains(before, id) }) {
-		t.Fatalf("%s had %v and has %v", group, before, after)
+	after, claims := runningIDs(l, group), l.Kube.NodeClaims(group)
+	if len(claims) != len(before) || len(after) < len(before) || slices.ContainsFunc(after, func(id string) bool { return slices.Contains(before, id) }) {
+		t.Fatalf("%s had %v and has %v, with %d NodeClaims", group, before, after, len(claims))
 	}
+	// Karpenter can delete a claim of its own in mid-launch, and collects that instance only half a minute later.
+	var claimed []string
+	for _, claim := range claims {
+		claimed = append(claimed, path.Base(claim.Status.ProviderID))
+	}
+	slices.Sort(claimed)
+	expectRunning(t, l, group, claimed)
 	script := strings.TrimSpace(l.State("igconfig/node/" + group + "/nodeupscript.sh"))
 	for _, id := range after {
 		if strings.TrimSpace(l.AWS.UserData(id)) != script {

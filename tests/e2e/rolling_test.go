@@ -136,5 +136,6 @@ func TestUpgradeFromStock(t *testing.T) {
 		}
 		return nil
 	})
+	l.Settle()
 	expectReplaced(t, l, "ingress", before)
 }
