@@ -22,8 +22,8 @@ peers: ## Build stock kops, channels and Karpenter's controllers into bin/
 	$(GO_BUILD) -o bin/ tool ./tests/lab/gcecontroller
 
 .PHONY: e2e
-e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some
-	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -parallel=2 -timeout=40m \
+e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some, and V=1 shows each step
+	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 $(if $(V),-v) -parallel=2 -timeout=40m \
 		-run='$(RUN)' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
 
 .PHONY: bench
