@@ -4,6 +4,8 @@ package cli
 
 import (
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,6 +36,9 @@ func TestScripts(t *testing.T) {
 		t.Fatal(err)
 	}
 	cloud := fakegce.Start(t)
+	examples := os.DirFS("../../docs/examples")
+	web := httptest.NewServer(http.FileServerFS(examples))
+	t.Cleanup(web.Close)
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
@@ -44,6 +49,7 @@ func TestScripts(t *testing.T) {
 				env.Setenv(name, value)
 			}
 			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("EXAMPLES_URL", web.URL)
 			env.Setenv("KOPS_STATE_STORE", "file://"+filepath.Join(env.WorkDir, "state"))
 			env.Setenv("STORED", filepath.Join(env.WorkDir, "state", "shop.example.com"))
 			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -52,7 +58,7 @@ func TestScripts(t *testing.T) {
 			// Only these programs are on the PATH, so that no kops of this machine takes part.
 			tools := filepath.Join(env.WorkDir, ".tools")
 			env.Setenv("PATH", filepath.Dir(program)+":"+tools)
-			errs := []error{os.Mkdir(tools, 0o755), os.CopyFS(env.WorkDir, os.DirFS("../../docs/examples"))}
+			errs := []error{os.Mkdir(tools, 0o755), os.CopyFS(env.WorkDir, examples)}
 			for _, name := range []string{"cat", "cp", "grep", "sed", "sh", "sleep", "touch"} {
 				path, err := exec.LookPath(name)
 				errs = append(errs, err, os.Symlink(path, filepath.Join(tools, name)))
