@@ -111,9 +111,14 @@ func runTasks(c *fi.CloudupContext, patience patience, skip func(fi.CloudupTask)
 
 func runWave(c *fi.CloudupContext, keys []string) []error {
 	results := make([]error, len(keys))
+	unfound := findSecurityGroups(c, keys)
 	var running errgroup.Group
 	running.SetLimit(tasksAtOnce)
 	for i, key := range keys {
+		if unfound != nil && isSecurityGroup(c.AllTasks()[key]) {
+			results[i] = unfound
+			continue
+		}
 		running.Go(func() error {
 			results[i] = runTask(c, c.AllTasks()[key])
 			return nil
