@@ -83,6 +83,9 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 	if err := f.DeleteGroup(ctx, name, o.drain); err != nil {
 		return fmt.Errorf("deleting InstanceGroup %q: %w", name, err)
 	}
+	if karpenter && o.cloudOnly {
+		fmt.Fprintln(a.errOut, "warning: the NodePool is left for kops-channels to prune. Until then, a Karpenter that is running can launch more instances, which go with the pool.")
+	}
 	_, err = fmt.Fprintf(a.out, "\nDeleted InstanceGroup: %q\n", name)
 	return err
 }

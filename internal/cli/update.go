@@ -228,6 +228,11 @@ func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, 
 	if err := errors.Join(keysErr, secretsErr); err != nil {
 		return fmt.Errorf("exporting the kubeconfig: %w", err)
 	}
+	// A first update with --phase=network makes no keys. BuildKubecfg reports a failure to read them.
+	if ca, err := keys.FindKeyset(ctx, fi.CertificateIDCA); err == nil && ca == nil {
+		fmt.Fprintln(a.errOut, "No kubeconfig was exported, as the cluster has no CA yet.")
+		return nil
+	}
 	config, err := kubeconfig.BuildKubecfg(ctx, cluster, keys, secrets, cloud, o, a.factory().KopsStateStore())
 	if err == nil {
 		err = config.WriteKubecfg(clientcmd.NewDefaultPathOptions())
