@@ -30,6 +30,8 @@ type model struct {
 	noJoins, drifting bool
 	// slowToShrink leaves a static pool's claims beyond its replicas, as Karpenter does until it next looks.
 	slowToShrink bool
+	// phantoms are claims that are gone, and that Karpenter still counts against a pool's limit.
+	phantoms int
 	// disrupting names the claim that Karpenter is replacing on its own, and successor the one that it launched for that.
 	disrupting, successor string
 	tally
@@ -82,7 +84,7 @@ func (m *model) scale(pool *karpv1.NodePool) {
 	}
 	limit, limited := pool.Spec.Limits["nodes"]
 	for n := range want - len(active) {
-		if limited && int64(len(claims)+n) >= limit.Value() {
+		if limited && int64(len(claims)+m.phantoms+n) >= limit.Value() {
 			break
 		}
 		m.create(pool)

@@ -119,6 +119,12 @@ func forbidLaunches(pool *unstructured.Unstructured) {
 	})
 }
 
+// liftNodeLimit leaves a static pool bounded by its replicas alone. Karpenter allows it no limit but that on nodes.
+func liftNodeLimit(pool *unstructured.Unstructured) error {
+	overrideField(pool, fieldLimits, func(any) any { return nil })
+	return nil
+}
+
 // setField removes the field if the value is nil.
 func setField(object *unstructured.Unstructured, value any, path ...string) {
 	if value == nil {

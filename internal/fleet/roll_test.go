@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func TestRollKeepsToItsPace(t *testing.T) {
 }
 
 func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
-	inWorld(t, static, "", func(w *world) {
+	inWorld(t, staticSpare, "", func(w *world) {
 		w.drift()
 		w.edit(func() {
 			w.slowToShrink = true
@@ -58,6 +59,22 @@ func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
 		w.expectAtRest(0)
 		if w.seen().launched != 3 || w.seen().fewestReady != 3 {
 			w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.seen())
+		}
+		if strings.Contains(w.log.String(), "old node first") {
+			w.t.Error("the pool was taken for one without room")
+		}
+	})
+}
+
+func TestRollGetsPastAMiscountOfKarpenters(t *testing.T) {
+	inWorld(t, staticSpare, "", func(w *world) {
+		w.drift()
+		w.edit(func() { w.phantoms = 1 })
+		w.expect(w.roll(func(o *RollOptions) { o.ValidationTimeout = 2 * miscountAfter }))
+		w.expectAtRest(0)
+		w.expectSaid("lifting the node limit")
+		if got := w.seen(); got.fewestReady != 3 || got.mostClaims != 4 {
+			w.t.Errorf("got %+v, want from 3 ready nodes to the limit of 4 claims", got)
 		}
 	})
 }

@@ -260,10 +260,8 @@ func (g *Group) nextStep(members []*Member, pace pace) (step, error) {
 		return step{}, permanent{fmt.Errorf("the cluster has no NodePool %s to replace %s from", members[0].PoolName(), members[0])}
 	}
 	members = filter(members, func(m *Member) bool { return m.PoolName() == pool.Name })
-	// A replacement that an earlier run has left takes no further room.
-	names := claimNames(members)
-	spare := filter(g.Members, func(m *Member) bool { return staying(m) && names.Has(m.replaces()) })
-	nodes, surge := pace.step(len(members), g.room(pool, members)+len(spare))
+	// A spare takes no further room.
+	nodes, surge := pace.step(len(members), g.room(pool, members)+len(g.spares(pool, members)))
 	if nodes == 0 {
 		return step{}, permanent{fmt.Errorf("NodePool %s is at its limits and maxUnavailable is 0, so no node can be replaced: raise maxSize or maxUnavailable", pool.Name)}
 	}

@@ -12,11 +12,16 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
 // noticeTimeout is how long Karpenter is given to show that it has seen a change of ours. If it is down, it will
 // find that change and the next together.
 const noticeTimeout = 15 * time.Second
+
+// miscountAfter outlasts the 30 seconds after which Karpenter looks again at a static pool that it found at its limit.
+// If it deletes a claim that it has only just made, it can go on counting that claim against the limit until it restarts.
+const miscountAfter = 45 * time.Second
 
 // step is one round of replacements in one pool.
 type step struct {
@@ -58,9 +63,8 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 	if err != nil {
 		return false, err
 	}
-	// A replacement that Karpenter began and gave up on can be left over. It fills the raised replicas, so it counts as new.
-	spare := filter(excess(group.membersOf(st.pool.Name), nil, st.pool.restingReplicas()), func(m *Member) bool { return !outdated(m) })
-	before := claimNames(group.Members).Difference(claimNames(spare))
+	// A spare fills the raised replicas, so it counts as new.
+	before := claimNames(group.Members).Difference(claimNames(group.spares(st.pool, st.old)))
 	bystanders := before.Difference(claimNames(st.old))
 	var replicas int64
 	err = s.editPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
@@ -74,16 +78,40 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 	if err != nil {
 		return false, err
 	}
+	idleSince := time.Now()
 	return true, s.watch(ctx, timeout, func(g *Group) (string, error) {
 		pool := g.pool(st.pool.Name)
 		if pool == nil || pool.Spec.Replicas == nil || *pool.Spec.Replicas != replicas {
 			return "", permanent{fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name)}
 		}
-		fresh := filter(g.membersOf(pool.Name), func(m *Member) bool { return staying(m) && !before.Has(m.Claim.Name) })
+		members := g.membersOf(pool.Name)
+		fresh := filter(members, func(m *Member) bool { return staying(m) && !before.Has(m.Claim.Name) })
 		// A new node that stands in for one that has begun to go meanwhile is no surge.
-		others := filter(g.membersOf(pool.Name), func(m *Member) bool { return bystanders.Has(m.Claim.Name) && !going(m) })
-		return awaited(pool, fresh, max(st.surge, int(replicas)-len(st.old)-len(others))), nil
+		others := filter(members, func(m *Member) bool { return bystanders.Has(m.Claim.Name) && !going(m) })
+		want := max(st.surge, int(replicas)-len(st.old)-len(others))
+
+		limit, limited := pool.Spec.Limits[resources.Node]
+		if roomUnused := len(fresh) < want && limited && int64(len(members)) < limit.Value(); !roomUnused {
+			idleSince = time.Now()
+		} else if time.Since(idleSince) >= miscountAfter {
+			s.say("lifting the node limit of NodePool %s for this step, as Karpenter leaves room under it unused", pool.Name)
+			if err := s.editPoolOnce(ctx, pool.Name, liftNodeLimit); err != nil {
+				return "", err
+			}
+		}
+		return awaited(pool, fresh, want), nil
 	})
+}
+
+// spares returns the replacements that the pool has already: those that an earlier run made for the old nodes,
+// or in a static pool any that Karpenter began and gave up on.
+func (g *Group) spares(pool *Pool, old []*Member) []*Member {
+	members := g.membersOf(pool.Name)
+	if pool.Spec.Replicas != nil {
+		return filter(excess(members, nil, pool.restingReplicas()), func(m *Member) bool { return !outdated(m) })
+	}
+	names := claimNames(old)
+	return filter(members, func(m *Member) bool { return staying(m) && names.Has(m.replaces()) })
 }
 
 // awaited says what keeps that many of the new members from being ready.
