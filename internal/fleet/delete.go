@@ -54,11 +54,11 @@ func (f *Fleet) DeleteInstance(ctx context.Context, instance *Instance, surge bo
 		return r.retire(ctx, old, o.drain())
 	}
 	return r.holding(ctx, func() error {
-		group, err := r.awaitRoom(ctx, m)
+		group, leaving, err := r.awaitRoom(ctx, m)
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(group.claimed(claimNames(old)), staying) {
+		if leaving {
 			return r.retire(ctx, old, o.drain())
 		}
 		one := pace{atOnce: 1, surge: 1}
@@ -77,20 +77,20 @@ func (f *Fleet) DeleteInstance(ctx context.Context, instance *Instance, surge bo
 }
 
 // awaitRoom waits while the pool is at its limits with nodes on their way out, unless m itself is leaving.
-func (r *roller) awaitRoom(ctx context.Context, m *Member) (group *Group, err error) {
+func (r *roller) awaitRoom(ctx context.Context, m *Member) (group *Group, leaving bool, err error) {
 	old := []*Member{m}
 	err = r.watch(ctx, r.o.ValidationTimeout, func(g *Group) (string, error) {
-		group = g
+		group, leaving = g, !slices.ContainsFunc(g.claimed(claimNames(old)), staying)
 		pool := g.pool(m.PoolName())
-		if pool == nil || g.room(pool, old) > 0 || !slices.ContainsFunc(g.claimed(claimNames(old)), staying) {
+		if leaving || pool == nil || g.room(pool, old) > 0 {
 			return "", nil
 		}
 		return because("room for the replacement, which nodes on their way out take up", filter(g.membersOf(pool.Name), going)), nil
 	})
 	if isTimeout(err) {
-		return nil, fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)
+		err = fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)
 	}
-	return group, err
+	return group, leaving, err
 }
 
 func karpenterGroup(name string) *kops.InstanceGroup {

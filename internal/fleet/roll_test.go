@@ -47,23 +47,25 @@ func TestRollKeepsToItsPace(t *testing.T) {
 }
 
 func TestRollUsesAReplacementThatKarpenterLeftOver(t *testing.T) {
-	inWorld(t, staticSpare, "", func(w *world) {
-		w.drift()
-		w.edit(func() {
-			w.slowToShrink = true
-			w.patch("nodepools", "web", `{"spec":{"replicas":4}}`)
+	for _, size := range []string{static, staticSpare} {
+		inWorld(t, size, "", func(w *world) {
+			w.drift()
+			w.edit(func() {
+				w.slowToShrink = true
+				w.patch("nodepools", "web", `{"spec":{"replicas":4}}`)
+			})
+			w.tick()
+			w.edit(func() { w.patch("nodepools", "web", `{"spec":{"replicas":3}}`) })
+			w.expect(w.roll())
+			w.expectAtRest(0)
+			if w.seen().launched != 3 || w.seen().fewestReady != 3 {
+				w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.seen())
+			}
+			if strings.Contains(w.log.String(), "old node first") {
+				w.t.Error("the pool was taken for one without room")
+			}
 		})
-		w.tick()
-		w.edit(func() { w.patch("nodepools", "web", `{"spec":{"replicas":3}}`) })
-		w.expect(w.roll())
-		w.expectAtRest(0)
-		if w.seen().launched != 3 || w.seen().fewestReady != 3 {
-			w.t.Errorf("got %+v, want 3 launches and never fewer than 3 ready nodes", w.seen())
-		}
-		if strings.Contains(w.log.String(), "old node first") {
-			w.t.Error("the pool was taken for one without room")
-		}
-	})
+	}
 }
 
 func TestRollGetsPastAMiscountOfKarpenters(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
 // noticeTimeout is how long Karpenter is given to show that it has seen a change of ours. If it is down, it will
@@ -90,8 +89,7 @@ func (s *session) surgeStatic(ctx context.Context, st step, timeout time.Duratio
 		others := filter(members, func(m *Member) bool { return bystanders.Has(m.Claim.Name) && !going(m) })
 		want := max(st.surge, int(replicas)-len(st.old)-len(others))
 
-		limit, limited := pool.Spec.Limits[resources.Node]
-		if roomUnused := len(fresh) < want && limited && int64(len(members)) < limit.Value(); !roomUnused {
+		if roomUnused := len(fresh) < want && len(pool.Spec.Limits) > 0 && g.room(pool, st.old) > 0; !roomUnused {
 			idleSince = time.Now()
 		} else if time.Since(idleSince) >= miscountAfter {
 			s.say("lifting the node limit of NodePool %s for this step, as Karpenter leaves room under it unused", pool.Name)
@@ -136,7 +134,7 @@ func (s *session) surgeDynamic(ctx context.Context, st step, timeout time.Durati
 	for _, old := range st.old[:st.surge] {
 		err := s.watch(ctx, retryTimeout, func(g *Group) (string, error) {
 			// An earlier try, or a run that was killed, may have made it already.
-			if made := filter(g.Members, func(m *Member) bool { return staying(m) && m.replaces() == old.Claim.Name }); len(made) > 0 {
+			if made := g.spares(st.pool, []*Member{old}); len(made) > 0 {
 				names.Insert(made[0].Claim.Name)
 				return "", nil
 			}
