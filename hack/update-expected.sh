@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export GOTOOLCHAIN=go1.27.3 CGO_ENABLED=0
 
-go test -vet=off -ldflags=-s ./internal/fields -update
+go test -vet=off -ldflags=-s ./internal/spec/fields -update
 go test -vet=off -ldflags=-s ./tests/integration -run '^TestUpdateCluster$' -update
-go test -vet=off -ldflags=-s ./internal/migrate -run '^TestConversions$' -update
+go test -vet=off -ldflags=-s ./internal/ops/migrate -run '^TestConversions$' -update
 git status --short

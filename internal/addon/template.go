@@ -1,4 +1,4 @@
-// Package addon turns the addon's templates into objects.
+// Package addon turns the addon's templates into objects, and objects into YAML and back.
 //
 // A template only substitutes values that are already computed, and passes each through the function json,
 // so that no user's text can become YAML syntax.
@@ -13,13 +13,13 @@ import (
 	// kOps's fork, because text/template keeps the linker from dropping the cloud SDKs' unused methods.
 	"k8s.io/kops/third_party/forked/text/template"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/upup/models"
 )
 
 // Objects renders the template <name>.yaml.template.
 func Objects(name string, values any) ([]*unstructured.Unstructured, error) {
-	source, err := models.Templates.ReadFile("cloudup/resources/addons/" + published.AddonName + "/" + name + ".yaml.template")
+	source, err := models.Templates.ReadFile("cloudup/resources/addons/" + api.AddonName + "/" + name + ".yaml.template")
 	if err != nil {
 		return nil, fmt.Errorf("reading template %s: %w", name, err)
 	}
@@ -31,7 +31,7 @@ func Objects(name string, values any) ([]*unstructured.Unstructured, error) {
 	if err := parsed.Execute(&text, values); err != nil {
 		return nil, fmt.Errorf("rendering template %s: %w", name, err)
 	}
-	objects, err := published.ParseObjects(text.Bytes())
+	objects, err := ParseObjects(text.Bytes())
 	if err != nil {
 		return nil, fmt.Errorf("rendering template %s: %w", name, err)
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/controller"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/controller"
 )
 
 func (a *app) newControllerCommand() *cobra.Command {

@@ -20,9 +20,9 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
-	"github.com/kops-karpenter/kops-karpenter/internal/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 )
 
 type createClusterOptions struct {
@@ -76,7 +76,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 	if err != nil {
 		return err
 	}
-	r, err := revision.Open(ctx, clientset, o.ClusterName)
+	r, err := edit.Open(ctx, clientset, o.ClusterName)
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return err
 	}
 	// The update that follows prints the warnings.
-	findings, err := a.check(ctx, r, revision.Populated)
+	findings, err := a.check(ctx, r, edit.Populated)
 	if err = errors.Join(err, findings.Err()); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		a.report(findings)
 		return o.dryRun.print(a.out, objectsOf(r)...)
 	}
-	if err := revision.Write(ctx, r); err != nil {
+	if err := edit.Write(ctx, r); err != nil {
 		return err
 	}
 
@@ -145,7 +145,7 @@ func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SS
 }
 
 // addAddons adds the objects that the channel prescribes, and those of --add.
-func (a *app) addAddons(ctx context.Context, r *revision.Revision, channel *kops.Channel, paths []string) error {
+func (a *app) addAddons(ctx context.Context, r *edit.Change, channel *kops.Channel, paths []string) error {
 	populated, err := r.PopulatedCluster(ctx)
 	if err != nil {
 		return err
@@ -171,7 +171,7 @@ func (a *app) addAddons(ctx context.Context, r *revision.Revision, channel *kops
 	return nil
 }
 
-func objectsOf(r *revision.Revision) []runtime.Object {
+func objectsOf(r *edit.Change) []runtime.Object {
 	objects := []runtime.Object{r.Cluster}
 	for _, group := range r.Groups {
 		objects = append(objects, group)

@@ -12,7 +12,7 @@ import (
 	"k8s.io/kops/pkg/zones"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
 )
 
 // renamedClusterFlags maps the old names that kOps still takes to the present ones.

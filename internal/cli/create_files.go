@@ -8,8 +8,8 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -77,20 +77,20 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 	}
 
 	var (
-		revisions []*revision.Revision
-		findings  finding.List
+		changes  []*edit.Change
+		findings finding.List
 	)
 	for _, specs := range all {
-		r, err := revision.Open(ctx, clientset, specs.ClusterName)
+		r, err := edit.Open(ctx, clientset, specs.ClusterName)
 		if err != nil {
 			return nil, err
 		}
 		r.Cluster, r.Groups, r.SSHCredentials, r.Additional = specs.Cluster, specs.Groups, specs.SSHCredentials, specs.Others
-		revisions = append(revisions, r)
+		changes = append(changes, r)
 
 		own := mode.check(r, specs.ClusterName)
 		if !own.HasErrors() {
-			if own, err = a.check(ctx, r, revision.AsWritten); err != nil {
+			if own, err = a.check(ctx, r, edit.AsWritten); err != nil {
 				return nil, err
 			}
 		}
@@ -103,14 +103,14 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 		return nil, err
 	}
 	a.report(findings)
-	if err := revision.Write(ctx, revisions...); err != nil {
+	if err := edit.Write(ctx, changes...); err != nil {
 		return nil, err
 	}
 	return all, nil
 }
 
 // check refuses the objects that exist and may not be replaced, or do not and may not be created.
-func (m storeMode) check(r *revision.Revision, clusterName string) finding.List {
+func (m storeMode) check(r *edit.Change, clusterName string) finding.List {
 	var findings finding.List
 	check := func(kind, name string, exists bool) {
 		if exists && !m.replace {

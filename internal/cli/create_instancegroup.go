@@ -12,9 +12,9 @@ import (
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
-	"github.com/kops-karpenter/kops-karpenter/internal/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 )
 
 type createGroupOptions struct {
@@ -57,12 +57,12 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 	if err := o.dryRun.check(); err != nil {
 		return err
 	}
-	r, err := a.openRevision(ctx, nil)
+	r, err := a.openChange(ctx, nil)
 	if err != nil {
 		return err
 	}
 	cluster := r.Stored.Cluster
-	add := func(r *revision.Revision, group *kops.InstanceGroup) error {
+	add := func(r *edit.Change, group *kops.InstanceGroup) error {
 		r.Groups = []*kops.InstanceGroup{group}
 		return storeMode{create: true}.check(r, cluster.Name).Err()
 	}
@@ -94,7 +94,7 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		if !isOneGroup(specs, cluster.Name) {
 			return notTheObject("InstanceGroup", group.Name)
 		}
-		err := a.revise(ctx, cluster.Name, specs.Findings, func(r *revision.Revision) error { return add(r, specs.Groups[0]) })
+		err := a.revise(ctx, cluster.Name, specs.Findings, func(r *edit.Change) error { return add(r, specs.Groups[0]) })
 		if err == nil {
 			fmt.Fprintf(a.out, "Created instancegroup/%s\n", specs.Groups[0].Name)
 			a.suggestUpdate(cluster.Name)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -72,7 +72,7 @@ func (a *app) checkStored(ctx context.Context, all []*input.Specs) error {
 	}
 	var findings finding.List
 	for _, specs := range all {
-		r, err := revision.Open(ctx, clientset, specs.ClusterName)
+		r, err := edit.Open(ctx, clientset, specs.ClusterName)
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/commands/commandutils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 func (a *app) newDeleteInstanceCommand() *cobra.Command {

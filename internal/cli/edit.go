@@ -11,8 +11,8 @@ import (
 	"k8s.io/kops/pkg/commands"
 	"k8s.io/kops/pkg/kopscodecs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -53,7 +53,7 @@ func (a *app) newEditClusterCommand() *cobra.Command {
 				if specs.Cluster == nil || specs.Cluster.Name != stored.Name || specs.Len() != 1 {
 					return notTheObject("Cluster", stored.Name)
 				}
-				return a.revise(cmd.Context(), stored.Name, specs.Findings, func(r *revision.Revision) error {
+				return a.revise(cmd.Context(), stored.Name, specs.Findings, func(r *edit.Change) error {
 					r.Cluster = specs.Cluster
 					return unchanged(stored, r.Stored.Cluster)
 				})
@@ -75,7 +75,7 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 		Args:              oneArgument("the name of an instance group"),
 		ValidArgsFunction: a.completeGroupName,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := a.openRevision(cmd.Context(), nil)
+			r, err := a.openChange(cmd.Context(), nil)
 			if err != nil {
 				return err
 			}
@@ -91,7 +91,7 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 				if !isOneGroup(specs, clusterName) || specs.Groups[0].Name != stored.Name {
 					return notTheObject("InstanceGroup", stored.Name)
 				}
-				return a.revise(cmd.Context(), clusterName, specs.Findings, func(r *revision.Revision) error {
+				return a.revise(cmd.Context(), clusterName, specs.Findings, func(r *edit.Change) error {
 					r.Groups = specs.Groups
 					return unchanged(stored, r.Stored.Group(stored.Name))
 				})

@@ -15,7 +15,8 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 // openFleet opens the cluster's nodes, and reaches its API server as kOps does.
@@ -33,7 +34,7 @@ func (a *app) openFleetAt(ctx context.Context, cluster *kops.Cluster, config *re
 	if err != nil {
 		return nil, err
 	}
-	return fleet.Open(ctx, fleet.Options{Clientset: clientset, Cluster: cluster, REST: config, Progress: a.errOut})
+	return fleet.Open(ctx, fleet.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, REST: config, Progress: a.errOut})
 }
 
 // fleetFlags choose between the API server and the cloud alone.

@@ -16,11 +16,12 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/migrate"
-	"github.com/kops-karpenter/kops-karpenter/internal/migrate/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -136,7 +137,7 @@ func (a *app) printNewGroups(groups []*kops.InstanceGroup) error {
 	var documents []string
 	for _, g := range groups {
 		g = g.DeepCopy()
-		delete(g.Annotations, live.FromAnnotation)
+		delete(g.Annotations, api.MigrationAnnotation)
 		text, err := kopscodecs.ToVersionedYaml(g)
 		if err != nil {
 			return fmt.Errorf("serializing instance group %q: %w", g.Name, err)

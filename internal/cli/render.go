@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -105,7 +105,7 @@ func (a *app) printRender(result *cloudup.RenderResult, o renderOptions) error {
 	if len(result.Objects) == 0 {
 		fmt.Fprintln(a.errOut, "No InstanceGroup has spec.manager: Karpenter.")
 	}
-	manifest, err := published.MarshalObjects(result.Objects)
+	manifest, err := addon.MarshalObjects(result.Objects)
 	if err == nil {
 		_, err = a.out.Write(manifest)
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
-// openRevision starts a change to the cluster that clusterName finds, which must exist.
-func (a *app) openRevision(ctx context.Context, args []string) (*revision.Revision, error) {
+// openChange starts a change to the cluster that clusterName finds, which must exist.
+func (a *app) openChange(ctx context.Context, args []string) (*edit.Change, error) {
 	name, err := a.clusterName(args)
 	if err != nil {
 		return nil, err
@@ -18,7 +18,7 @@ func (a *app) openRevision(ctx context.Context, args []string) (*revision.Revisi
 	if err != nil {
 		return nil, err
 	}
-	r, err := revision.Open(ctx, clientset, name)
+	r, err := edit.Open(ctx, clientset, name)
 	if err == nil && r.Stored.Cluster == nil {
 		return nil, fmt.Errorf("cluster %q not found", name)
 	}
@@ -26,23 +26,23 @@ func (a *app) openRevision(ctx context.Context, args []string) (*revision.Revisi
 }
 
 // revise reads the cluster afresh, since an editor may have been open for long, and checks and stores a change to it.
-func (a *app) revise(ctx context.Context, clusterName string, findings finding.List, change func(*revision.Revision) error) error {
-	r, err := a.openRevision(ctx, []string{clusterName})
+func (a *app) revise(ctx context.Context, clusterName string, findings finding.List, change func(*edit.Change) error) error {
+	r, err := a.openChange(ctx, []string{clusterName})
 	if err != nil {
 		return err
 	}
 	if err := change(r); err != nil {
 		return err
 	}
-	if err := a.checkRevision(ctx, r, withoutLines(findings)); err != nil {
+	if err := a.checkChange(ctx, r, withoutLines(findings)); err != nil {
 		return err
 	}
-	return revision.Write(ctx, r)
+	return edit.Write(ctx, r)
 }
 
-// checkRevision returns the revision's findings and the given ones if any is an error, and else prints them.
-func (a *app) checkRevision(ctx context.Context, r *revision.Revision, findings finding.List) error {
-	own, err := a.check(ctx, r, revision.Populated)
+// checkChange returns the change's findings and the given ones if any is an error, and else prints them.
+func (a *app) checkChange(ctx context.Context, r *edit.Change, findings finding.List) error {
+	own, err := a.check(ctx, r, edit.Populated)
 	if err != nil {
 		return err
 	}
@@ -53,8 +53,8 @@ func (a *app) checkRevision(ctx context.Context, r *revision.Revision, findings 
 	return findings.Err()
 }
 
-// check runs the revision's checks without kOps's log, which would speak of the simulated cloud as if it were real.
-func (a *app) check(ctx context.Context, r *revision.Revision, depth revision.Depth) (finding.List, error) {
+// check runs the change's checks without kOps's log, which would speak of the simulated cloud as if it were real.
+func (a *app) check(ctx context.Context, r *edit.Change, depth edit.Depth) (finding.List, error) {
 	defer a.quietLogs()()
 	return r.Check(ctx, depth)
 }

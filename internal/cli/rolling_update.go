@@ -11,7 +11,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 // exitDeclined is kOps's exit code when the user stops an interactive rolling update.

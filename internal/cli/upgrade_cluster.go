@@ -11,9 +11,9 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/architectures"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
-	"github.com/kops-karpenter/kops-karpenter/internal/upgrade"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/upgrade"
 )
 
 func (a *app) newUpgradeClusterCommand() *cobra.Command {
@@ -39,7 +39,7 @@ The cloud is unchanged until "reconcile cluster".`,
 }
 
 func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade.Options, yes bool) error {
-	r, err := a.openRevision(ctx, args)
+	r, err := a.openChange(ctx, args)
 	if err != nil {
 		return err
 	}
@@ -77,14 +77,14 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 		return err
 	}
 	r.Cluster, r.Groups = plan.Cluster, plan.Groups
-	if err := a.checkRevision(ctx, r, plan.Findings); err != nil {
+	if err := a.checkChange(ctx, r, plan.Findings); err != nil {
 		return err
 	}
 	if !yes {
 		fmt.Fprintln(a.errOut, "\nAdd --yes to store these changes.")
 		return nil
 	}
-	if err := revision.Write(ctx, r); err != nil {
+	if err := edit.Write(ctx, r); err != nil {
 		return err
 	}
 	fmt.Fprintf(a.errOut, "\nThe changes are stored. Apply them with: %s reconcile cluster --name %s --yes\n", programName, cluster.Name)

@@ -14,7 +14,7 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/pkg/validation"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 // exitInvalid is the exit code of a validation that was made, and failed.

@@ -13,8 +13,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -66,7 +66,7 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	if !size.burst {
 		return []poolValues{static}
 	}
-	dynamic.Name += published.BurstSuffix
+	dynamic.Name += api.BurstSuffix
 	if size.most != nil {
 		dynamic.MaxNodes = new(*size.most - size.static)
 	}
@@ -101,7 +101,7 @@ func capacities(g *provider.Group, size sizes, class *provider.NodeClass) (stati
 	}
 	if class.Reserved {
 		if gateIsOff(g.Cluster, "ReservedCapacity", false) {
-			g.Report.Error(settings.Field(settings.NodeClassAnnotation, "spec.capacityReservationSelectorTerms"),
+			g.Report.Error(settings.Field(api.NodeClassAnnotation, "spec.capacityReservationSelectorTerms"),
 				"has no effect while the feature gate ReservedCapacity is off", "Turn it on in the Cluster's spec.karpenter.featureGates")
 		}
 		staticTypes, dynamicTypes = append(slices.Clone(staticTypes), provider.Reserved), append(slices.Clone(dynamicTypes), provider.Reserved)

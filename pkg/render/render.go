@@ -10,8 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -47,7 +48,7 @@ func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGrou
 		report := own.For(kindGroup, ig.Name)
 		if options.Compatibility != "" && !r.traits.InStock {
 			options.Compatibility = ""
-			report.Warning(settings.Field(settings.SettingsAnnotation, "compatibility"), "has no effect: stock kOps runs no Karpenter groups on this cloud", "Remove the setting")
+			report.Warning(settings.Field(api.SettingsAnnotation, "compatibility"), "has no effect: stock kOps runs no Karpenter groups on this cloud", "Remove the setting")
 		}
 		r.groups[ig.Name] = options
 		r.checkGroup(cluster, ig, report)
@@ -125,14 +126,14 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 		out.NodePools, out.Findings = append(out.NodePools, pool), append(out.Findings, findings...)
 	}
 	for _, object := range append([]*unstructured.Unstructured{out.NodeClass}, out.NodePools...) {
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(published.AddonLabels(), labels.Set{published.GroupLabel: ig.Name})))
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(addon.Labels(), labels.Set{api.GroupLabel: ig.Name})))
 	}
 	out.Findings = options.Accepted(out.Findings)
 	return out, nil
 }
 
 func imageField(architecture string) string {
-	return settings.Field(settings.SettingsAnnotation, "images."+architecture)
+	return settings.Field(api.SettingsAnnotation, "images."+architecture)
 }
 
 // images returns spec.image, then the images of further architectures.

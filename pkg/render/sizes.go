@@ -6,8 +6,8 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -40,7 +40,7 @@ func sizesOf(ig *kops.InstanceGroup, options settings.Group) sizes {
 
 func (s sizes) poolNames(group string) []string {
 	if s.burst {
-		return []string{group, group + published.BurstSuffix}
+		return []string{group, group + api.BurstSuffix}
 	}
 	return []string{group}
 }

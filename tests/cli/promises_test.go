@@ -24,7 +24,7 @@ var (
 	// libraryFolders hold the packages that other modules can import.
 	libraryFolders = []string{"pkg", "upup"}
 	// jsonFolders hold the types that -o json prints, that annotations are read into, and that the state store keeps.
-	jsonFolders = []string{"pkg/finding", "internal/cli", "internal/fleet", "internal/plan", "internal/published", "internal/settings"}
+	jsonFolders = []string{"pkg/finding", "internal/cli", "internal/ops/fleet", "internal/update/plan", "internal/state/published", "internal/spec/settings"}
 )
 
 // TestPromisesAreKept fails when something that users may rely on is gone, or has another type.

@@ -16,7 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
@@ -83,13 +85,13 @@ func exampleWithRealCRDs(t *testing.T, l *lab.Lab, cloud randomspec.Cloud) strin
 func publishedCRDs(t *testing.T, l *lab.Lab, example string) string {
 	out := t.TempDir()
 	l.Run("render", "-f", example, "--out", out).OK()
-	data, err := os.ReadFile(filepath.Join(out, lab.ClusterName, published.ManifestPath))
+	data, err := os.ReadFile(filepath.Join(out, lab.ClusterName, api.ManifestPath))
 	if err != nil {
 		t.Fatal(err)
 	}
-	objects, err := published.ParseObjects(data)
+	objects, err := addon.ParseObjects(data)
 	if err == nil {
-		data, err = published.MarshalObjects(slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() != "CustomResourceDefinition" }))
+		data, err = addon.MarshalObjects(slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() != "CustomResourceDefinition" }))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 )
@@ -64,7 +64,7 @@ func BenchmarkController(b *testing.B) {
 	b.ReportMetric(float64(cloud.Count(nil))/idle.Minutes(), "cloud-calls/min")
 	b.ReportMetric(float64(len(r.Requests(controllerWrite))), "writes")
 
-	pool := r.read(r.ref(published.KindNodePool, "general"))
+	pool := r.read(r.ref(api.KindNodePool, "general"))
 	for unit, spoil := range map[string]func(*unstructured.Unstructured){
 		"s/edit":   func(pool *unstructured.Unstructured) { r.edit(pool, `{"spec": {"weight": 5}}`) },
 		"s/delete": func(pool *unstructured.Unstructured) { r.remove(pool) },

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
@@ -141,7 +141,7 @@ func (s *controllerStory) yieldsToAHold() {
 }
 
 func (s *controllerStory) holdsBackAStaleClass() {
-	restore := s.overwrite(published.ConfigPath("spare"), func(config string) string { return config + "# newer\n" })
+	restore := s.overwrite(api.ConfigPath("spare"), func(config string) string { return config + "# newer\n" })
 	s.process.expectIdle(func() {
 		s.remove(s.class)
 		s.process.awaitMetric("kops_karpenter_blocked_objects", 1)
@@ -167,7 +167,7 @@ func (s *controllerStory) outlastsTheStateStore() {
 	for _, spoil := range []func() (mend func()){
 		fail(hooks.Fault{Status: http.StatusNotFound, Code: "NoSuchKey"}),
 		fail(hooks.Fault{Status: http.StatusForbidden, Code: "AccessDenied"}),
-		cut(published.ManifestPath, "---\n"),
+		cut(api.ManifestPath, "---\n"),
 	} {
 		mend := spoil()
 		s.Reset()
@@ -180,7 +180,7 @@ func (s *controllerStory) outlastsTheStateStore() {
 		mend()
 		s.awaitSpecs(s.pool)
 	}
-	s.awaitEvent("kube-system", "SyncPaused", published.ChannelPath)
+	s.awaitEvent("kube-system", "SyncPaused", api.ChannelPath)
 }
 
 func (s *controllerStory) leavesOthersObjectsAlone() {
@@ -201,7 +201,7 @@ func (s *controllerStory) leavesOthersObjectsAlone() {
 		s.t.Errorf("a pool that is no longer published remains: %v", err)
 	}
 
-	restore := s.overwrite(published.ChannelPath, func(string) string { return "" })
+	restore := s.overwrite(api.ChannelPath, func(string) string { return "" })
 	s.process.awaitRise(`kops_karpenter_errors_total{stage="read"}`, 1)
 	s.remove(s.pool)
 	namesake := add("spare", "kubectl", nil)

@@ -10,7 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
@@ -34,16 +35,16 @@ func (l *faultLab) edit() {
 // wantConsistent checks that a new node could join, and with which revision.
 func (l *faultLab) wantConsistent(revision int) {
 	l.t.Helper()
-	raw := []byte(l.State(published.ManifestPath))
+	raw := []byte(l.State(api.ManifestPath))
 	manifest, err := published.ParseManifest(raw)
 	if err != nil {
 		l.t.Fatal(err)
 	}
-	if !strings.Contains(l.State(published.ChannelPath), published.HashOfManifest(raw)) {
+	if !strings.Contains(l.State(api.ChannelPath), published.HashOfManifest(raw)) {
 		l.t.Fatal("the channel does not name the manifest")
 	}
-	config := l.State(published.ConfigPath("ingress"))
-	for _, script := range []string{manifest.Groups["ingress"].Script(), l.State(published.ScriptPath("ingress"))} {
+	config := l.State(api.ConfigPath("ingress"))
+	for _, script := range []string{manifest.Groups["ingress"].Script(), l.State(api.ScriptPath("ingress"))} {
 		if !strings.Contains(script, published.HashOfConfig([]byte(config))) {
 			l.t.Fatal("a script expects another config")
 		}
@@ -52,7 +53,7 @@ func (l *faultLab) wantConsistent(revision int) {
 		l.t.Fatalf("the config is not that of revision %d", revision)
 	}
 	if i := slices.IndexFunc(l.StateKeys(), func(key string) bool {
-		return strings.Contains(key, published.LocksPath) || strings.HasSuffix(key, published.JournalPath)
+		return strings.Contains(key, api.LocksPath) || strings.HasSuffix(key, api.JournalPath)
 	}); i >= 0 {
 		l.t.Fatalf("%s was left behind", l.StateKeys()[i])
 	}
@@ -66,7 +67,7 @@ func (l *faultLab) startUntil(match hooks.Match) (*lab.Process, *hooks.Hold) {
 	return process, hold
 }
 
-// TestUpdateSurvivesFaults covers with real processes what the tests of internal/published cover at every write.
+// TestUpdateSurvivesFaults covers with real processes what the tests of internal/state/published cover at every write.
 func TestUpdateSurvivesFaults(t *testing.T) {
 	t.Parallel()
 	l := &faultLab{Lab: lab.New(t), t: t}
@@ -78,13 +79,13 @@ func TestUpdateSurvivesFaults(t *testing.T) {
 
 	t.Log("A refused write is taken back")
 	l.edit()
-	heal := l.AWS.Fail(put(published.ChannelPath), hooks.Fault{Status: http.StatusForbidden, Code: "AccessDenied"})
+	heal := l.AWS.Fail(put(api.ChannelPath), hooks.Fault{Status: http.StatusForbidden, Code: "AccessDenied"})
 	l.Run(faultUpdate...).Exits(1).Says("AccessDenied", "as they were")
 	heal()
 	l.wantConsistent(0)
 
 	t.Log("So are the writes of a run that is told to stop")
-	process, hold := l.startUntil(put(published.ManifestPath))
+	process, hold := l.startUntil(put(api.ManifestPath))
 	process.Signal(syscall.SIGTERM)
 	process.WaitFor("Stopping")
 	hold.Release()
@@ -92,7 +93,7 @@ func TestUpdateSurvivesFaults(t *testing.T) {
 	l.wantConsistent(0)
 
 	t.Log("Of two runs, the second waits, and then finds its plan outdated")
-	process, hold = l.startUntil(put(published.ManifestPath))
+	process, hold = l.startUntil(put(api.ManifestPath))
 	l.edit()
 	second := l.Start(faultUpdate...)
 	second.WaitFor("holds the lock")
@@ -102,7 +103,7 @@ func TestUpdateSurvivesFaults(t *testing.T) {
 	l.wantConsistent(1)
 
 	t.Log("A killed run is named and mended, and its lock does not block")
-	process, _ = l.startUntil(put(published.ChannelPath))
+	process, _ = l.startUntil(put(api.ChannelPath))
 	process.Kill()
 	l.Run("update", "cluster", "--detailed-exitcode").Exits(2).Says("Stranded: new nodes of ingress cannot", "nodes replaced", "sysctlParameters changed")
 	l.Run(faultUpdate...).OK()

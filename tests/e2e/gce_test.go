@@ -14,7 +14,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
@@ -93,7 +93,7 @@ func gceRunPublishedScript(t *testing.T, l *lab.Lab, group string) {
 		t.Fatalf("%s has no VM", group)
 	}
 	for _, vm := range vms {
-		if strings.TrimSpace(fakegce.Metadata(vm, "startup-script")) != strings.TrimSpace(l.State(published.ScriptPath(group))) {
+		if strings.TrimSpace(fakegce.Metadata(vm, "startup-script")) != strings.TrimSpace(l.State(api.ScriptPath(group))) {
 			t.Errorf("%s does not run the published script of %s", vm.Name, group)
 		}
 	}

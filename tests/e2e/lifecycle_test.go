@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
@@ -97,7 +97,7 @@ func lifecycleNoWrites(t *testing.T, cloud *hooks.Hooks) {
 	for _, r := range cloud.Requests(nil) {
 		action := strings.ToLower(r.Action[strings.LastIndex(r.Action, ".")+1:])
 		read := slices.ContainsFunc([]string{"get", "head", "list", "describe", "aggregatedlist"}, func(verb string) bool { return strings.HasPrefix(action, verb) })
-		if !read && !strings.Contains(r.Path, published.LocksPath) {
+		if !read && !strings.Contains(r.Path, api.LocksPath) {
 			t.Errorf("the run made the call %s %s %s", r.Service, r.Action, r.Path)
 		}
 	}
@@ -114,7 +114,7 @@ func lifecycleJoin(t *testing.T, l *lab.Lab) {
 		if len(nodes) < least {
 			t.Fatalf("%s has %d nodes, want at least %d", group, len(nodes), least)
 		}
-		script := strings.TrimSpace(l.State(published.ScriptPath(group)))
+		script := strings.TrimSpace(l.State(api.ScriptPath(group)))
 		for _, node := range nodes {
 			if diff := cmp.Diff(script, strings.TrimSpace(l.AWS.UserData(node.Name))); diff != "" || script == "" {
 				t.Errorf("the user data of %s is not the script of %s:\n%s", node.Name, group, diff)

@@ -19,7 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -153,7 +154,7 @@ func (m migration) fromHandWrittenPool() {
 	tags, _, _ := unstructured.NestedStringMap(byHand.Object, "spec", "tags")
 	delete(tags, "k8s.io/cluster-autoscaler/node-template/label/tier")
 	m.must(unstructured.SetNestedStringMap(byHand.Object, tags, "spec", "tags"))
-	text, err := published.MarshalObjects([]*unstructured.Unstructured{byHand})
+	text, err := addon.MarshalObjects([]*unstructured.Unstructured{byHand})
 	m.must(err)
 	m.Kube.Apply(string(text) + `---
 apiVersion: karpenter.sh/v1
@@ -318,7 +319,7 @@ func (m migration) wantGroups(stored, gone string) {
 	if text := m.State("instancegroup/" + stored); text == "" || strings.Contains(text, "migrate.kops-karpenter") {
 		m.t.Errorf("the group %s is stored as:\n%s", stored, text)
 	}
-	if m.State("instancegroup/"+gone)+m.State(published.ConfigPath(gone)) != "" {
+	if m.State("instancegroup/"+gone)+m.State(api.ConfigPath(gone)) != "" {
 		m.t.Errorf("the state store still has the group %s", gone)
 	}
 }

@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -103,10 +104,10 @@ spec:
 	}
 	addon, beta, _ := strings.Cut(migrateV0Addon, "# Not in the addon.\n")
 	m.Kube.Apply(crds + "---\n" + beta + "---\n" + addon)
-	channel, err := published.WithManifest([]byte(m.State(published.ChannelPath)), []byte(addon))
+	channel, err := published.WithManifest([]byte(m.State(api.ChannelPath)), []byte(addon))
 	m.must(err)
 	for path, text := range map[string]string{
-		published.ManifestPath: addon, published.ChannelPath: string(channel), published.ConfigPath("legacy"): m.State(published.ConfigPath("nodes")),
+		api.ManifestPath: addon, api.ChannelPath: string(channel), api.ConfigPath("legacy"): m.State(api.ConfigPath("nodes")),
 	} {
 		_, err := m.AWS.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: new(lab.StateBucket), Key: new(lab.ClusterName + "/" + path), Body: strings.NewReader(text)})
 		m.must(err)

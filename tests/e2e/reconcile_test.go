@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
@@ -36,7 +36,7 @@ func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
 	}
 
 	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.4}").File()).OK()
-	config := l.GCE.Hold(hooks.Object(http.MethodPut, published.ConfigPath("ingress")))
+	config := l.GCE.Hold(hooks.Object(http.MethodPut, api.ConfigPath("ingress")))
 	run := l.Start("reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1")
 	run.WaitFor("Updating the nodes")
 	l.Await("the nodes' new config", config.Arrived())

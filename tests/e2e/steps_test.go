@@ -8,7 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
@@ -27,7 +28,7 @@ func TestWithoutAnAPIServer(t *testing.T) {
 		t.Errorf("the network phase made %q", l.AWS.Resources())
 	}
 	l.Run("update", "cluster", "--yes", "--phase=security").OK()
-	if l.State(published.ManifestPath) != "" || l.State(published.ScriptPath("ingress")) != "" {
+	if l.State(api.ManifestPath) != "" || l.State(api.ScriptPath("ingress")) != "" {
 		t.Error("a group was published before the cluster phase")
 	}
 	l.Run("update", "cluster", "--yes", "--phase=cluster").OK().Omits("No kubeconfig was exported")
@@ -61,7 +62,7 @@ func TestWithoutAnAPIServer(t *testing.T) {
 	l.Run("delete", "instance", general[0], "--cloudonly", "--yes").OK()
 	l.Run("delete", "instancegroup", "ingress", "--cloudonly", "--yes").OK().Says("left for kops-channels to prune")
 	lifecycleSame(t, "the instances that are left", general[1:], slices.Concat(runningIDs(l, "general"), runningIDs(l, "ingress")))
-	if manifest, err := published.ParseManifest([]byte(l.State(published.ManifestPath))); err != nil || manifest.Groups["ingress"] != nil || manifest.Groups["general"] == nil {
+	if manifest, err := published.ParseManifest([]byte(l.State(api.ManifestPath))); err != nil || manifest.Groups["ingress"] != nil || manifest.Groups["general"] == nil {
 		t.Errorf("the addon does not hold general alone (%v)", err)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -40,7 +40,7 @@ func TestTerraform(t *testing.T) {
 	terraform("apply", "-auto-approve")
 	update()
 	terraform("plan", "-detailed-exitcode")
-	if !strings.Contains(l.State(published.ManifestPath), text) {
+	if !strings.Contains(l.State(api.ManifestPath), text) {
 		t.Errorf("the addon lacks the user's text %q", text)
 	}
 	l.Boot()

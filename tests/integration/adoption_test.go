@@ -13,8 +13,10 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/admission"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -30,10 +32,10 @@ type hashedObject struct {
 // karpenterHashes reads an addon with channels' parser, and hashes it without the plan's code.
 func karpenterHashes(t *testing.T, manifest string) map[string]hashedObject {
 	t.Helper()
-	validator := must(admission.New(must(published.ParseObjects([]byte(manifest)))))
+	validator := must(admission.New(must(addon.ParseObjects([]byte(manifest)))))
 	hashes := map[string]hashedObject{}
 	for _, object := range must(kubemanifest.LoadObjectsFrom([]byte(manifest))) {
-		if object.Kind() != published.KindNodePool && object.Kind() != published.KindEC2NodeClass {
+		if object.Kind() != api.KindNodePool && object.Kind() != api.KindEC2NodeClass {
 			continue
 		}
 		stored := &unstructured.Unstructured{}
@@ -44,7 +46,7 @@ func karpenterHashes(t *testing.T, manifest string) map[string]hashedObject {
 		pool, class := &karpv1.NodePool{}, &awsv1.EC2NodeClass{}
 		var typed any = class
 		hash := func() string { return class.Hash(new("CA")) }
-		if object.Kind() == published.KindNodePool {
+		if object.Kind() == api.KindNodePool {
 			typed, hash = pool, pool.Hash
 		}
 		if err := json.Unmarshal(must(stored.MarshalJSON()), typed); err != nil {
@@ -102,7 +104,7 @@ startup-taint: {spec: {taints: ["node.cilium.io/agent-not-ready:NoSchedule"]}}`
 			}
 			w.applyStock(stock.TargetTerraform, stockDir)
 			stocks := readTree(t, stockDir)[addon]
-			w.put(published.ManifestPath, stocks)
+			w.put(api.ManifestPath, stocks)
 			result := w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: ourDir})
 			theirs, ours := karpenterHashes(t, stocks), karpenterHashes(t, readTree(t, ourDir)[addon])
 			if len(theirs) != 48 || len(ours) != 48 {

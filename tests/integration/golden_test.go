@@ -16,7 +16,8 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -60,19 +61,19 @@ func TestUpdateCluster(t *testing.T) {
 func stateFiles(files map[string]string) map[string]string {
 	got := map[string]string{"state.sha256": digests(files)}
 	for location, text := range files {
-		if strings.HasPrefix(location, published.GroupsPath) || location == published.ChannelPath {
+		if strings.HasPrefix(location, api.GroupsPath) || location == api.ChannelPath {
 			got["state/"+location] = text
 		}
 	}
 	// The CRDs' schemas are Karpenter's own, and most of the manifest.
-	objects := must(published.ParseObjects([]byte(files[published.ManifestPath])))
+	objects := must(addon.ParseObjects([]byte(files[api.ManifestPath])))
 	for _, object := range objects {
 		if object.GetKind() == "CustomResourceDefinition" {
 			object.Object["spec"] = fmt.Sprintf("sha256:%x", sha256.Sum256(must(yaml.Marshal(object.Object["spec"]))))
 			unstructured.RemoveNestedField(object.Object, "metadata", "annotations")
 		}
 	}
-	got["state/"+published.ManifestPath] = string(must(published.MarshalObjects(objects)))
+	got["state/"+api.ManifestPath] = string(must(addon.MarshalObjects(objects)))
 	return got
 }
 

@@ -22,9 +22,11 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -53,7 +55,7 @@ func must[T any](value T, err error) T {
 func example(t testing.TB, cloud string, changes ...string) cloudup.Spec {
 	t.Helper()
 	objects := map[string]*unstructured.Unstructured{}
-	for _, object := range must(published.ParseObjects(must(os.ReadFile("../../docs/examples/" + cloud + ".yaml")))) {
+	for _, object := range must(addon.ParseObjects(must(os.ReadFile("../../docs/examples/" + cloud + ".yaml")))) {
 		objects[map[bool]string{true: "cluster", false: object.GetName()}[object.GetKind() == "Cluster"]] = object
 	}
 	general := objects["general"].DeepCopy()
@@ -82,7 +84,7 @@ func example(t testing.TB, cloud string, changes ...string) cloudup.Spec {
 		}
 	}
 	ordered := slices.SortedFunc(maps.Values(objects), func(a, b *unstructured.Unstructured) int { return strings.Compare(a.GetName(), b.GetName()) })
-	spec := parseSpec(t, must(published.MarshalObjects(ordered)))
+	spec := parseSpec(t, must(addon.MarshalObjects(ordered)))
 	spec.SSHPublicKeys = keys
 	return spec
 }
@@ -170,7 +172,7 @@ func (w *world) files() map[string]string {
 }
 
 func (w *world) manifest() *published.Manifest {
-	return must(published.ParseManifest([]byte(w.files()[published.ManifestPath])))
+	return must(published.ParseManifest([]byte(w.files()[api.ManifestPath])))
 }
 
 func only(names ...string) func(*kops.InstanceGroup) bool {

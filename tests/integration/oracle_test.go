@@ -15,10 +15,12 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
@@ -125,7 +127,7 @@ func runOracle[T fi.CloudupTask](t *testing.T, cloud randomspec.Cloud, seed uint
 				t.Fatalf("kOps's %s has a new field, %s", value.Type(), field.Name)
 			} else if !kept {
 				k := twins[groupOf(template)]
-				objects, _ := published.MarshalObjects([]*unstructured.Unstructured{k.class, k.pool})
+				objects, _ := addon.MarshalObjects([]*unstructured.Unstructured{k.class, k.pool})
 				t.Fatalf("%s is %s, which is neither rendered nor reported, for\n%s\n%s",
 					field.Name, fi.DebugAsJsonString(held.Interface()), written[k.group.Name], objects)
 			}
@@ -154,7 +156,7 @@ func renderTwins(t *testing.T, spec *cloudup.Spec) map[string]twin {
 	for _, ig := range spec.InstanceGroups {
 		k := twin{group: ig, findings: result.Findings}
 		for _, object := range result.Objects {
-			if object.GetName() == ig.Name && object.GetKind() == published.KindNodePool {
+			if object.GetName() == ig.Name && object.GetKind() == api.KindNodePool {
 				k.pool = object
 			} else if object.GetName() == ig.Name {
 				k.class = object

@@ -9,7 +9,8 @@ import (
 
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -88,8 +89,8 @@ func TestDiffRefusesWhatAnUpdateWould(t *testing.T) {
 func TestAnUpdateMendsAStrandedGroupAndClearsUpAfterARemovedOne(t *testing.T) {
 	w := start(t, example(t, "gce"))
 	w.apply(cloudup.ApplyOptions{})
-	config := w.files()[published.ConfigPath("ingress")]
-	w.put(published.ConfigPath("ingress"), config+"packages: [jq]\n")
+	config := w.files()[api.ConfigPath("ingress")]
+	w.put(api.ConfigPath("ingress"), config+"packages: [jq]\n")
 	w.load(example(t, "gce", `general: null`))
 
 	partial := w.apply(cloudup.ApplyOptions{GroupFilter: only("control-plane")}).Plan
@@ -100,7 +101,7 @@ func TestAnUpdateMendsAStrandedGroupAndClearsUpAfterARemovedOne(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 	files := w.files()
-	if files[published.ConfigPath("ingress")] != config {
+	if files[api.ConfigPath("ingress")] != config {
 		t.Error("the config was not put back")
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Keys(files)), func(location string) bool { return strings.Contains(location, "/general/") }) {
@@ -112,7 +113,7 @@ func TestAnUpdateStopsIfItsPlanIsOvertaken(t *testing.T) {
 	w := start(t, example(t, "gce"))
 	w.apply(cloudup.ApplyOptions{})
 	_, err := w.try(cloudup.ApplyOptions{Announce: func(*cloudup.Plan) error {
-		w.put(published.ManifestPath, w.files()[published.ManifestPath]+"# another run\n")
+		w.put(api.ManifestPath, w.files()[api.ManifestPath]+"# another run\n")
 		return nil
 	}})
 	if !errors.Is(err, published.ErrChanged) {
@@ -122,7 +123,7 @@ func TestAnUpdateStopsIfItsPlanIsOvertaken(t *testing.T) {
 
 func TestAnUpdateLeavesKarpenterV0ToMigrate(t *testing.T) {
 	w := start(t, example(t, "aws"))
-	w.put(published.ManifestPath, "apiVersion: karpenter.sh/v1alpha5\nkind: Provisioner\nmetadata: {name: general}\n")
+	w.put(api.ManifestPath, "apiVersion: karpenter.sh/v1alpha5\nkind: Provisioner\nmetadata: {name: general}\n")
 	w.refuses(cloudup.ApplyOptions{}, "migrate --name shop.example.com")
 }
 

@@ -9,7 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -65,7 +66,7 @@ func TestRecipes(t *testing.T) {
 			t.Errorf("a recipe has a warning: %s", f)
 		}
 	}
-	wanted, err := published.ParseObjects([]byte(outputs))
+	wanted, err := addon.ParseObjects([]byte(outputs))
 	if err != nil || len(wanted) == 0 {
 		t.Fatalf("the page has %d outputs: %v", len(wanted), err)
 	}
@@ -98,7 +99,7 @@ func TestAnnotationsPage(t *testing.T) {
 		"ipPrefixCount: 1", `cpu: "200"`, "consolidationPolicy: WhenEmpty\n", "- nodes: \"0\"\n      reasons:\n      - Drifted",
 		"name: RESERVED_ENIS\n          value: \"1\"", `prometheus.io/scrape: "true"`, "maxUnavailable: 50%", "replicas: 2\n  revisionHistoryLimit",
 	} {
-		if !strings.Contains(string(result.Files[published.ManifestPath]), want) {
+		if !strings.Contains(string(result.Files[api.ManifestPath]), want) {
 			t.Errorf("the addon lacks %q", want)
 		}
 	}

@@ -10,7 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -38,7 +39,7 @@ func TestReleasedStateReplacesNoNode(t *testing.T) {
 				w.put(location, content)
 			}
 
-			released := must(published.ParseManifest([]byte(files[published.ManifestPath])))
+			released := must(published.ParseManifest([]byte(files[api.ManifestPath])))
 			p := w.apply(cloudup.ApplyOptions{}).Plan
 			if len(p.Groups) != len(released.Groups) || p.Overwritten != nil {
 				t.Errorf("got %s for %d groups, and overwritten: %v", actions(p), len(released.Groups), p.Overwritten)
@@ -57,12 +58,12 @@ func writeReleasedState(t *testing.T, w *world, dir string) {
 	t.Helper()
 	files, manifest := w.files(), w.manifest()
 	manifest.Controller = slices.DeleteFunc(manifest.Controller, func(o *unstructured.Unstructured) bool { return o.GetKind() != "ServiceAccount" })
-	files[published.ManifestPath] = string(must(manifest.Bytes()))
-	files[published.ChannelPath] = string(must(published.WithManifest([]byte(files[published.ChannelPath]), []byte(files[published.ManifestPath]))))
+	files[api.ManifestPath] = string(must(manifest.Bytes()))
+	files[api.ChannelPath] = string(must(published.WithManifest([]byte(files[api.ChannelPath]), []byte(files[api.ManifestPath]))))
 	err := os.RemoveAll(dir)
 	for location, content := range files {
-		kept := slices.Contains([]string{published.ManifestPath, published.ChannelPath, published.RecordPath}, location) ||
-			strings.HasPrefix(location, published.GroupsPath+"/")
+		kept := slices.Contains([]string{api.ManifestPath, api.ChannelPath, api.RecordPath}, location) ||
+			strings.HasPrefix(location, api.GroupsPath+"/")
 		if path := filepath.Join(dir, location); kept && err == nil {
 			if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
 				err = os.WriteFile(path, []byte(content), 0o644)

@@ -18,7 +18,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -43,16 +44,16 @@ func TestKarpenterGroupsGetFilesInPlaceOfCloudGroups(t *testing.T) {
 			}
 			files := w.files()
 			for _, group := range w.manifest().Groups {
-				config := files[published.ConfigPath(group.Name)]
-				if group.Script() != files[published.ScriptPath(group.Name)] || must(published.ConfigHash(group.Script())) != published.HashOfConfig([]byte(config)) {
+				config := files[api.ConfigPath(group.Name)]
+				if group.Script() != files[api.ScriptPath(group.Name)] || must(published.ConfigHash(group.Script())) != published.HashOfConfig([]byte(config)) {
 					t.Errorf("the NodeClass, script and config of %s do not agree", group.Name)
 				}
 				if !strings.Contains(config, "karpenter.sh/unregistered=:NoExecute") {
 					t.Errorf("the kubelet of %s does not register with the taint", group.Name)
 				}
 			}
-			entry := must(published.EntryOf([]byte(files[published.ChannelPath])))
-			if entry.ManifestHash != published.HashOfManifest([]byte(files[published.ManifestPath])) {
+			entry := must(published.EntryOf([]byte(files[api.ChannelPath])))
+			if entry.ManifestHash != published.HashOfManifest([]byte(files[api.ManifestPath])) {
 				t.Error("the channel holds another manifest's hash")
 			}
 			var pruned []string
@@ -95,7 +96,7 @@ func TestPartialUpdatePrunesNoOtherPool(t *testing.T) {
 	for _, filter := range []func(*kops.InstanceGroup) bool{(*kops.InstanceGroup).IsControlPlane, only("general")} {
 		w.apply(cloudup.ApplyOptions{GroupFilter: filter})
 		for _, name := range []string{"ingress", "leaving"} {
-			if !reflect.DeepEqual(before.Groups[name], w.manifest().Groups[name]) || files[published.ConfigPath(name)] != w.files()[published.ConfigPath(name)] {
+			if !reflect.DeepEqual(before.Groups[name], w.manifest().Groups[name]) || files[api.ConfigPath(name)] != w.files()[api.ConfigPath(name)] {
 				t.Errorf("the partial update touched %s", name)
 			}
 		}
@@ -113,7 +114,7 @@ func TestPartialUpdatePrunesNoOtherPool(t *testing.T) {
 	w.refuses(cloudup.ApplyOptions{GroupFilter: only("general"), Target: stock.TargetTerraform}, "Terraform would delete the rest")
 
 	base := must(w.Clientset.ConfigBaseFor(w.Cluster))
-	if err := base.Join(published.ManifestPath).WriteFile(t.Context(), strings.NewReader("kind: [cut off"), nil); err != nil {
+	if err := base.Join(api.ManifestPath).WriteFile(t.Context(), strings.NewReader("kind: [cut off"), nil); err != nil {
 		t.Fatal(err)
 	}
 	w.refuses(cloudup.ApplyOptions{GroupFilter: only("general")}, "published addon")
@@ -150,7 +151,7 @@ func TestKubeletsAreHeldAtTheControlPlanesVersion(t *testing.T) {
 		{cloudup.ApplyOptions{ControlPlaneRunningVersion: "1.34.3", IgnoreKubeletVersionSkew: true}, "1.35.0"},
 	} {
 		w.apply(step.options)
-		if config := w.files()[published.ConfigPath("general")]; !strings.Contains(config, "/v"+step.want+"/bin/linux/amd64/kubelet") {
+		if config := w.files()[api.ConfigPath("general")]; !strings.Contains(config, "/v"+step.want+"/bin/linux/amd64/kubelet") {
 			t.Errorf("the kubelet is not %s:\n%s", step.want, config)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // Boot brings up the cluster that an update has published: the control plane, the kubelets, the addons and,
@@ -40,7 +40,7 @@ func (l *Lab) ApplyChannel() {
 func (l *Lab) FollowChannel() (stop func()) {
 	var applied []byte
 	return l.every("channels", 2*time.Second, nil, func(ctx context.Context) error {
-		channel, err := l.cloud.readState(ctx, ClusterName+"/"+published.ChannelPath)
+		channel, err := l.cloud.readState(ctx, ClusterName+"/"+api.ChannelPath)
 		if err != nil || channel == nil || bytes.Equal(channel, applied) {
 			return err
 		}
@@ -57,7 +57,7 @@ func (l *Lab) runChannels(ctx context.Context) error {
 	defer l.channels.Unlock()
 	env := l.cloud.clusterEnv()
 	env["KUBECONFIG"] = l.Kube.Kubeconfig
-	channel := l.cloud.stateStore() + "/" + ClusterName + "/" + published.ChannelPath
+	channel := l.cloud.stateStore() + "/" + ClusterName + "/" + api.ChannelPath
 	p, err := l.spawn(Command{Program: Channels, Args: []string{"apply", "channel", channel, "--yes"}, Env: env})
 	if err != nil {
 		return err

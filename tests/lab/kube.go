@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/go-logr/logr"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -21,10 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 )
 
 // Kube is etcd and kube-apiserver, with RBAC on. Its clients are the administrator's.
@@ -103,7 +102,7 @@ func (k *Kube) startControlPlane() {
 // Apply applies the objects of a YAML stream, and waits until each CRD among them is served.
 func (k *Kube) Apply(manifest string) {
 	k.lab.t.Helper()
-	objects, err := published.ParseObjects([]byte(manifest))
+	objects, err := addon.ParseObjects([]byte(manifest))
 	k.lab.must(err)
 	ctx := k.lab.t.Context()
 	for _, object := range objects {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 )
 
 // Spec is a cluster's spec file, for a test to change. The methods change it in place, and return it for chaining.
@@ -40,7 +40,7 @@ func (l *Lab) SpecNamed(name string) *Spec {
 // Add appends the objects of a YAML stream.
 func (s *Spec) Add(text string) *Spec {
 	s.lab.t.Helper()
-	objects, err := published.ParseObjects([]byte(text))
+	objects, err := addon.ParseObjects([]byte(text))
 	s.lab.must(err)
 	s.objects = append(s.objects, objects...)
 	return s
@@ -87,7 +87,7 @@ func (s *Spec) Only(name string) *Spec {
 // File writes the spec as it is now, and returns the path.
 func (s *Spec) File() string {
 	s.lab.t.Helper()
-	data, err := published.MarshalObjects(s.objects)
+	data, err := addon.MarshalObjects(s.objects)
 	s.lab.must(err)
 	return s.lab.WriteFile(s.name+".yaml", string(data))
 }

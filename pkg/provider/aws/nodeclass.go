@@ -14,14 +14,14 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 const (
 	ssmPrefix = "ssm:"
 	// patchedSpec is where a finding points when a patch wrote the field.
-	patchedSpec = "metadata.annotations[" + settings.NodeClassAnnotation + "].spec"
+	patchedSpec = "metadata.annotations[" + api.NodeClassAnnotation + "].spec"
 )
 
 // nodeClassValues are the values of the template ec2nodeclass.

@@ -13,14 +13,13 @@ import (
 	coreapis "sigs.k8s.io/karpenter/pkg/apis"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // Controller returns the CRDs and the objects that run the provider on the cluster's control plane.
 func Controller(context *model.KopsModelContext, config *kops.KarpenterConfig) ([]*unstructured.Unstructured, error) {
 	var objects []*unstructured.Unstructured
 	for _, crd := range [][]byte{coreapis.CapacityBufferCRD, coreapis.NodeClaimCRD, coreapis.NodeOverlayCRD, coreapis.NodePoolCRD} {
-		parsed, err := published.ParseObjects(crd)
+		parsed, err := addon.ParseObjects(crd)
 		if err != nil {
 			return nil, fmt.Errorf("parsing a CRD of Karpenter's: %w", err)
 		}

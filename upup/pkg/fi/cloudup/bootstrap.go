@@ -15,7 +15,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
 // nodeBootstrap computes the nodeup configs and bootstrap scripts of all Karpenter groups, and writes nothing.

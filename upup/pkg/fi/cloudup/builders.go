@@ -15,7 +15,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/gcetasks"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
@@ -123,8 +123,8 @@ func addBootstrapTasks(c *fi.CloudupModelBuilderContext, builder *model.Bootstra
 		files := task.add(ig)
 		delete(c.Tasks, "BootstrapScript/"+ig.Name)
 		for _, file := range []*fitasks.ManagedFile{
-			{Name: new(configTaskName(ig.Name)), Location: new(published.ConfigPath(ig.Name)), Contents: &files.config},
-			{Name: new(scriptTaskName(ig.Name)), Location: new(published.ScriptPath(ig.Name)), Contents: &files.script},
+			{Name: new(configTaskName(ig.Name)), Location: new(api.ConfigPath(ig.Name)), Contents: &files.config},
+			{Name: new(scriptTaskName(ig.Name)), Location: new(api.ScriptPath(ig.Name)), Contents: &files.script},
 		} {
 			file.Lifecycle = builder.Lifecycle
 			delete(c.Tasks, "ManagedFile/"+*file.Name)

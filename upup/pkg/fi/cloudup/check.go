@@ -12,11 +12,10 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
 )
 
@@ -26,14 +25,9 @@ const (
 )
 
 // providerFor returns nil for a cloud that Karpenter is not supported on.
-func providerFor(cluster *kops.Cluster) provider.Provider {
-	switch cluster.GetCloudProvider() {
-	case kops.CloudProviderAWS:
-		return aws.Provider{}
-	case kops.CloudProviderGCE:
-		return gce.Provider{}
-	}
-	return nil
+func providerFor(cluster *kops.Cluster) cloud.Driver {
+	driver, _ := drivers.All().For(cluster)
+	return driver
 }
 
 func isKarpenter(ig *kops.InstanceGroup) bool {
@@ -41,7 +35,7 @@ func isKarpenter(ig *kops.InstanceGroup) bool {
 }
 
 // checkSpec makes the checks that need no cloud. The renderer is nil unless the Cluster is sound enough to go on with.
-func checkSpec(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*render.Renderer, finding.List) {
+func checkSpec(p cloud.Driver, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*render.Renderer, finding.List) {
 	var findings finding.List
 	enabled, used := cluster.Spec.Karpenter.IsEnabled(), slices.ContainsFunc(groups, isKarpenter)
 	if p == nil {

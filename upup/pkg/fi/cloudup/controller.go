@@ -15,8 +15,9 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/bootstrapchannelbuilder"
 	"k8s.io/kops/util/pkg/vfs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	addontemplate "github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
@@ -39,7 +40,7 @@ func (u *update) controllerObjects(ctx context.Context) ([]*unstructured.Unstruc
 	objects, findings := options.Controller.Patch(objects)
 	u.findings = append(u.findings, options.Accepted(findings)...)
 	for _, object := range objects {
-		object.SetLabels(labels.Merge(object.GetLabels(), published.AddonLabels()))
+		object.SetLabels(labels.Merge(object.GetLabels(), addontemplate.Labels()))
 	}
 	return objects, nil
 }
@@ -52,10 +53,10 @@ func (u *update) builtInController(ctx context.Context) ([]*unstructured.Unstruc
 	}
 	// On AWS it is kOps's, which comes with the wiring for its IAM role and with remapped images.
 	task := take(u.graph.tasks, func(task *bootstrapchannelbuilder.AddonManifest) bool {
-		return *task.Location == published.ManifestPath
+		return *task.Location == api.ManifestPath
 	})
 	if task == nil {
-		return nil, errors.New("kOps's graph has no addon at " + published.ManifestPath)
+		return nil, errors.New("kOps's graph has no addon at " + api.ManifestPath)
 	}
 	// While it sees no Karpenter group, kOps renders no NodeClass and no NodePool.
 	for _, view := range karpenterGroups(u.graph.model.AllInstanceGroups) {
@@ -69,7 +70,7 @@ func (u *update) builtInController(ctx context.Context) ([]*unstructured.Unstruc
 	if err != nil {
 		return nil, err
 	}
-	return published.ParseObjects(manifest)
+	return addontemplate.ParseObjects(manifest)
 }
 
 // withCRDs puts the CRDs among the replacements in place of those of the same name.
@@ -90,7 +91,7 @@ func withCRDs(objects, replacements []*unstructured.Unstructured) []*unstructure
 
 // readObjects reads the file, folder or URL that a setting of the Cluster names, and reports a failure as a finding.
 func (u *update) readObjects(setting, location string) []*unstructured.Unstructured {
-	field := settings.Field(settings.SettingsAnnotation, setting)
+	field := settings.Field(api.SettingsAnnotation, setting)
 	if location == "" {
 		return nil
 	}
@@ -101,7 +102,7 @@ func (u *update) readObjects(setting, location string) []*unstructured.Unstructu
 	data, err := readFileOrFolder(u.Clientset.VFSContext(), location)
 	var objects []*unstructured.Unstructured
 	if err == nil {
-		objects, err = published.ParseObjects(data)
+		objects, err = addontemplate.ParseObjects(data)
 	}
 	if err == nil && len(objects) == 0 {
 		err = errors.New("it holds no objects")

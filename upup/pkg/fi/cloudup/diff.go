@@ -9,8 +9,11 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/plan"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	addontemplate "github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	clouds "github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -46,14 +49,15 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 	}
 
 	in := plan.Input{
-		Old: before.side(), New: after.side(), AddressesChange: before.addressCount() != after.addressCount(),
+		Driver: after.provider,
+		Old:    before.side(), New: after.side(), AddressesChange: before.addressCount() != after.addressCount(),
 		Default: func(object *unstructured.Unstructured) *unstructured.Unstructured { return object },
 	}
 	if after.addon != nil {
 		in.Default = after.addon.validator.Default
 	}
 	// The simulated cloud has none of the cluster's subnets, and makes up the figures of instance types.
-	if in.Facts, err = after.planFacts(ctx, plan.Questions{Images: plan.Ask(in.Old.Manifest, in.New.Manifest).Images}); err != nil {
+	if in.Facts, err = after.planFacts(ctx, clouds.Questions{Images: plan.Ask(after.provider, in.Old.Manifest, in.New.Manifest).Images}); err != nil {
 		return nil, err
 	}
 	p, err := plan.Compute(in)
@@ -74,13 +78,13 @@ func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest
 		return nil, err
 	}
 	if stored != nil && len(stored.Groups) > 0 {
-		data, err := published.MarshalObjects(stored.GroupObjects())
+		data, err := addontemplate.MarshalObjects(stored.GroupObjects())
 		if err != nil {
 			return nil, err
 		}
 		base, err := world.Clientset.ConfigBaseFor(world.Cluster)
 		if err == nil {
-			err = base.Join(published.ManifestPath).WriteFile(ctx, bytes.NewReader(data), nil)
+			err = base.Join(api.ManifestPath).WriteFile(ctx, bytes.NewReader(data), nil)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("filling the simulated state store: %w", err)

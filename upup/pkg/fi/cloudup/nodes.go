@@ -10,7 +10,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // nodes holds the bootstrap tasks of an update's Karpenter groups, outside the graph:
@@ -140,9 +140,9 @@ func (n *nodes) refresh(c *fi.CloudupContext) (bool, error) {
 }
 
 func (n *nodes) files(group string) (config, script []byte, err error) {
-	if config, err = fi.ResourceAsBytes(n.contents[published.ConfigPath(group)]); err != nil {
+	if config, err = fi.ResourceAsBytes(n.contents[api.ConfigPath(group)]); err != nil {
 		return nil, nil, err
 	}
-	script, err = fi.ResourceAsBytes(n.contents[published.ScriptPath(group)])
+	script, err = fi.ResourceAsBytes(n.contents[api.ScriptPath(group)])
 	return config, script, err
 }

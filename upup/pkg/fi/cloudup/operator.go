@@ -21,8 +21,8 @@ import (
 	"k8s.io/kops/util/pkg/env"
 
 	addontemplate "github.com/kops-karpenter/kops-karpenter/internal/addon"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 )
 
 // operatorObjects returns the part of the addon that runs "kops-karpenter controller", which is none without an image.
@@ -32,7 +32,7 @@ func (u *update) operatorObjects(ctx context.Context, image string) ([]*unstruct
 		return nil, nil
 	}
 	if _, err := name.ParseReference(image); err != nil {
-		u.reportCluster().Error(settings.Field(settings.SettingsAnnotation, "operator.image"),
+		u.reportCluster().Error(settings.Field(api.SettingsAnnotation, "operator.image"),
 			fmt.Sprintf("%q does not name an image", image), "Write it as in registry.example.com/kops-karpenter:v1")
 		return nil, nil
 	}
@@ -101,7 +101,7 @@ func (operatorRole) BuildAWSPolicy(b *iam.PolicyBuilder) (*iam.Policy, error) {
 	bucket, _, _ := strings.Cut(folder, "/")
 	arn := "arn:" + b.Partition + ":s3:::"
 	var files []string
-	for _, file := range []string{published.ChannelPath, published.ManifestPath, registry.PathClusterCompleted, published.ConfigPath("*")} {
+	for _, file := range []string{api.ChannelPath, api.ManifestPath, registry.PathClusterCompleted, api.ConfigPath("*")} {
 		files = append(files, arn+path.Join(folder, file))
 	}
 	policy := iam.NewPolicy(b.Cluster.Name, b.Partition, b.Region)

@@ -14,9 +14,9 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model/iam"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -48,7 +48,7 @@ func renderController(t *testing.T, cloud, annotation string, change func(*kops.
 	if err != nil {
 		t.Fatal(err)
 	}
-	specs.Cluster.Annotations = map[string]string{settings.SettingsAnnotation: annotation}
+	specs.Cluster.Annotations = map[string]string{api.SettingsAnnotation: annotation}
 	if change != nil {
 		change(specs.Cluster)
 	}
@@ -56,7 +56,7 @@ func renderController(t *testing.T, cloud, annotation string, change func(*kops.
 	if err != nil {
 		return nil, err
 	}
-	manifest, err := published.ParseManifest(result.Files[published.ManifestPath])
+	manifest, err := published.ParseManifest(result.Files[api.ManifestPath])
 	if err != nil {
 		t.Fatal(err)
 	}

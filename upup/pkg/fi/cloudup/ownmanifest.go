@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 )
 
 // clusterVariables tie Karpenter's controller to one cluster.
@@ -34,7 +34,7 @@ func (u *update) withOwnManifest(builtIn []*unstructured.Unstructured, location 
 		return builtIn
 	}
 	if err := u.fitToCluster(own, builtIn); err != nil {
-		u.reportCluster().Error(settings.Field(settings.SettingsAnnotation, setting), fmt.Sprintf("%s cannot be used: %v", location, err),
+		u.reportCluster().Error(settings.Field(api.SettingsAnnotation, setting), fmt.Sprintf("%s cannot be used: %v", location, err),
 			"Generate the manifest from the provider's chart, as docs/controller.md describes")
 		return builtIn
 	}
@@ -45,7 +45,7 @@ func (u *update) withOwnManifest(builtIn []*unstructured.Unstructured, location 
 
 func (u *update) fitToCluster(own, builtIn []*unstructured.Unstructured) error {
 	for _, object := range own {
-		if slices.Contains([]string{published.KindNodePool, published.KindEC2NodeClass, published.KindGCENodeClass}, object.GetKind()) {
+		if slices.Contains([]string{api.KindNodePool, api.KindEC2NodeClass, api.KindGCENodeClass}, object.GetKind()) {
 			return fmt.Errorf("it holds the %s %s, which only an InstanceGroup can give", object.GetKind(), object.GetName())
 		}
 	}

@@ -10,8 +10,9 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/plan"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -79,6 +80,7 @@ func (u *update) makePlan(ctx context.Context, afterStage1 bool) error {
 		return err
 	}
 	in := plan.Input{
+		Driver:           u.provider,
 		Old:              plan.Side{Manifest: u.state.Baseline(), Configs: u.state.Configs},
 		New:              u.side(),
 		Default:          u.addon.validator.Default,
@@ -86,7 +88,7 @@ func (u *update) makePlan(ctx context.Context, afterStage1 bool) error {
 		OldIsUnannounced: u.state.Announced == nil,
 	}
 	var err error
-	if in.Facts, err = u.planFacts(ctx, plan.Ask(in.Old.Manifest, in.New.Manifest)); err != nil {
+	if in.Facts, err = u.planFacts(ctx, plan.Ask(u.provider, in.Old.Manifest, in.New.Manifest)); err != nil {
 		return err
 	}
 	if !afterStage1 && len(in.Old.Manifest.Groups) > 0 {
@@ -128,15 +130,12 @@ func (u *update) managers() map[string]bool {
 	return groups
 }
 
-// migrationAnnotation is on a group for as long as "migrate" is moving nodes to it.
-const migrationAnnotation = "migrate.kops-karpenter/from"
-
 // checkLegacyAddon refuses to replace Karpenter v0.x: no later controller drains its nodes or clears their finalizers.
 func (u *update) checkLegacyAddon() error {
 	legacy := slices.ContainsFunc(u.previous.Controller, func(o *unstructured.Unstructured) bool {
 		return o.GetKind() == "Provisioner" || o.GetKind() == "AWSNodeTemplate"
 	})
-	migrating := slices.ContainsFunc(u.InstanceGroups, func(ig *kops.InstanceGroup) bool { return ig.Annotations[migrationAnnotation] != "" })
+	migrating := slices.ContainsFunc(u.InstanceGroups, func(ig *kops.InstanceGroup) bool { return ig.Annotations[api.MigrationAnnotation] != "" })
 	if !legacy || migrating || !u.publishes() {
 		return nil
 	}

@@ -15,15 +15,15 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/plan"
+	clouds "github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
 // planFacts answers a plan's questions. GCE's selectors are plain IDs, and raise none.
 // Subnets and security groups are listed once: a selector that is published means what it did before stage 1.
-func (u *update) planFacts(ctx context.Context, q plan.Questions) (plan.Facts, error) {
+func (u *update) planFacts(ctx context.Context, q clouds.Questions) (clouds.PlanFacts, error) {
 	cloud, ok := u.Cloud.(awsup.AWSCloud)
 	if !ok {
-		return plan.Facts{}, nil
+		return clouds.PlanFacts{}, nil
 	}
 	facts := &u.sights.facts
 	facts.Images, facts.InstanceTypes = map[string]string{}, map[string]map[string]string{}
@@ -58,29 +58,29 @@ func (u *update) planFacts(ctx context.Context, q plan.Questions) (plan.Facts, e
 // The region is listed whole, as Karpenter does not confine a selector to the cluster's VPC.
 const describePageSize = 1000
 
-func listSubnets(ctx context.Context, cloud awsup.AWSCloud) ([]plan.Resource, error) {
-	subnets := []plan.Resource{}
+func listSubnets(ctx context.Context, cloud awsup.AWSCloud) ([]clouds.Resource, error) {
+	subnets := []clouds.Resource{}
 	for pages := ec2.NewDescribeSubnetsPaginator(cloud.EC2(), &ec2.DescribeSubnetsInput{MaxResults: new(int32(describePageSize))}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("listing subnets for the plan: %w", err)
 		}
 		for _, s := range page.Subnets {
-			subnets = append(subnets, plan.Resource{ID: fi.ValueOf(s.SubnetId), Zone: fi.ValueOf(s.AvailabilityZone), Tags: tagMap(s.Tags)})
+			subnets = append(subnets, clouds.Resource{ID: fi.ValueOf(s.SubnetId), Zone: fi.ValueOf(s.AvailabilityZone), Tags: tagMap(s.Tags)})
 		}
 	}
 	return subnets, nil
 }
 
-func listSecurityGroups(ctx context.Context, cloud awsup.AWSCloud) ([]plan.Resource, error) {
-	groups := []plan.Resource{}
+func listSecurityGroups(ctx context.Context, cloud awsup.AWSCloud) ([]clouds.Resource, error) {
+	groups := []clouds.Resource{}
 	for pages := ec2.NewDescribeSecurityGroupsPaginator(cloud.EC2(), &ec2.DescribeSecurityGroupsInput{MaxResults: new(int32(describePageSize))}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("listing security groups for the plan: %w", err)
 		}
 		for _, g := range page.SecurityGroups {
-			groups = append(groups, plan.Resource{ID: fi.ValueOf(g.GroupId), Name: fi.ValueOf(g.GroupName), Tags: tagMap(g.Tags)})
+			groups = append(groups, clouds.Resource{ID: fi.ValueOf(g.GroupId), Name: fi.ValueOf(g.GroupName), Tags: tagMap(g.Tags)})
 		}
 	}
 	return groups, nil

@@ -16,9 +16,10 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/plan"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	clouds "github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -29,7 +30,7 @@ const (
 
 // sights is what the plans of one update have seen of the cloud and the cluster.
 type sights struct {
-	facts plan.Facts
+	facts clouds.PlanFacts
 	// unreachable is why the cluster could not be asked. It is not tried twice.
 	unreachable error
 }

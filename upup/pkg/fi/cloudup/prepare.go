@@ -13,9 +13,10 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/vfs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
-	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
@@ -27,7 +28,7 @@ type update struct {
 	// simulated says that nothing may be fetched, and that no failure heals by waiting.
 	simulated bool
 
-	provider provider.Provider
+	provider cloud.Driver
 	renderer *render.Renderer
 	facts    provider.Facts
 	findings finding.List

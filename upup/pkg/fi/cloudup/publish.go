@@ -11,7 +11,8 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
 // writesAddon reports whether this process writes the addon to the store, rather than Terraform or nobody.
@@ -40,7 +41,7 @@ func (u *update) inspect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wanted := published.Update{Files: published.Files{published.RecordPath: nil}, Groups: u.managers()}
+	wanted := published.Update{Files: published.Files{api.RecordPath: nil}, Groups: u.managers()}
 	for _, file := range files {
 		wanted.Files[file.location] = file.contents
 	}
@@ -132,12 +133,12 @@ func (u *update) addonFiles(ctx context.Context) ([]addonFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	manifest := files[slices.IndexFunc(files, func(file addonFile) bool { return file.location == published.ManifestPath })]
+	manifest := files[slices.IndexFunc(files, func(file addonFile) bool { return file.location == api.ManifestPath })]
 	channel, err := u.channelWith(ctx, manifest.contents)
 	if err != nil {
 		return nil, fmt.Errorf("building the bootstrap channel: %w", err)
 	}
-	return append(slices.Clip(files), addonFile{*u.addon.channel.Name, published.ChannelPath, channel}), nil
+	return append(slices.Clip(files), addonFile{*u.addon.channel.Name, api.ChannelPath, channel}), nil
 }
 
 // ownFiles returns the files that depend on no other addon. They are serialized once for each render.
@@ -149,20 +150,20 @@ func (u *update) ownFiles() ([]addonFile, error) {
 	var files []addonFile
 	for _, ig := range a.nodes.groups {
 		files = append(files,
-			addonFile{configTaskName(ig.Name), published.ConfigPath(ig.Name), a.configs[ig.Name]},
-			addonFile{scriptTaskName(ig.Name), published.ScriptPath(ig.Name), a.scripts[ig.Name]})
+			addonFile{configTaskName(ig.Name), api.ConfigPath(ig.Name), a.configs[ig.Name]},
+			addonFile{scriptTaskName(ig.Name), api.ScriptPath(ig.Name), a.scripts[ig.Name]})
 	}
 	manifest, err := a.manifest.Bytes()
 	if err != nil {
 		return nil, err
 	}
-	files = append(files, addonFile{u.Cluster.Name + "-addons-" + published.AddonName + "-" + published.AddonID, published.ManifestPath, manifest})
+	files = append(files, addonFile{u.Cluster.Name + "-addons-" + api.AddonName + "-" + api.AddonID, api.ManifestPath, manifest})
 	record, err := published.NewRecord(a.manifest).Bytes()
 	if err != nil {
 		return nil, err
 	}
 	if record != nil {
-		files = append(files, addonFile{u.Cluster.Name + "-addons-kops-karpenter-record", published.RecordPath, record})
+		files = append(files, addonFile{u.Cluster.Name + "-addons-kops-karpenter-record", api.RecordPath, record})
 	}
 	u.serialized, u.files = a.manifest, files
 	return files, nil

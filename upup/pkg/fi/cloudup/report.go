@@ -10,7 +10,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/redact"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/redact"
 )
 
 // printReport prints what a dry run's target wrote, less what may be secret.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/kops/pkg/util/stringorset"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
 // controllerRole is kOps's IAM role for Karpenter on AWS, with the rights that the NodeClasses need on top.

@@ -14,7 +14,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
 // heldVersion is the version that kubelets are held at, and empty if they are not held.
@@ -54,7 +55,7 @@ func (u *update) checkKubeletSkew(ctx context.Context) error {
 		if hash, err := published.ConfigHash(old.Script()); err == nil && hash == published.HashOfConfig(config) {
 			continue
 		}
-		oldConfig, err := u.base.Join(published.ConfigPath(ig.Name)).ReadFile(ctx)
+		oldConfig, err := u.base.Join(api.ConfigPath(ig.Name)).ReadFile(ctx)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("reading the published config of group %s: %w", ig.Name, err)
 		}

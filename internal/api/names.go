@@ -1,0 +1,37 @@
+// Package api holds the names that users, clusters and state stores rely on. Once released, none of them changes.
+package api
+
+// The kinds of the objects that a user writes, and of the one that all clouds share.
+const (
+	KindCluster       = "Cluster"
+	KindInstanceGroup = "InstanceGroup"
+	KindNodePool      = "NodePool"
+	KindCRD           = "CustomResourceDefinition"
+)
+
+// The kinds of NodeClass.
+const (
+	KindEC2NodeClass = "EC2NodeClass"
+	KindGCENodeClass = "GCENodeClass"
+)
+
+// Prefix starts our annotations, labels and taints.
+const Prefix = "kops-karpenter/"
+
+// The annotations of a Cluster or an InstanceGroup.
+const (
+	// NodePoolAnnotation patches the group's NodePools, and NodeClassAnnotation its NodeClass.
+	NodePoolAnnotation  = Prefix + "nodepool"
+	NodeClassAnnotation = Prefix + "nodeclass"
+	// SettingsAnnotation holds what kOps's schema has no field for.
+	SettingsAnnotation = Prefix + "settings"
+	// MigrationAnnotation is on a group for as long as "migrate" is moving nodes to it.
+	MigrationAnnotation = "migrate." + Prefix + "from"
+)
+
+const (
+	// GroupLabel names the InstanceGroup that owns a NodeClass or NodePool. Stock kOps does not write it.
+	GroupLabel = Prefix + "instance-group"
+	// BurstSuffix ends the name of the dynamic pool of a group with "scaling: floor".
+	BurstSuffix = "-burst"
+)

@@ -1,0 +1,4 @@
+package cloud
+
+// Migrations is the part of a Driver that converts other kinds of group.
+type Migrations interface{}

@@ -1,0 +1,4 @@
+package cloud
+
+// Operations is the part of a Driver that looks after running nodes, and deletes a cluster.
+type Operations interface{}

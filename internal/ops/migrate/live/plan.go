@@ -1,0 +1,298 @@
+// Package live carries a migration out on a running cluster. Every step can be repeated, and all that a rerun
+// needs to know is in the cluster and in one annotation on each new group.
+package live
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// The migration annotation says what a group takes over from: InstanceGroup/<name>, <kind of class>/<name>, or fromLegacy.
+const fromLegacy = "Karpenter/v0.x"
+
+// Options say what to migrate, and how to reach the cluster.
+type Options struct {
+	Clientset simple.Clientset
+	Cluster   *kops.Cluster
+	Cloud     fi.Cloud
+	REST      *rest.Config
+
+	// To, Names and NewName are as in migrate.Request. Without To, the cluster's own pools are migrated.
+	To      kops.InstanceManager
+	Names   []string
+	NewName string
+	// Pools chooses among the hand-written pools. None means all.
+	Pools []string
+
+	// JoinTimeout is how long new nodes may take to join, and DrainTimeout how long one step of a drain may take.
+	JoinTimeout, DrainTimeout time.Duration
+
+	Render migrate.Renderer
+	// Update updates the cluster and, of the groups, the named ones. With dryRun it changes nothing.
+	Update   func(ctx context.Context, groups []*kops.InstanceGroup, names []string, dryRun bool) error
+	Progress io.Writer
+}
+
+// Migration is what is left to do.
+type Migration struct {
+	// Groups are the groups that take over, those of an earlier run included.
+	Groups   []*kops.InstanceGroup
+	Findings finding.List
+
+	o    Options
+	kube *kube
+	// stored are the groups in the state store, and unstored those of Groups that have yet to be written there.
+	stored, unstored []*kops.InstanceGroup
+	// legacy says that something of Karpenter v0.x is left.
+	legacy bool
+}
+
+// Plan reads the cluster and works out the migration. It changes nothing.
+func Plan(ctx context.Context, o Options) (*Migration, error) {
+	m := &Migration{o: o}
+	var err error
+	if m.stored, err = store.Groups(ctx, o.Clientset, o.Cluster); err != nil {
+		return nil, err
+	}
+	if m.kube, err = connect(o.REST); err != nil {
+		return nil, err
+	}
+	m.Groups = where(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
+	objects, err := m.readObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if m.legacy && (o.To != "" || len(o.Pools) > 0) {
+		return nil, errors.New(`the cluster has Karpenter v0.x, which must go first and all at once: run "migrate" without choosing groups or pools`)
+	}
+
+	request := migrate.Request{Cluster: o.Cluster, Groups: m.stored, NewName: o.NewName, Render: o.Render}
+	if o.To == "" {
+		request.Objects, err = m.choosePools(objects)
+	} else {
+		err = m.chooseGroups(ctx, &request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(request.Objects) > 0 || request.To == kops.InstanceManagerKarpenter {
+		if err := migrate.Prerequisites(o.Cluster, finding.Error).Err(); err != nil {
+			return nil, err
+		}
+	}
+	moves, findings, err := migrate.Convert(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	m.Findings = append(m.Findings, findings...)
+	for _, move := range moves {
+		m.begin(move)
+	}
+	m.checkBystanders(objects)
+	if err := m.Findings.Err(); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// readObjects returns the cluster's pools and classes, and finds out whether anything of v0.x is left.
+func (m *Migration) readObjects(ctx context.Context) ([]*unstructured.Unstructured, error) {
+	objects, legacy, err := m.kube.karpenterObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	base, err := m.o.Clientset.ConfigBaseFor(m.o.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := published.ReadManifest(ctx, base)
+	if err != nil {
+		return nil, err
+	}
+	// Where v0.x was uninstalled by hand, only the published addon still says how its groups behaved.
+	for _, old := range pools.Select(manifest.Controller, pools.IsPool) {
+		legacy = true
+		if !slices.ContainsFunc(objects, func(o *unstructured.Unstructured) bool {
+			return o.GetKind() == old.GetKind() && o.GetName() == old.GetName()
+		}) {
+			objects = append(objects, old)
+		}
+	}
+	m.legacy = legacy || len(m.from(fromLegacy)) > 0
+	if _, onAWS := m.o.Cloud.(awsup.AWSCloud); m.legacy && !onAWS {
+		return nil, errors.New("the cluster has CRDs of Karpenter v0.x, which can be migrated only on AWS")
+	}
+	return objects, nil
+}
+
+// choosePools returns the pools that no group has taken over, with their classes.
+func (m *Migration) choosePools(objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
+	if len(m.o.Pools) > 0 {
+		var err error
+		if objects, err = pools.Named(objects, m.o.Pools); err != nil {
+			return nil, err
+		}
+	}
+	return pools.Select(objects, func(pool *unstructured.Unstructured) bool {
+		switch {
+		case named(m.Groups, pool.GetName()) != nil:
+			return false
+		case pool.GetAPIVersion() != pools.V1:
+			return true
+		}
+		return !m.legacy && !inAddon(pool)
+	}), nil
+}
+
+func inAddon(o *unstructured.Unstructured) bool {
+	return o.GetLabels()["addon.kops.k8s.io/name"] == api.AddonName
+}
+
+// chooseGroups asks for the groups whose move has not begun.
+func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) error {
+	moved := func(g *kops.InstanceGroup) bool {
+		return g != nil && g.IsKarpenterManaged() == (m.o.To == kops.InstanceManagerKarpenter)
+	}
+	names := m.o.Names
+	if len(names) == 0 {
+		names = namesOf(where(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
+	}
+	for _, name := range names {
+		successor := m.o.NewName
+		if successor == "" {
+			successor = migrate.NewName(name, m.o.To, m.o.Cluster.GetCloudProvider())
+		}
+		switch {
+		case len(m.from(migrate.KindGroup+"/"+name)) > 0:
+		case named(m.stored, name) == nil && moved(named(m.stored, successor)):
+			m.say("%s is gone, and %s is in its place.", name, successor)
+		case named(m.Groups, name) != nil:
+			return fmt.Errorf(`the migration to %s is not finished: run "migrate --yes" to finish it, or "delete instancegroup %[1]s" to give it up`, name)
+		default:
+			request.Names, request.To = append(request.Names, name), m.o.To
+		}
+	}
+	if request.To != kops.InstanceManagerCloudGroup {
+		return nil
+	}
+	f, err := m.openFleet(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := f.Status(ctx)
+	if err != nil {
+		return err
+	}
+	request.Nodes = map[string]int{}
+	for name, group := range status.Groups {
+		request.Nodes[name] = len(group.Members)
+	}
+	return nil
+}
+
+// begin marks a new group with what it takes over from.
+func (m *Migration) begin(move migrate.Move) {
+	from := fromLegacy
+	switch {
+	case move.Old != nil:
+		from = migrate.KindGroup + "/" + move.Old.Name
+	case !move.Pair.Legacy():
+		from = move.Pair.Class.GetKind() + "/" + move.Pair.Class.GetName()
+		spec := move.Pair.Pool.Object["spec"].(map[string]any)
+		if replicas := spec["replicas"]; replicas != nil && fmt.Sprint(replicas) == fmt.Sprint(pools.Get(spec, "limits", "nodes")) {
+			m.Findings = append(m.Findings, move.Pair.OnPool(finding.Error, "spec.limits.nodes",
+				"it leaves no room for a new node to join before an old one goes", "Raise it above replicas"))
+		}
+	}
+	metav1.SetMetaDataAnnotation(&move.Group.ObjectMeta, api.MigrationAnnotation, from)
+	m.Groups, m.unstored = append(m.Groups, move.Group), append(m.unstored, move.Group)
+}
+
+// checkBystanders refuses to overwrite a hand-written pool that is not being migrated, or its class.
+func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
+	for _, pool := range objects {
+		if !pools.IsPool(pool) || pool.GetAPIVersion() != pools.V1 || inAddon(pool) {
+			continue
+		}
+		report := m.Findings.For(pool.GetKind(), pool.GetName())
+		class, _ := pools.Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name").(string)
+		switch own := named(m.Groups, pool.GetName()); {
+		case own != nil && slices.Contains(m.adopted(), own):
+		case own != nil:
+			report.Error("metadata.name", "a new group's pool would overwrite it", "Migrate this pool first, and give the group another name with --new-name")
+		case named(m.unstored, class) != nil:
+			report.Error("spec.template.spec.nodeClassRef.name", "the new group "+class+" would overwrite this class, and so replace the pool's nodes", "Migrate this pool too")
+		}
+	}
+}
+
+// adopted returns the groups that take over a hand-written pool.
+func (m *Migration) adopted() []*kops.InstanceGroup {
+	return slices.Concat(m.from(api.KindEC2NodeClass), m.from(api.KindGCENodeClass))
+}
+
+// from returns the groups that take over from something.
+func (m *Migration) from(prefix string) []*kops.InstanceGroup {
+	return where(m.Groups, func(g *kops.InstanceGroup) bool {
+		return g.Annotations[api.MigrationAnnotation] == prefix || strings.HasPrefix(g.Annotations[api.MigrationAnnotation], prefix+"/")
+	})
+}
+
+// CloudGroups names the groups that could move to Karpenter.
+func (m *Migration) CloudGroups() []string {
+	return namesOf(where(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
+}
+
+func (m *Migration) openFleet(ctx context.Context) (*fleet.Fleet, error) {
+	return fleet.Open(ctx, fleet.Options{Clientset: m.o.Clientset, Cluster: m.o.Cluster, Cloud: m.o.Cloud, REST: m.o.REST, Progress: m.o.Progress})
+}
+
+func (m *Migration) say(format string, args ...any) { fmt.Fprintf(m.o.Progress, format+"\n", args...) }
+
+func where[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+func named(groups []*kops.InstanceGroup, name string) *kops.InstanceGroup {
+	for _, g := range groups {
+		if g.Name == name {
+			return g
+		}
+	}
+	return nil
+}
+
+func namesOf(groups []*kops.InstanceGroup) []string {
+	names := make([]string, len(groups))
+	for i, g := range groups {
+		names[i] = g.Name
+	}
+	return names
+}

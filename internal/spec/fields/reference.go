@@ -1,0 +1,80 @@
+package fields
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+)
+
+// Reference returns the text of docs/fields.md. It names every nested field, so that one that kOps adds makes the page stale.
+func Reference() string {
+	var page strings.Builder
+	page.WriteString(`# Fields
+
+<!-- Generated from internal/spec/fields by hack/update-expected.sh. -->
+
+Every field of a Karpenter group either takes effect or is reported. Fields are spelt as in ` + "`kops.k8s.io/v1alpha2`" + `.
+
+| Fate | Meaning |
+|---|---|
+| mapped | Becomes part of the NodePool, the NodeClass or the script. A value that cannot be honoured in full gets a finding |
+| nodeup | Reaches the node in nodeup's config, as in an ordinary group |
+| no meaning | An ordinary group on that cloud ignores it too. Setting it gets a note |
+| warning | Has no effect, and setting it gets a warning |
+| error | Ignoring it would break the workload, so setting it stops the command |
+
+A warning or note that you have read can be silenced with the setting [` + "`accept`" + `](annotations.md).
+NVMe instance-store disks are attached without a mapping, and used only with ` + "`instanceStorePolicy`" + `.
+`)
+	writeTable(&page, "InstanceGroup", groupRows())
+	writeTable(&page, "Cluster", clusterRows())
+
+	page.WriteString("\n## Nested fields of an InstanceGroup\n\nThese share the fate of their parent.\n\n| Parent | Fields |\n|---|---|\n")
+	paths := leaves(reflect.TypeFor[v1alpha2.InstanceGroupSpec](), "")
+	for _, r := range groupRows() {
+		var nested []string
+		for _, path := range paths {
+			if below, ok := strings.CutPrefix(path, r.path+"."); ok {
+				nested = append(nested, below)
+			}
+		}
+		if len(nested) > 0 {
+			fmt.Fprintf(&page, "| `%s` | %s |\n", r.path, strings.Join(nested, ", "))
+		}
+	}
+	return page.String()
+}
+
+func writeTable(page *strings.Builder, kind string, rows []row) {
+	fmt.Fprintf(page, "\n## %s\n\n| Field | AWS | GCE |\n|---|---|---|\n", kind)
+	for _, r := range rows {
+		gce := r.gce.String()
+		if r.aws == r.gce {
+			gce = "the same"
+		}
+		fmt.Fprintf(page, "| `%s` | %s | %s |\n", r.path, r.aws, gce)
+	}
+}
+
+func (h handling) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("**%s**: %s", h.fate, h.text), ": ")
+}
+
+// leaves lists the paths of all the fields below a type that have no fields of kOps's own below them.
+func leaves(t reflect.Type, path string) []string {
+	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice || t.Kind() == reflect.Map {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || !strings.HasPrefix(t.PkgPath(), "k8s.io/kops/") {
+		return []string{path}
+	}
+	var paths []string
+	for field := range t.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" {
+			paths = append(paths, leaves(field.Type, strings.Trim(path+"."+name, "."))...)
+		}
+	}
+	return paths
+}

@@ -1,0 +1,139 @@
+// Package published reads and writes what an update leaves in the state store for Karpenter:
+// the addon's manifest, its entry in the bootstrap channel, and each group's nodeup config and script.
+package published
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+)
+
+// Manifest is the addon's manifest.
+type Manifest struct {
+	// Controller holds what belongs to no group: CRDs, RBAC, Deployments.
+	Controller []*unstructured.Unstructured
+	// Groups holds each group's objects by the group's name.
+	Groups map[string]*Group
+	// Raw is the text that the manifest was parsed from, and nil for one that was built.
+	Raw []byte
+}
+
+// Group holds the objects of one InstanceGroup.
+type Group struct {
+	Name      string
+	NodeClass *unstructured.Unstructured
+	// NodePools is the pool named after the group, then its burst pool if it has one.
+	NodePools []*unstructured.Unstructured
+}
+
+// ReadManifest reads the manifest below a cluster's config base. One that was never published is empty, with a nil Raw.
+func ReadManifest(ctx context.Context, base vfs.Path) (*Manifest, error) {
+	path := base.Join(api.ManifestPath)
+	data, err := path.ReadFile(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &Manifest{Groups: map[string]*Group{}}, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the published addon %s: %w", path, err)
+	}
+	manifest, err := ParseManifest(data)
+	if err != nil {
+		return nil, fmt.Errorf("parsing the published addon %s: %w", path, err)
+	}
+	return manifest, nil
+}
+
+// ParseManifest parses a manifest that this project or stock kOps wrote.
+func ParseManifest(data []byte) (*Manifest, error) {
+	objects, err := addon.ParseObjects(data)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, errors.New("it holds no objects")
+	}
+	m := &Manifest{Groups: map[string]*Group{}, Raw: data}
+	for _, object := range objects {
+		switch object.GetKind() {
+		case api.KindNodePool:
+			group := m.group(OwnerOf(object))
+			group.NodePools = append(group.NodePools, object)
+		case api.KindEC2NodeClass, api.KindGCENodeClass:
+			m.group(OwnerOf(object)).NodeClass = object
+		default:
+			m.Controller = append(m.Controller, object)
+		}
+	}
+	return m, nil
+}
+
+// OwnerOf names the group that a NodeClass or NodePool belongs to. Stock kOps names both after the group.
+func OwnerOf(object *unstructured.Unstructured) string {
+	return cmp.Or(object.GetLabels()[api.GroupLabel], object.GetName())
+}
+
+func (m *Manifest) group(name string) *Group {
+	if m.Groups[name] == nil {
+		m.Groups[name] = &Group{Name: name}
+	}
+	return m.Groups[name]
+}
+
+// SortedGroups returns the groups by name.
+func (m *Manifest) SortedGroups() []*Group {
+	return slices.SortedFunc(maps.Values(m.Groups), func(a, b *Group) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// GroupObjects returns every NodeClass and NodePool, in the manifest's order.
+func (m *Manifest) GroupObjects() []*unstructured.Unstructured {
+	var objects []*unstructured.Unstructured
+	for _, group := range m.SortedGroups() {
+		objects = append(objects, group.Objects()...)
+	}
+	return objects
+}
+
+// Bytes serializes the manifest: the controller, then each group's class and pools.
+func (m *Manifest) Bytes() ([]byte, error) {
+	return addon.MarshalObjects(slices.Concat(m.Controller, m.GroupObjects()))
+}
+
+// Objects returns the group's class, then its pools.
+func (g *Group) Objects() []*unstructured.Unstructured {
+	if g.NodeClass == nil {
+		return g.NodePools
+	}
+	return append([]*unstructured.Unstructured{g.NodeClass}, g.NodePools...)
+}
+
+// WrittenByStock reports whether stock kOps rendered the group's objects.
+func (g *Group) WrittenByStock() bool {
+	return slices.ContainsFunc(g.Objects(), func(o *unstructured.Unstructured) bool { return o.GetLabels()[api.GroupLabel] == "" })
+}
+
+// ScriptField names the field of a NodeClass's spec that holds the bootstrap script.
+func ScriptField(nodeClassKind string) string {
+	if nodeClassKind == api.KindGCENodeClass {
+		return "startupScript"
+	}
+	return "userData"
+}
+
+// Script returns what the group's NodeClass runs at boot: the bootstrap script, with any further user data.
+func (g *Group) Script() string {
+	if g.NodeClass == nil {
+		return ""
+	}
+	script, _, _ := unstructured.NestedString(g.NodeClass.Object, "spec", ScriptField(g.NodeClass.GetKind()))
+	return script
+}

@@ -1,0 +1,153 @@
+// Package admission tells, with no cluster, whether a NodePool or NodeClass would be refused: by the API server,
+// by Karpenter once it is stored, or by the cloud at launch. One refused object stops the whole addon from converging.
+package admission
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+)
+
+// Problem is one reason to refuse an object.
+type Problem struct {
+	// Path is the field of the object, as in "spec.template.spec.taints[0].effect" or "spec.tags[a.b/c]".
+	Path string
+	// Message is a clause and Remedy a sentence, each without a full stop.
+	Message, Remedy string
+	// Doubt marks a field that may be mistyped, but is no reason to refuse the object.
+	Doubt bool
+}
+
+// Validator checks objects against a set of CRDs. It is safe for concurrent use.
+type Validator struct {
+	kinds map[schema.GroupVersionKind]func() (*server, error)
+	// env is the environment of Karpenter's controller, or nil if it is not known.
+	env map[string]string
+}
+
+// New returns a Validator for an addon's CRDs, and for its controller if that is among the objects.
+// A schema is compiled when it is first needed.
+func New(objects []*unstructured.Unstructured) (*Validator, error) {
+	v := &Validator{kinds: map[schema.GroupVersionKind]func() (*server, error){}, env: controllerEnv(objects)}
+	for _, crd := range objects {
+		if crd.GetKind() != "CustomResourceDefinition" {
+			continue
+		}
+		group, kind := text(crd.Object, "spec.group"), text(crd.Object, "spec.names.kind")
+		versions := list(crd.Object, "spec.versions")
+		if group == "" || kind == "" || len(versions) == 0 {
+			return nil, fmt.Errorf("the CRD %s lacks a group, a kind or versions", crd.GetName())
+		}
+		for _, version := range versions {
+			if at(version, "served") == true {
+				gvk := schema.GroupVersionKind{Group: group, Version: text(version, "name"), Kind: kind}
+				v.kinds[gvk] = sync.OnceValues(func() (*server, error) { return newServer(at(version, "schema.openAPIV3Schema")) })
+			}
+		}
+	}
+	return v, nil
+}
+
+func (v *Validator) server(object *unstructured.Unstructured) (*server, error) {
+	load := v.kinds[object.GroupVersionKind()]
+	if load == nil {
+		return nil, errors.New("there is none")
+	}
+	return load()
+}
+
+// Default returns a copy of the object as the API server would store it.
+func (v *Validator) Default(object *unstructured.Unstructured) *unstructured.Unstructured {
+	stored := object.DeepCopy()
+	if s, err := v.server(object); err == nil {
+		s.store(stored.Object)
+	}
+	return stored
+}
+
+// Check returns all that is wrong with an object. If old is not nil, the object is checked as an update of it too.
+func (v *Validator) Check(_ cloud.Driver, object, old *unstructured.Unstructured) []Problem {
+	s, err := v.server(object)
+	if err == nil && object.GetKind() == api.KindGCENodeClass && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
+		s, err = knownGCENodeClass()
+	}
+	if err != nil {
+		return []Problem{{
+			Path:    "kind",
+			Message: fmt.Sprintf("the addon has no usable CRD for %s of %s: %v", object.GetKind(), object.GetAPIVersion(), err),
+			Remedy:  "Point controller.crds at the CRDs of the controller's own release",
+		}}
+	}
+	var previous map[string]any
+	if old != nil && old.GroupVersionKind() == object.GroupVersionKind() {
+		previous = v.Default(old).Object
+	}
+	r := &report{object: object.Object}
+	stored, wellTyped := s.admit(r, previous)
+
+	r.settled = len(r.problems)
+	checkName(r, object.GetName())
+	switch object.GetKind() {
+	case api.KindNodePool:
+		checkNodePool(r, stored, wellTyped)
+	case api.KindEC2NodeClass:
+		checkEC2NodeClass(r, stored, wellTyped)
+	case api.KindGCENodeClass:
+		checkGCENodeClass(r, stored)
+	}
+	v.checkGates(r, stored)
+	return append(r.problems, r.doubts...)
+}
+
+// report collects the problems of one object.
+type report struct {
+	object   map[string]any
+	problems []Problem
+	doubts   []Problem
+	// settled counts the problems that the API server found. Later checks overlap with those, and do not repeat them.
+	settled int
+}
+
+func (r *report) add(path, message, remedy string) {
+	steps := fieldpath.Resolve(r.object, path)
+	problem := Problem{Path: fieldpath.Spell(r.object, steps), Message: message, Remedy: remedy}
+	known := slices.ContainsFunc(r.problems[:r.settled], func(p Problem) bool {
+		earlier := fieldpath.Resolve(r.object, p.Path)
+		return len(earlier) >= len(steps) && len(earlier) <= len(steps)+1 && slices.Equal(earlier[:len(steps)], steps)
+	})
+	if !known && !slices.Contains(r.problems, problem) {
+		r.problems = append(r.problems, problem)
+	}
+}
+
+func at(value any, path string) any { return fieldpath.Lookup(value, fieldpath.Split(path)) }
+
+func text(value any, path string) string {
+	s, _ := at(value, path).(string)
+	return s
+}
+
+func list(value any, path string) []any {
+	l, _ := at(value, path).([]any)
+	return l
+}
+
+// texts returns the entries of a mapping that are text.
+func texts(value any, path string) map[string]string {
+	mapping, _ := at(value, path).(map[string]any)
+	result := make(map[string]string, len(mapping))
+	for key, entry := range mapping {
+		if s, ok := entry.(string); ok {
+			result[key] = s
+		}
+	}
+	return result
+}
