@@ -16,6 +16,8 @@ import (
 )
 
 // assetList is the output of "get assets", with kOps's field names.
+//
+//promise:json get assets
 type assetList struct {
 	Images []asset `json:"images,omitempty"`
 	Files  []asset `json:"files,omitempty"`

@@ -99,6 +99,8 @@ func (o *planOutput) printJSON(changed bool, findings finding.List) error {
 	return encoder.Encode(document)
 }
 
+//promise:json update cluster
+//promise:json diff
 type planDocument struct {
 	Changed bool `json:"changed"`
 	*plan.Plan

@@ -130,6 +130,7 @@ func printObjectList(out io.Writer, objects []*unstructured.Unstructured, findin
 	return encoder.Encode(objectList{APIVersion: "v1", Kind: "List", Items: items, Findings: findings.Sorted()})
 }
 
+//promise:json render
 type objectList struct {
 	APIVersion string           `json:"apiVersion"`
 	Kind       string           `json:"kind"`

@@ -17,6 +17,8 @@ import (
 const StatusUnknown = "Unknown"
 
 // Instance is a row of "get instances". The fields up to State are kOps's, under kOps's names.
+//
+//promise:json get instances
 type Instance struct {
 	ID            string   `json:"id"`
 	NodeName      string   `json:"nodeName,omitempty"`

@@ -20,6 +20,8 @@ const (
 )
 
 // override is one changed field. Was is null for a field that was unset.
+//
+//promise:json annotation kops-karpenter/restore
 type override struct {
 	Was json.RawMessage `json:"was"`
 	Set json.RawMessage `json:"set"`

@@ -33,6 +33,9 @@ type patch struct {
 }
 
 // operation is an RFC 6902 operation.
+//
+//promise:json annotation kops-karpenter/nodepool
+//promise:json annotation kops-karpenter/nodeclass
 type operation struct {
 	Op    string `json:"op"`
 	Path  string `json:"path"`

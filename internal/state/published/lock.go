@@ -41,6 +41,8 @@ var defaultTiming = lockTiming{
 }
 
 // holder is the content of a lock file.
+//
+//promise:json file addons/kops-karpenter/locks/*.json
 type holder struct {
 	Host string `json:"host"`
 	// Processes identifies the table in which PID is an index: containers may share a host name.

@@ -16,6 +16,8 @@ const recordVersion = 1
 
 // Record describes the manifest that this project last published, so that a later run can tell what stock kOps has
 // overwritten. It holds digests and never a value, since user data and the controller's settings may be secret.
+//
+//promise:json file addons/kops-karpenter/record.json
 type Record struct {
 	Version int `json:"version"`
 	// Controller holds a digest of each object that belongs to no group, by "Kind/name".
