@@ -33,6 +33,9 @@ func TestWithoutAnAPIServer(t *testing.T) {
 	}
 	l.Run("update", "cluster", "--yes", "--phase=cluster").OK().Omits("No kubeconfig was exported")
 	l.Run("update", "cluster", "--detailed-exitcode").OK()
+	if script := l.State(api.ScriptPath("ingress")); !strings.Contains(script, "APIServerIPs:\n- 10.20.0.4\n- 10.20.32.4\n") {
+		t.Errorf("the script lacks the load balancer's addresses:\n%s", script)
+	}
 
 	t.Log("a preview keeps secrets, and an old rule waits for --prune")
 	spec.Patch(lab.ClusterName, "spec: {sshAccess: [198.51.100.0/24], fileAssets: [{name: key, path: /etc/key, content: hush}]}")

@@ -53,11 +53,15 @@ type AWS struct {
 
 	lab     *Lab
 	motoURL string
-	// direct bypasses the proxy, for the proxy's own use.
-	direct *ec2.Client
+	// direct bypasses the proxy, for the proxy's own use. So do the clients of directConfig.
+	direct       *ec2.Client
+	directConfig aws.Config
 	// turn gives moto one request at a time: its state has no locks.
-	turn     sync.Mutex
-	launches int
+	turn       sync.Mutex
+	launches   int
+	apiAddress string
+	// templates holds what each fleet's instances were launched with, of which moto keeps only a part.
+	templates map[string]*ec2types.ResponseLaunchTemplateData
 	// changes counts the requests that may have changed an instance, so that the kubelet asks moto only after one.
 	changes  atomic.Int64
 	listedAt int64
@@ -74,7 +78,10 @@ func (l *Lab) StartAWS() *AWS {
 		Args:    []string{"--host", "127.0.0.1", "--port", port},
 		Env:     map[string]string{"MOTO_AMIS_PATH": l.WriteFile("moto/images.json", l.motoImages())},
 	})
-	a := &AWS{lab: l, motoURL: "http://127.0.0.1:" + port, types: map[ec2types.InstanceType]ec2types.InstanceTypeInfo{}}
+	a := &AWS{
+		lab: l, motoURL: "http://127.0.0.1:" + port,
+		types: map[ec2types.InstanceType]ec2types.InstanceTypeInfo{}, templates: map[string]*ec2types.ResponseLaunchTemplateData{},
+	}
 	moto.waitUntil("an answer", func() error { return probe(l.t.Context(), http.DefaultClient, a.motoURL+"/moto-api/data.json") })
 
 	proxy := httptest.NewServer(http.HandlerFunc(a.serve))
@@ -86,7 +93,9 @@ func (l *Lab) StartAWS() *AWS {
 	a.EC2 = ec2.NewFromConfig(a.Config)
 	a.S3 = s3.NewFromConfig(a.Config, func(o *s3.Options) { o.UsePathStyle = true })
 	a.AutoScaling = autoscaling.NewFromConfig(a.Config)
-	a.direct = ec2.NewFromConfig(a.Config, func(o *ec2.Options) { o.BaseEndpoint = &a.motoURL })
+	a.directConfig = a.Config.Copy()
+	a.directConfig.BaseEndpoint = &a.motoURL
+	a.direct = ec2.NewFromConfig(a.directConfig)
 	for _, bucket := range []string{StateBucket, "discovery"} {
 		_, err := a.S3.CreateBucket(l.t.Context(), &s3.CreateBucketInput{Bucket: &bucket})
 		l.must(err)
@@ -132,6 +141,14 @@ func (a *AWS) UserData(instanceID string) string {
 	data, err := a.bootScript(a.lab.t.Context(), machine{name: instanceID})
 	a.lab.must(err)
 	return data
+}
+
+// LaunchTemplate returns the template from which Karpenter launched an instance, even if Karpenter has deleted it since.
+// It is nil for any other instance.
+func (a *AWS) LaunchTemplate(instanceID string) *ec2types.ResponseLaunchTemplateData {
+	a.turn.Lock()
+	defer a.turn.Unlock()
+	return a.templates[instanceID]
 }
 
 // KarpenterInstance returns a launch with the tags that Karpenter gives an instance of a group. It never joins.

@@ -117,6 +117,10 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 		return a.deleteSubnet(ctx, c)
 	case "DeleteSecurityGroup":
 		return a.deleteSecurityGroup(ctx, c)
+	case "DescribeNetworkInterfaces":
+		if filterValue(c.Params, "interface-type") == string(ec2types.NetworkInterfaceTypeNetworkLoadBalancer) {
+			return a.describeBalancerInterfaces(ctx, filterValue(c.Params, "vpc-id"))
+		}
 	}
 	reply, err := a.forward(ctx, c)
 	switch {
@@ -177,6 +181,7 @@ func (a *AWS) createFleet(ctx context.Context, c *call) (answer, error) {
 		groups = append(groups, template.NetworkInterfaces[0].Groups...)
 	}
 	for _, id := range instanceID.FindAllString(string(reply.body), -1) {
+		a.templates[id] = template
 		if _, err := a.direct.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &id, Groups: groups}); err != nil {
 			return answer{}, err
 		}

@@ -43,8 +43,8 @@ func init() {
 	log.SetLogger(logr.Discard())
 }
 
-// StartAPIServer starts etcd and kube-apiserver, and points commands at them.
-func (l *Lab) StartAPIServer() *Kube {
+// StartAPIServer starts etcd and kube-apiserver, and points commands at them. The API server gets the flags on top of its own.
+func (l *Lab) StartAPIServer(flags ...string) *Kube {
 	l.t.Helper()
 	etcd, peer := "http://127.0.0.1:"+FreePort(), "http://127.0.0.1:"+FreePort()
 	l.Exec(Command{Program: "etcd", Args: []string{
@@ -59,7 +59,7 @@ func (l *Lab) StartAPIServer() *Kube {
 	l.must(err)
 	signingKeyFile := l.WriteFile("kube/service-account.key", string(signingKey))
 	port, token := FreePort(), rand.Text()
-	server := l.Exec(Command{Program: "kube-apiserver", Args: []string{
+	server := l.Exec(Command{Program: "kube-apiserver", Args: append([]string{
 		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + port,
 		"--tls-cert-file=" + l.WriteFile("kube/server.crt", string(certificate)),
 		"--tls-private-key-file=" + l.WriteFile("kube/server.key", string(key)),
@@ -73,7 +73,7 @@ func (l *Lab) StartAPIServer() *Kube {
 		"--disable-admission-plugins=TaintNodesByCondition", "--enable-priority-and-fairness=false",
 		// The cache needs a newer etcd than conda-forge's.
 		"--watch-cache=false",
-	}})
+	}, flags...)})
 
 	k := &Kube{lab: l, Kubeconfig: filepath.Join(l.Dir, "kube", "admin.kubeconfig")}
 	k.Config = &rest.Config{Host: "https://127.0.0.1:" + port, BearerToken: token, QPS: -1, WarningHandler: rest.NoWarnings{}}

@@ -52,7 +52,23 @@ type Kubelet struct {
 	pods    corelisters.PodLister
 	// booted holds the boot of each machine that has run its script, by name.
 	booted    map[string]string
+	guests    map[string]bool
 	karpenter *karpenterPod
+}
+
+// LeaveToGuests keeps the stand-in off the machines that the function selects by name and group, so that a real kubelet can register them.
+// It is asked once for each machine, so call this before they are launched. The stand-in still deletes the Node and pods of one that has gone.
+func (l *Lab) LeaveToGuests(selects func(name, group string) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isGuest = selects
+}
+
+func (l *Lab) leftToGuest(m machine) bool {
+	l.mu.Lock()
+	selects := l.isGuest
+	l.mu.Unlock()
+	return selects != nil && selects(m.name, m.group)
 }
 
 // StopJoins keeps new machines from joining, until ResumeJoins.
@@ -108,6 +124,7 @@ func (l *Lab) startKubelet() {
 		nodes:  corelisters.NewNodeLister(nodes.GetIndexer()),
 		pods:   corelisters.NewPodLister(pods.GetIndexer()),
 		booted: map[string]string{},
+		guests: map[string]bool{},
 	}
 	l.every("kubelet", time.Second, wake, l.Kubelet.sync)
 }
@@ -127,8 +144,7 @@ func (k *Kubelet) sync(ctx context.Context) error {
 	}
 	nodes, err := k.nodes.List(labels.Everything())
 	for _, node := range nodes {
-		if k.booted[node.Name] != "" {
-			m, exists := machines[node.Name]
+		if m, exists := machines[node.Name]; k.booted[node.Name] != "" && (!k.guests[node.Name] || !exists) {
 			errs = append(errs, k.syncNode(ctx, node.DeepCopy(), exists, m.running))
 		}
 	}
@@ -145,6 +161,10 @@ type nodeupConfig struct {
 }
 
 func (k *Kubelet) join(ctx context.Context, m machine) error {
+	if k.lab.leftToGuest(m) {
+		k.booted[m.name], k.guests[m.name] = m.boot, true
+		return nil
+	}
 	role := "node"
 	if m.controlPlane {
 		role = "control-plane"

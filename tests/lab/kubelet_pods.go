@@ -37,7 +37,7 @@ func (k *Kubelet) syncPods(ctx context.Context, machines map[string]machine) err
 		m, exists := machines[pod.Spec.NodeName]
 		_, neverReady := pod.Labels[NeverReadyLabel]
 		switch {
-		case k.booted[pod.Spec.NodeName] == "", exists && !m.running:
+		case k.booted[pod.Spec.NodeName] == "", exists && (!m.running || k.guests[m.name]):
 		case !exists, pod.DeletionTimestamp != nil:
 			errs = append(errs, ignoreRace(kube.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})))
 		case neverReady, podReady(pod):

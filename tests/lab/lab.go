@@ -71,6 +71,7 @@ type Lab struct {
 	mu        sync.Mutex
 	env       map[string]string
 	processes []*Process
+	isGuest   func(name, group string) bool
 
 	channels sync.Mutex
 }
