@@ -14,6 +14,17 @@ build: ## Build bin/kops-karpenter
 test: ## Run the tests that need nothing but Go
 	go test -vet=off -ldflags=-s -timeout=20m ./...
 
+# The packages that start goroutines.
+CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
+
+.PHONY: race
+race: ## Test the packages that start goroutines under the race detector; this needs a C compiler, and compiles kOps anew
+	CGO_ENABLED=1 go test -race -vet=off -ldflags=-s -timeout=30m $(CONCURRENT)
+
+.PHONY: apidiff
+apidiff: ## Check the exported Go API against the released one; WRITE=1 records it as released
+	cd hack/tools && go test -ldflags=-s ./apidiff && go run ./apidiff $(if $(WRITE),-write) ../.. apidiff/released.txt
+
 .PHONY: demo
 demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/aws.yaml
@@ -40,6 +51,7 @@ bin/golangci-lint: hack/tools/go.mod
 lint: bin/golangci-lint ## Lint all code, tests included
 	bin/golangci-lint run ./...
 	cd hack/chart && ../../bin/golangci-lint run ./...
+	cd hack/tools && ../../bin/golangci-lint run ./...
 
 .PHONY: vet
 vet: ## Type-check and vet all code
@@ -76,6 +88,11 @@ dist: ## Build release archives into dist/; VERSION and PLATFORMS="linux/amd64 d
 verify-install: ## Install from an archive, by go install and as a library, and render the examples with each
 	hack/verify-install.sh
 
+# The scripts in hack/ take the build flags from here.
+.PHONY: go-env
+go-env:
+	@echo "export GOTOOLCHAIN=$(GOTOOLCHAIN) CGO_ENABLED=$(CGO_ENABLED) GOFLAGS='$(GOFLAGS)'"
+
 .PHONY: help
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
