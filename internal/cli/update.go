@@ -62,7 +62,7 @@ Karpenter acts on a change at once, so the output opens with a plan that says wh
 	flags.StringVar(&o.sshPublicKey, "ssh-public-key", "", "a file with an SSH public key to store first (deprecated: use create sshpublickey)")
 	flags.BoolVar(&o.allowDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
 	flags.BoolVar(&o.ignoreSkew, "ignore-kubelet-version-skew", false, "give nodes the spec's Kubernetes version, whatever the control plane runs")
-	flags.BoolVar(&o.prune, "prune", false, "also delete the old changes of cloud resources that an upgrade kept")
+	flags.BoolVar(&o.prune, "prune", false, "also delete the old revisions of cloud resources that an upgrade kept")
 	flags.StringSliceVar(&o.groups, "instance-group", nil, "update only these groups")
 	flags.StringSliceVar(&o.roles, "instance-group-roles", nil, "update only the groups of these roles")
 	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
