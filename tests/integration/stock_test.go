@@ -2,6 +2,7 @@ package integration
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,38 @@ func bothTerraforms(t *testing.T, spec cloudup.Spec) (theirs, ours map[string]st
 	}
 	w.applyStock(stock.TargetTerraform, stockDir)
 	w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: ourDir})
-	return readTree(t, stockDir), readTree(t, ourDir)
+	theirs, ours = readTree(t, stockDir), readTree(t, ourDir)
+	for _, files := range []map[string]string{theirs, ours} {
+		files["kubernetes.tf"] = sortRanges(files["kubernetes.tf"])
+	}
+	return theirs, ours
+}
+
+var (
+	rangeBlock  = regexp.MustCompile(`(?m)^  secondary_ip_range \{\n(?:    .*\n)*  \}\n`)
+	rangeBlocks = regexp.MustCompile(`(?:` + rangeBlock.String() + `)+`)
+)
+
+// sortRanges orders each subnet's secondary ranges, which kOps writes in the order of a Go map. It moves only whole blocks, within their subnet.
+func sortRanges(terraform string) string {
+	return rangeBlocks.ReplaceAllStringFunc(terraform, func(blocks string) string {
+		return strings.Join(slices.Sorted(slices.Values(rangeBlock.FindAllString(blocks, -1))), "")
+	})
+}
+
+func TestSortRangesHidesOnlyTheirOrder(t *testing.T) {
+	subnet := func(ranges ...string) string {
+		return "resource {\n  secondary_ip_range {\n    " + strings.Join(ranges, "\n  }\n  secondary_ip_range {\n    ") + "\n  }\n}\n"
+	}
+	want := subnet("a", "b") + subnet("c")
+	if got := sortRanges(subnet("b", "a") + subnet("c")); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	for _, other := range []string{subnet("a", "c") + subnet("b"), subnet("a", "b", "b") + subnet("c"), subnet("a", "B") + subnet("c")} {
+		if sortRanges(other) == want {
+			t.Errorf("a difference is hidden in\n%s", other)
+		}
+	}
 }
 
 func TestTerraformWithoutKarpenterIsStocks(t *testing.T) {
