@@ -6,7 +6,7 @@
 #   DIST       the output folder
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export GOTOOLCHAIN="${GOTOOLCHAIN:-go$(awk '$1 == "go" {print $2}' go.mod)}" CGO_ENABLED=0
+eval "$(make -s --no-print-directory go-env)"
 
 version="${VERSION:-$(git describe --tags --always --dirty 2>/dev/null || echo unknown)}"
 mkdir -p "${DIST:=dist}"

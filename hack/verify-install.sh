@@ -3,7 +3,7 @@
 # from a release archive, with "go install" from a git URL, and as a library in another module.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export GOTOOLCHAIN="${GOTOOLCHAIN:-go$(awk '$1 == "go" {print $2}' go.mod)}" CGO_ENABLED=0
+eval "$(make -s --no-print-directory go-env)"
 
 checkout="$PWD"
 module="$(go list -m)"
