@@ -20,6 +20,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
@@ -76,35 +77,35 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 	if err != nil {
 		return err
 	}
-	r, err := edit.Open(ctx, clientset, o.ClusterName)
+	change, err := a.openCluster(ctx, o.ClusterName)
 	if err != nil {
 		return err
 	}
-	if r.Stored.Cluster != nil {
+	if change.Stored.Cluster != nil {
 		return fmt.Errorf(`cluster %q already exists; apply it with "update cluster"`, o.ClusterName)
 	}
 
-	made, err := scaffold.Cluster(clientset, o.ClusterOptions)
+	made, err := scaffold.Cluster(clientset, drivers.All(), o.ClusterOptions)
 	if err != nil {
 		return err
 	}
-	r.Cluster, r.Groups = made.Cluster, made.InstanceGroups
-	if r.SSHCredentials, err = o.sshCredentials(r.Cluster); err != nil {
+	change.Cluster, change.Groups = made.Cluster, made.InstanceGroups
+	if change.SSHCredentials, err = o.sshCredentials(change.Cluster); err != nil {
 		return err
 	}
 	// The update that follows prints the warnings.
-	findings, err := a.check(ctx, r, edit.Populated)
+	findings, err := a.check(ctx, change, edit.Populated)
 	if err = errors.Join(err, findings.Err()); err != nil {
 		return err
 	}
-	if err := a.addAddons(ctx, r, made.Channel, o.addonPaths); err != nil {
+	if err := a.addAddons(ctx, change, made.Channel, o.addonPaths); err != nil {
 		return err
 	}
 	if o.dryRun.enabled {
 		a.report(findings)
-		return o.dryRun.print(a.out, objectsOf(r)...)
+		return o.dryRun.print(a.out, objectsOf(change)...)
 	}
-	if err := edit.Write(ctx, r); err != nil {
+	if err := edit.Write(ctx, change); err != nil {
 		return err
 	}
 
@@ -124,7 +125,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SSHCredential, error) {
 	paths := []string{o.sshPublicKey}
 	if o.sshPublicKey == "" {
-		if cloud := cluster.GetCloudProvider(); o.dryRun.enabled || cloud == kops.CloudProviderAWS || cloud == kops.CloudProviderGCE {
+		if o.dryRun.enabled || drivers.All().SpecTraits(cluster).SSHKeyOptional {
 			return nil, nil
 		}
 		paths = []string{"~/.ssh/id_ed25519.pub", "~/.ssh/id_rsa.pub"}
@@ -145,8 +146,8 @@ func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SS
 }
 
 // addAddons adds the objects that the channel prescribes, and those of --add.
-func (a *app) addAddons(ctx context.Context, r *edit.Change, channel *kops.Channel, paths []string) error {
-	populated, err := r.PopulatedCluster(ctx)
+func (a *app) addAddons(ctx context.Context, change *edit.Change, channel *kops.Channel, paths []string) error {
+	populated, err := change.PopulatedCluster(ctx)
 	if err != nil {
 		return err
 	}
@@ -166,20 +167,20 @@ func (a *app) addAddons(ctx context.Context, r *edit.Change, channel *kops.Chann
 		objects = append(objects, addon.Objects...)
 	}
 	for _, object := range objects {
-		r.Additional = append(r.Additional, object.ToUnstructured())
+		change.Additional = append(change.Additional, object.ToUnstructured())
 	}
 	return nil
 }
 
-func objectsOf(r *edit.Change) []runtime.Object {
-	objects := []runtime.Object{r.Cluster}
-	for _, group := range r.Groups {
+func objectsOf(change *edit.Change) []runtime.Object {
+	objects := []runtime.Object{change.Cluster}
+	for _, group := range change.Groups {
 		objects = append(objects, group)
 	}
-	for _, credential := range r.SSHCredentials {
+	for _, credential := range change.SSHCredentials {
 		objects = append(objects, credential)
 	}
-	for _, object := range r.Additional {
+	for _, object := range change.Additional {
 		objects = append(objects, object)
 	}
 	return objects

@@ -71,31 +71,27 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 	if err != nil {
 		return nil, err
 	}
-	clientset, err := a.clientset()
-	if err != nil {
-		return nil, err
-	}
 
 	var (
 		changes  []*edit.Change
 		findings finding.List
 	)
 	for _, specs := range all {
-		r, err := edit.Open(ctx, clientset, specs.ClusterName)
+		change, err := a.openCluster(ctx, specs.ClusterName)
 		if err != nil {
 			return nil, err
 		}
-		r.Cluster, r.Groups, r.SSHCredentials, r.Additional = specs.Cluster, specs.Groups, specs.SSHCredentials, specs.Others
-		changes = append(changes, r)
+		change.Cluster, change.Groups, change.SSHCredentials, change.Additional = specs.Cluster, specs.Groups, specs.SSHCredentials, specs.Others
+		changes = append(changes, change)
 
-		own := mode.check(r, specs.ClusterName)
+		own := mode.check(change, specs.ClusterName)
 		if !own.HasErrors() {
-			if own, err = a.check(ctx, r, edit.AsWritten); err != nil {
+			if own, err = a.check(ctx, change, edit.AsWritten); err != nil {
 				return nil, err
 			}
 		}
 		if !own.HasErrors() {
-			own = append(own, r.ErasedAnnotations()...)
+			own = append(own, change.ErasedAnnotations()...)
 		}
 		findings = append(append(findings, specs.Findings...), specs.Locate(own)...)
 	}
@@ -110,7 +106,7 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 }
 
 // check refuses the objects that exist and may not be replaced, or do not and may not be created.
-func (m storeMode) check(r *edit.Change, clusterName string) finding.List {
+func (m storeMode) check(change *edit.Change, clusterName string) finding.List {
 	var findings finding.List
 	check := func(kind, name string, exists bool) {
 		if exists && !m.replace {
@@ -124,25 +120,25 @@ func (m storeMode) check(r *edit.Change, clusterName string) finding.List {
 			"Correct the label, or pass the Cluster too")
 	}
 
-	if r.Cluster == nil && r.Stored.Cluster == nil {
-		for _, group := range r.Groups {
+	if change.Cluster == nil && change.Stored.Cluster == nil {
+		for _, group := range change.Groups {
 			noCluster("InstanceGroup", group.Name)
 		}
-		for _, credential := range r.SSHCredentials {
+		for _, credential := range change.SSHCredentials {
 			noCluster("SSHCredential", credential.Name)
 		}
 		return findings
 	}
-	if r.Cluster != nil {
-		check("Cluster", clusterName, r.Stored.Cluster != nil)
+	if change.Cluster != nil {
+		check("Cluster", clusterName, change.Stored.Cluster != nil)
 	} else {
-		for _, object := range r.Additional {
+		for _, object := range change.Additional {
 			findings.For(object.GetKind(), object.GetName()).Error("", "it is not a kOps object, and an additional object is stored only with its Cluster",
 				"Pass the Cluster too, or remove the object")
 		}
 	}
-	for _, group := range r.Groups {
-		check("InstanceGroup", group.Name, r.Stored.Group(group.Name) != nil)
+	for _, group := range change.Groups {
+		check("InstanceGroup", group.Name, change.Stored.Group(group.Name) != nil)
 	}
 	return findings
 }

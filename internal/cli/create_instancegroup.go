@@ -12,6 +12,7 @@ import (
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
@@ -57,17 +58,17 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 	if err := o.dryRun.check(); err != nil {
 		return err
 	}
-	r, err := a.openChange(ctx, nil)
+	change, err := a.openChange(ctx, nil)
 	if err != nil {
 		return err
 	}
-	cluster := r.Stored.Cluster
-	add := func(r *edit.Change, group *kops.InstanceGroup) error {
-		r.Groups = []*kops.InstanceGroup{group}
-		return storeMode{create: true}.check(r, cluster.Name).Err()
+	cluster := change.Stored.Cluster
+	add := func(change *edit.Change, group *kops.InstanceGroup) error {
+		change.Groups = []*kops.InstanceGroup{group}
+		return storeMode{create: true}.check(change, cluster.Name).Err()
 	}
 
-	cloud, err := r.Cloud()
+	cloud, err := change.Cloud()
 	if err != nil {
 		return err
 	}
@@ -75,11 +76,12 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 	if err != nil {
 		klog.Warningf("reading the channel for the default image: %v", err)
 	}
-	group, err := scaffold.Group(cluster, r.Stored.Groups, cloud, channel, o.GroupOptions)
+	o.NeedsZones = drivers.All().SpecTraits(cluster).GroupsNeedZones
+	group, err := scaffold.Group(cluster, change.Stored.Groups, cloud, channel, o.GroupOptions)
 	if err != nil {
 		return err
 	}
-	if err := add(r, group); err != nil {
+	if err := add(change, group); err != nil {
 		return err
 	}
 	if o.dryRun.enabled {
@@ -94,7 +96,7 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		if !isOneGroup(specs, cluster.Name) {
 			return notTheObject("InstanceGroup", group.Name)
 		}
-		err := a.revise(ctx, cluster.Name, specs.Findings, func(r *edit.Change) error { return add(r, specs.Groups[0]) })
+		err := a.storeChange(ctx, cluster.Name, specs.Findings, func(change *edit.Change) error { return add(change, specs.Groups[0]) })
 		if err == nil {
 			fmt.Fprintf(a.out, "Created instancegroup/%s\n", specs.Groups[0].Name)
 			a.suggestUpdate(cluster.Name)

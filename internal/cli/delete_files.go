@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -66,13 +65,9 @@ func (a *app) deleteFiles(ctx context.Context, files []string, yes bool) error {
 
 // checkStored refuses files that name what is not there to delete.
 func (a *app) checkStored(ctx context.Context, all []*input.Specs) error {
-	clientset, err := a.clientset()
-	if err != nil {
-		return err
-	}
 	var findings finding.List
 	for _, specs := range all {
-		r, err := edit.Open(ctx, clientset, specs.ClusterName)
+		r, err := a.openCluster(ctx, specs.ClusterName)
 		if err != nil {
 			return err
 		}

@@ -53,9 +53,9 @@ func (a *app) newEditClusterCommand() *cobra.Command {
 				if specs.Cluster == nil || specs.Cluster.Name != stored.Name || specs.Len() != 1 {
 					return notTheObject("Cluster", stored.Name)
 				}
-				return a.revise(cmd.Context(), stored.Name, specs.Findings, func(r *edit.Change) error {
-					r.Cluster = specs.Cluster
-					return unchanged(stored, r.Stored.Cluster)
+				return a.storeChange(cmd.Context(), stored.Name, specs.Findings, func(change *edit.Change) error {
+					change.Cluster = specs.Cluster
+					return unchanged(stored, change.Stored.Cluster)
 				})
 			})
 		},
@@ -75,11 +75,11 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 		Args:              oneArgument("the name of an instance group"),
 		ValidArgsFunction: a.completeGroupName,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := a.openChange(cmd.Context(), nil)
+			change, err := a.openChange(cmd.Context(), nil)
 			if err != nil {
 				return err
 			}
-			clusterName, stored := r.Stored.Cluster.Name, r.Stored.Group(args[0])
+			clusterName, stored := change.Stored.Cluster.Name, change.Stored.Group(args[0])
 			if stored == nil {
 				return fmt.Errorf("instance group %q not found in cluster %s", args[0], clusterName)
 			}
@@ -91,9 +91,9 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 				if !isOneGroup(specs, clusterName) || specs.Groups[0].Name != stored.Name {
 					return notTheObject("InstanceGroup", stored.Name)
 				}
-				return a.revise(cmd.Context(), clusterName, specs.Findings, func(r *edit.Change) error {
-					r.Groups = specs.Groups
-					return unchanged(stored, r.Stored.Group(stored.Name))
+				return a.storeChange(cmd.Context(), clusterName, specs.Findings, func(change *edit.Change) error {
+					change.Groups = specs.Groups
+					return unchanged(stored, change.Stored.Group(stored.Name))
 				})
 			})
 		},

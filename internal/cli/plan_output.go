@@ -93,7 +93,11 @@ func (o *planOutput) printJSON(changed bool, findings finding.List) error {
 	if o.last == nil {
 		document.Plan = &plan.Plan{Groups: []plan.Group{}}
 	}
-	encoder := json.NewEncoder(o.app.out)
+	return printIndented(o.app.out, document)
+}
+
+func printIndented(out io.Writer, document any) error {
+	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(document)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -120,14 +119,11 @@ func (a *app) reportStandIns(standIns []string) {
 
 // printObjectList prints a v1 List. It has the key findings only when there are some.
 func printObjectList(out io.Writer, objects []*unstructured.Unstructured, findings finding.List) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
 	items := make([]map[string]any, len(objects))
 	for i, object := range objects {
 		items[i] = object.Object
 	}
-	return encoder.Encode(objectList{APIVersion: "v1", Kind: "List", Items: items, Findings: findings.Sorted()})
+	return printIndented(out, objectList{APIVersion: "v1", Kind: "List", Items: items, Findings: findings.Sorted()})
 }
 
 //promise:json render

@@ -39,11 +39,11 @@ The cloud is unchanged until "reconcile cluster".`,
 }
 
 func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade.Options, yes bool) error {
-	r, err := a.openChange(ctx, args)
+	change, err := a.openChange(ctx, args)
 	if err != nil {
 		return err
 	}
-	cluster := r.Stored.Cluster
+	cluster := change.Stored.Cluster
 	if cluster.Annotations[kops.AnnotationNameManagement] == kops.AnnotationValueManagementImported {
 		return errors.New("an imported cluster cannot be upgraded")
 	}
@@ -52,14 +52,14 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 	if options.Channel, err = kops.LoadChannel(a.factory().VFSContext(), options.ChannelLocation); err != nil {
 		return err
 	}
-	cloud, err := r.Cloud()
+	cloud, err := change.Cloud()
 	if err != nil {
 		return err
 	}
 	options.Architecture = func(machineType string) (architectures.Architecture, error) {
 		return cloudup.MachineArchitecture(cloud, machineType)
 	}
-	plan, err := upgrade.New(cluster, r.Stored.Groups, options)
+	plan, err := upgrade.New(cluster, change.Stored.Groups, options)
 	if err != nil {
 		return err
 	}
@@ -76,15 +76,15 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 	if err := fleet.PrintTable(a.out, rows); err != nil {
 		return err
 	}
-	r.Cluster, r.Groups = plan.Cluster, plan.Groups
-	if err := a.checkChange(ctx, r, plan.Findings); err != nil {
+	change.Cluster, change.Groups = plan.Cluster, plan.Groups
+	if err := a.checkChange(ctx, change, plan.Findings); err != nil {
 		return err
 	}
 	if !yes {
 		fmt.Fprintln(a.errOut, "\nAdd --yes to store these changes.")
 		return nil
 	}
-	if err := edit.Write(ctx, r); err != nil {
+	if err := edit.Write(ctx, change); err != nil {
 		return err
 	}
 	fmt.Fprintf(a.errOut, "\nThe changes are stored. Apply them with: %s reconcile cluster --name %s --yes\n", programName, cluster.Name)

@@ -13,13 +13,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-)
-
-const (
-	kindCluster = "Cluster"
-	kindGroup   = "InstanceGroup"
 )
 
 // Depth says how much of kOps's own validation runs. Each command checks as deeply as its namesake in kOps.
@@ -34,12 +28,12 @@ const (
 
 // Check returns all findings on the change. The error is for a check that could not be made.
 // As kOps does, it assigns network ranges and the like to a Cluster that is new, or is checked as Populated.
-func (r *Change) Check(ctx context.Context, depth Depth) (finding.List, error) {
-	ofCluster, err := r.checkCluster(depth)
-	findings := merge(merge(r.checkKarpenter(ctx), r.checkObjects(ctx)), ofCluster)
+func (c *Change) Check(ctx context.Context, depth Depth) (finding.List, error) {
+	ofCluster, err := c.checkCluster(depth)
+	findings := merge(merge(c.checkKarpenter(ctx), c.checkObjects(ctx)), ofCluster)
 	if err == nil && depth == Populated && !findings.HasErrors() {
 		var more finding.List
-		more, err = r.checkPopulated(ctx)
+		more, err = c.checkPopulated(ctx)
 		findings = merge(findings, more)
 	}
 	// The errors are worth more to the user than the news that the cloud is out of reach.
@@ -63,26 +57,26 @@ func merge(findings, more finding.List) finding.List {
 }
 
 // checkObjects finds whatever would make the write of an object other than the Cluster fail.
-func (r *Change) checkObjects(ctx context.Context) finding.List {
+func (c *Change) checkObjects(ctx context.Context) finding.List {
 	var findings finding.List
-	for _, group := range r.Groups {
-		findings = append(findings, input.FromKops(kindGroup, group.Name, validation.ValidateInstanceGroup(group, nil, false))...)
-		if old := r.Stored.Group(group.Name); old != nil && isKarpenter(old) != isKarpenter(group) {
-			findings.For(kindGroup, group.Name).Error("spec.manager", "the manager of a stored group cannot be changed, as its instances would be left behind",
+	for _, group := range c.Groups {
+		findings = append(findings, input.FromKops(api.KindInstanceGroup, group.Name, validation.ValidateInstanceGroup(group, nil, false))...)
+		if old := c.Stored.Group(group.Name); old != nil && isKarpenter(old) != isKarpenter(group) {
+			findings.For(api.KindInstanceGroup, group.Name).Error("spec.manager", "the manager of a stored group cannot be changed, as its instances would be left behind",
 				`Move the group with "kops-karpenter migrate"`)
 		}
 	}
-	if count := len(r.result().Groups); count > input.MaxGroups && count > len(r.Stored.Groups) {
-		findings.For(kindCluster, r.result().Cluster.Name).Error("",
+	if count := len(c.result().Groups); count > input.MaxGroups && count > len(c.Stored.Groups) {
+		findings.For(api.KindCluster, c.result().Cluster.Name).Error("",
 			fmt.Sprintf("it would have %d InstanceGroups, more than the limit of %d", count, input.MaxGroups), "Use fewer groups")
 	}
-	for _, credential := range r.SSHCredentials {
+	for _, credential := range c.SSHCredentials {
 		if _, err := sshcredentials.Fingerprint(strings.TrimSpace(credential.Spec.PublicKey)); err != nil {
 			// kOps's error quotes the value, which may be the private key.
 			findings.For("SSHCredential", credential.Name).Error("spec.publicKey", "it is not an SSH public key", "Use the contents of a .pub file")
 		}
 	}
-	for _, object := range r.Additional {
+	for _, object := range c.Additional {
 		findings = append(findings, input.FromKops(object.GetKind(), object.GetName(), validation.ValidateAdditionalObject(ctx, nil, object))...)
 		if strings.HasPrefix(object.GetAPIVersion(), "karpenter.") {
 			findings.For(object.GetKind(), object.GetName()).Warning("", "it is stored as an additional object, which is neither checked nor given a bootstrap script",
@@ -93,27 +87,27 @@ func (r *Change) checkObjects(ctx context.Context) finding.List {
 }
 
 // checkCluster finds whatever would make the write of the Cluster fail.
-func (r *Change) checkCluster(depth Depth) (finding.List, error) {
-	if r.Cluster == nil {
+func (c *Change) checkCluster(depth Depth) (finding.List, error) {
+	if c.Cluster == nil {
 		return nil, nil
 	}
-	old, vfsContext := r.Stored.Cluster, r.clientset.VFSContext()
+	old := c.Stored.Cluster
 	check := func(status *kops.ClusterStatus) finding.List {
-		return input.FromKops(kindCluster, r.Cluster.Name, store.CheckCluster(vfsContext, r.Cluster, old, status))
+		return input.FromKops(api.KindCluster, c.Cluster.Name, c.env.Check(c.Cluster, old, status))
 	}
-	if r.Cluster.GetCloudProvider() == "" {
+	if c.Cluster.GetCloudProvider() == "" {
 		var findings finding.List
-		findings.For(kindCluster, r.Cluster.Name).Error("spec.cloudProvider", "no cloud is set", "Set it, for example to aws or gce")
+		findings.For(api.KindCluster, c.Cluster.Name).Error("spec.cloudProvider", "no cloud is set", "Set it, for example to "+strings.Join(c.env.Drivers.IDs(), " or "))
 		return findings, nil
 	}
 
-	cloud, err := r.Cloud()
+	cloud, err := c.Cloud()
 	if err != nil {
 		return nil, err
 	}
 	if old == nil || depth == Populated {
-		if err := cloudup.PerformAssignments(r.Cluster, vfsContext, cloud); err != nil {
-			return clusterError(r.Cluster, err), nil
+		if err := cloudup.PerformAssignments(c.Cluster, c.env.Clientset.VFSContext(), cloud); err != nil {
+			return clusterError(c.Cluster, err), nil
 		}
 	}
 	if old == nil {
@@ -128,20 +122,20 @@ func (r *Change) checkCluster(depth Depth) (finding.List, error) {
 	if findings := check(nil); len(findings) == len(check(allExist)) {
 		return findings, nil
 	}
-	if r.status, err = cloud.FindClusterStatus(old); err != nil {
+	if c.status, err = cloud.FindClusterStatus(old); err != nil {
 		return nil, fmt.Errorf("looking for etcd's volumes: %w", err)
 	}
-	return check(r.status), nil
+	return check(c.status), nil
 }
 
 func clusterError(cluster *kops.Cluster, err error) finding.List {
 	var findings finding.List
-	findings.For(kindCluster, cluster.Name).Error("", err.Error(), "")
+	findings.For(api.KindCluster, cluster.Name).Error("", err.Error(), "")
 	return findings
 }
 
 // ErasedAnnotations warns of each annotation of ours that a stored object has and its replacement lacks.
-func (r *Change) ErasedAnnotations() finding.List {
+func (c *Change) ErasedAnnotations() finding.List {
 	var findings finding.List
 	compare := func(report finding.Reporter, stored, replacement map[string]string) {
 		for _, name := range []string{api.NodePoolAnnotation, api.NodeClassAnnotation, api.SettingsAnnotation} {
@@ -151,12 +145,12 @@ func (r *Change) ErasedAnnotations() finding.List {
 			}
 		}
 	}
-	if r.Cluster != nil && r.Stored.Cluster != nil {
-		compare(findings.For(kindCluster, r.Cluster.Name), r.Stored.Cluster.Annotations, r.Cluster.Annotations)
+	if c.Cluster != nil && c.Stored.Cluster != nil {
+		compare(findings.For(api.KindCluster, c.Cluster.Name), c.Stored.Cluster.Annotations, c.Cluster.Annotations)
 	}
-	for _, group := range r.Groups {
-		if old := r.Stored.Group(group.Name); old != nil {
-			compare(findings.For(kindGroup, group.Name), old.Annotations, group.Annotations)
+	for _, group := range c.Groups {
+		if old := c.Stored.Group(group.Name); old != nil {
+			compare(findings.For(api.KindInstanceGroup, group.Name), old.Annotations, group.Annotations)
 		}
 	}
 	return findings

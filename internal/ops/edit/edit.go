@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/registry"
-	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/kubemanifest"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // Stored is what the state store holds of a cluster.
@@ -50,62 +50,70 @@ type Change struct {
 	SSHCredentials []*kops.SSHCredential
 	Additional     []*unstructured.Unstructured
 
-	clientset simple.Clientset
-	cloud     fi.Cloud
-	status    *kops.ClusterStatus
+	env    Env
+	cloud  fi.Cloud
+	status *kops.ClusterStatus
+}
+
+// Env is what a change needs from the program around it.
+type Env struct {
+	store.Clusters
+	// Validate renders a cluster offline, and returns the findings on its use of Karpenter.
+	Validate func(context.Context, Stored) finding.List
 }
 
 // Open reads a cluster, which need not exist, and returns an empty change of it.
-func Open(ctx context.Context, clientset simple.Clientset, clusterName string) (*Change, error) {
+func Open(ctx context.Context, env Env, clusterName string) (*Change, error) {
+	clientset := env.Clientset
 	cluster, err := clientset.GetCluster(ctx, clusterName)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("reading cluster %q: %w", clusterName, err)
 	}
-	r := &Change{clientset: clientset}
+	c := &Change{env: env}
 	if err == nil {
-		r.Stored.Cluster = cluster
+		c.Stored.Cluster = cluster
 	} else {
 		// An interrupted run may have left groups without their Cluster.
 		cluster = &kops.Cluster{ObjectMeta: metav1.ObjectMeta{Name: clusterName}}
 	}
-	if r.Stored.Groups, err = store.Groups(ctx, clientset, cluster); err != nil {
+	if c.Stored.Groups, err = store.Groups(ctx, clientset, cluster); err != nil {
 		return nil, err
 	}
-	if r.Stored.Cluster == nil {
-		return r, nil
+	if c.Stored.Cluster == nil {
+		return c, nil
 	}
 	if addons := clientset.AddonsFor(cluster); addons != nil {
-		if r.Stored.Additional, err = addons.List(ctx); err != nil {
+		if c.Stored.Additional, err = addons.List(ctx); err != nil {
 			return nil, fmt.Errorf("reading the additional objects of %s: %w", clusterName, err)
 		}
 	}
-	return r, nil
+	return c, nil
 }
 
 // Cloud connects to the cluster's cloud, once.
-func (r *Change) Cloud() (fi.Cloud, error) {
-	if r.cloud == nil {
-		cloud, err := cloudup.BuildCloud(r.result().Cluster)
+func (c *Change) Cloud() (fi.Cloud, error) {
+	if c.cloud == nil {
+		cloud, err := cloudup.BuildCloud(c.result().Cluster)
 		if err != nil {
 			return nil, fmt.Errorf("connecting to the cloud: %w", err)
 		}
-		r.cloud = cloud
+		c.cloud = cloud
 	}
-	return r.cloud, nil
+	return c.cloud, nil
 }
 
 // result is what the state store will hold.
-func (r *Change) result() Stored {
-	result := Stored{Cluster: r.Stored.Cluster, Groups: slices.Clone(r.Groups), Additional: slices.Clone(r.Stored.Additional)}
-	if r.Cluster != nil {
-		result.Cluster = r.Cluster
+func (c *Change) result() Stored {
+	result := Stored{Cluster: c.Stored.Cluster, Groups: slices.Clone(c.Groups), Additional: slices.Clone(c.Stored.Additional)}
+	if c.Cluster != nil {
+		result.Cluster = c.Cluster
 	}
-	for _, group := range r.Stored.Groups {
-		if findGroup(r.Groups, group.Name) == nil {
+	for _, group := range c.Stored.Groups {
+		if findGroup(c.Groups, group.Name) == nil {
 			result.Groups = append(result.Groups, group)
 		}
 	}
-	for _, u := range r.Additional {
+	for _, u := range c.Additional {
 		object := kubemanifest.NewObject(u.Object)
 		i := slices.IndexFunc(result.Additional, func(old *kubemanifest.Object) bool {
 			return old.GroupVersionKind().GroupKind() == u.GroupVersionKind().GroupKind() &&
@@ -128,8 +136,8 @@ type step struct {
 // Write stores changes that have passed Check. If a write fails or the context ends, it takes the earlier ones back.
 func Write(ctx context.Context, changes ...*Change) error {
 	var steps []step
-	for _, r := range changes {
-		steps = append(steps, r.steps()...)
+	for _, c := range changes {
+		steps = append(steps, c.steps()...)
 	}
 	// A write that is cut off may or may not have happened, so the context is only heeded between two.
 	steady := context.WithoutCancel(ctx)
@@ -158,26 +166,26 @@ func undo(ctx context.Context, done []step, cause error) error {
 	return fmt.Errorf("%w\nNo Cluster or InstanceGroup was changed", cause)
 }
 
-func (r *Change) steps() []step {
-	result := r.result()
+func (c *Change) steps() []step {
+	result := c.result()
 	var steps []step
-	if r.Cluster != nil {
-		steps = append(steps, r.clusterStep())
+	if c.Cluster != nil {
+		steps = append(steps, c.clusterStep())
 	}
-	for _, group := range r.Groups {
-		steps = append(steps, r.groupStep(result.Cluster, group))
+	for _, group := range c.Groups {
+		steps = append(steps, c.groupStep(result.Cluster, group))
 	}
-	if len(r.Additional) > 0 {
-		addons := r.clientset.AddonsFor(result.Cluster)
+	if len(c.Additional) > 0 {
+		addons := c.env.Clientset.AddonsFor(result.Cluster)
 		steps = append(steps, step{
 			do:   func(context.Context) error { return addons.Replace(result.Additional) },
-			undo: func(context.Context) error { return addons.Replace(r.Stored.Additional) },
+			undo: func(context.Context) error { return addons.Replace(c.Stored.Additional) },
 		})
 	}
 	// Keys come last, because kOps cannot remove just one of them.
-	for _, credential := range r.SSHCredentials {
+	for _, credential := range c.SSHCredentials {
 		steps = append(steps, step{do: func(ctx context.Context) error {
-			keys, err := r.clientset.SSHCredentialStore(result.Cluster)
+			keys, err := c.env.Clientset.SSHCredentialStore(result.Cluster)
 			if err != nil {
 				return err
 			}
@@ -187,18 +195,18 @@ func (r *Change) steps() []step {
 	return steps
 }
 
-func (r *Change) clusterStep() step {
-	if old := r.Stored.Cluster; old != nil {
+func (c *Change) clusterStep() step {
+	if old := c.Stored.Cluster; old != nil {
 		return step{
-			do:   func(ctx context.Context) error { return store.UpdateCluster(ctx, r.clientset, r.Cluster, r.status) },
-			undo: func(ctx context.Context) error { return store.UpdateCluster(ctx, r.clientset, old, nil) },
+			do:   func(ctx context.Context) error { return c.env.Update(ctx, c.Cluster, c.status) },
+			undo: func(ctx context.Context) error { return c.env.Update(ctx, old, nil) },
 		}
 	}
 	return step{
-		do: func(ctx context.Context) error { return store.CreateCluster(ctx, r.clientset, r.Cluster) },
+		do: func(ctx context.Context) error { return c.env.Create(ctx, c.Cluster) },
 		// The clientset's DeleteCluster would also remove etcd backups and keys that an earlier cluster left there.
 		undo: func(ctx context.Context) error {
-			folder, err := store.Folder(r.clientset, r.Cluster.Name)
+			folder, err := store.Folder(c.env.Clientset, c.Cluster.Name)
 			if err != nil {
 				return err
 			}
@@ -207,17 +215,17 @@ func (r *Change) clusterStep() step {
 	}
 }
 
-func (r *Change) groupStep(cluster *kops.Cluster, group *kops.InstanceGroup) step {
-	if old := r.Stored.Group(group.Name); old != nil {
+func (c *Change) groupStep(cluster *kops.Cluster, group *kops.InstanceGroup) step {
+	if old := c.Stored.Group(group.Name); old != nil {
 		return step{
-			do:   func(ctx context.Context) error { return store.UpdateGroup(ctx, r.clientset, cluster, group) },
-			undo: func(ctx context.Context) error { return store.UpdateGroup(ctx, r.clientset, cluster, old) },
+			do:   func(ctx context.Context) error { return store.UpdateGroup(ctx, c.env.Clientset, cluster, group) },
+			undo: func(ctx context.Context) error { return store.UpdateGroup(ctx, c.env.Clientset, cluster, old) },
 		}
 	}
 	return step{
-		do: func(ctx context.Context) error { return store.CreateGroup(ctx, r.clientset, cluster, group) },
+		do: func(ctx context.Context) error { return store.CreateGroup(ctx, c.env.Clientset, cluster, group) },
 		undo: func(ctx context.Context) error {
-			return r.clientset.InstanceGroupsFor(cluster).Delete(ctx, group.Name, metav1.DeleteOptions{})
+			return c.env.Clientset.InstanceGroupsFor(cluster).Delete(ctx, group.Name, metav1.DeleteOptions{})
 		},
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/kops/pkg/clouds"
 	"k8s.io/kops/pkg/commands"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
 // The values that kOps takes for NewClusterOptions.InstanceManager.
@@ -45,12 +47,12 @@ type MachineOptions struct {
 }
 
 // Cluster returns a new Cluster and its groups. Nothing is stored.
-func Cluster(clientset simple.Clientset, options ClusterOptions) (*cloudup.NewClusterResult, error) {
+func Cluster(clientset simple.Clientset, drivers cloud.Registry, options ClusterOptions) (*cloudup.NewClusterResult, error) {
 	labels, err := parseLabels(options.CloudLabels)
 	if err != nil {
 		return nil, fmt.Errorf("--cloud-labels: %w", err)
 	}
-	result, err := newCluster(clientset, options.NewClusterOptions)
+	result, err := newCluster(clientset, drivers, options.NewClusterOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -93,23 +95,28 @@ func Cluster(clientset simple.Clientset, options ClusterOptions) (*cloudup.NewCl
 	return result, nil
 }
 
-// newCluster is kOps's NewCluster, with Karpenter on GCE too.
-func newCluster(clientset simple.Clientset, options cloudup.NewClusterOptions) (*cloudup.NewClusterResult, error) {
-	cloud, err := cloudOf(clientset, options)
+// newCluster is kOps's NewCluster, with Karpenter on every cloud that has a driver.
+func newCluster(clientset simple.Clientset, drivers cloud.Registry, options cloudup.NewClusterOptions) (*cloudup.NewClusterResult, error) {
+	id, err := cloudOf(clientset, options)
+	driver := slices.Index(drivers.IDs(), string(id))
 	switch {
 	case err != nil:
 		return nil, err
 	case slices.Contains(options.Zones, ""):
 		return nil, errors.New("--zones: a zone is empty")
-	case cloud == kops.CloudProviderAzure && options.AzureSubscriptionID == "":
+	case id == kops.CloudProviderAzure && options.AzureSubscriptionID == "":
 		return nil, errors.New("--azure-subscription-id is required on Azure")
-	case options.InstanceManager != ManagerKarpenter || cloud == kops.CloudProviderAWS:
+	case options.InstanceManager == ManagerKarpenter && driver < 0:
+		names := drivers.IDs()
+		for i := range names {
+			names[i] = strings.ToUpper(names[i])
+		}
+		return nil, fmt.Errorf("--instance-manager=%s needs %s, not %s", ManagerKarpenter, strings.Join(names, " or "), id)
+	case options.InstanceManager != ManagerKarpenter || drivers[driver].Traits().InStock:
 		return cloudup.NewCluster(&options, clientset)
-	case cloud != kops.CloudProviderGCE:
-		return nil, fmt.Errorf("--instance-manager=%s needs AWS or GCE, not %s", ManagerKarpenter, cloud)
 	}
 
-	// kOps would insist on an OIDC store, which only AWS needs. So take its groups, one a zone, and make them one.
+	// kOps would insist on the OIDC store that its own Karpenter needs. So take its groups, one a zone, and make them one.
 	options.InstanceManager = ManagerCloudGroups
 	result, err := cloudup.NewCluster(&options, clientset)
 	if err != nil {
@@ -123,7 +130,7 @@ func newCluster(clientset simple.Clientset, options cloudup.NewClusterOptions) (
 	return result, nil
 }
 
-// karpenterNodes returns the group that kOps would make on AWS, with the image and subnet that it chose for GCE.
+// karpenterNodes returns the group that kOps makes where it has Karpenter, with the image and subnet that it chose for this cloud.
 func karpenterNodes(options cloudup.NewClusterOptions, like *kops.InstanceGroup) *kops.InstanceGroup {
 	group := &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{
 		Role: kops.InstanceGroupRoleNode, Manager: kops.InstanceManagerKarpenter,

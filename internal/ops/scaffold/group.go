@@ -1,7 +1,6 @@
 package scaffold
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +16,8 @@ import (
 type GroupOptions struct {
 	Name, Role, Manager string
 	Subnets, Zones      []string
+	// NeedsZones says that the cluster's cloud takes no group without zones.
+	NeedsZones bool
 }
 
 // Group returns a new group for the cluster, which has the given groups already. The channel may be nil.
@@ -35,12 +36,12 @@ func Group(cluster *kops.Cluster, others []*kops.InstanceGroup, cloud fi.Cloud, 
 	group := &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{Role: role, Manager: manager, Subnets: options.Subnets, Zones: options.Zones}}
 	group.Name = options.Name
 
-	if cluster.GetCloudProvider() == kops.CloudProviderGCE && len(group.Spec.Zones) == 0 {
+	if options.NeedsZones && len(group.Spec.Zones) == 0 {
 		if manager == kops.InstanceManagerKarpenter {
 			group.Spec.Zones = zonesOf(others)
 		}
 		if len(group.Spec.Zones) == 0 {
-			return nil, errors.New("--zone is required on GCE")
+			return nil, fmt.Errorf("--zone is required on %s", strings.ToUpper(string(cluster.GetCloudProvider())))
 		}
 	}
 

@@ -129,7 +129,7 @@ func (p *Plan) upgradeImage(group *kops.InstanceGroup, version semver.Version, o
 }
 
 // architectureOf believes the image's name first. kOps asks the machine type, and takes amd64 where there is none,
-// as in most Karpenter groups, and everywhere but on AWS.
+// as in most Karpenter groups, and on most clouds.
 func architectureOf(group *kops.InstanceGroup, options Options) (architectures.Architecture, error) {
 	for _, architecture := range []architectures.Architecture{architectures.ArchitectureArm64, architectures.ArchitectureAmd64} {
 		if strings.Contains(group.Spec.Image, string(architecture)) {

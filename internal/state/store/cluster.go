@@ -14,45 +14,52 @@ import (
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/client/simple/vfsclientset"
 	"k8s.io/kops/pkg/kopscodecs"
-	"k8s.io/kops/util/pkg/vfs"
 	"k8s.io/kops/util/pkg/vfs/acls"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
-// CheckCluster runs the checks that kOps makes before it stores a Cluster.
-// For a new Cluster, old and status are nil.
-func CheckCluster(vfsContext *vfs.VFSContext, cluster, old *kops.Cluster, status *kops.ClusterStatus) field.ErrorList {
-	view := cluster.DeepCopy()
-	if refusedByStock(view) {
-		view.Spec.Karpenter = nil
+// Clusters stores Clusters, also those that kOps refuses only because it has no Karpenter on their cloud.
+type Clusters struct {
+	Clientset simple.Clientset
+	Drivers   cloud.Registry
+}
+
+// Check runs the checks that kOps makes before it stores a Cluster. For a new Cluster, old and status are nil.
+func (s Clusters) Check(cluster, old *kops.Cluster, status *kops.ClusterStatus) field.ErrorList {
+	cluster = cluster.DeepCopy()
+	if s.refusedByKops(cluster) {
+		cluster.Spec.Karpenter = nil
 	}
 	// kOps's check of karpenter.enabled panics without this section.
-	if view.Spec.Karpenter.IsEnabled() && view.Spec.IAM == nil {
-		view.Spec.IAM = &kops.IAMSpec{}
+	if cluster.Spec.Karpenter.IsEnabled() && cluster.Spec.IAM == nil {
+		cluster.Spec.IAM = &kops.IAMSpec{}
 	}
 	if old == nil {
-		return validation.ValidateCluster(view, false, vfsContext)
+		return validation.ValidateCluster(cluster, false, s.Clientset.VFSContext())
 	}
-	return validation.ValidateClusterUpdate(view, status, old, vfsContext)
+	return validation.ValidateClusterUpdate(cluster, status, old, s.Clientset.VFSContext())
 }
 
-// refusedByStock reports whether kOps's clientset would hold the Cluster to rules that make sense on AWS alone.
-func refusedByStock(cluster *kops.Cluster) bool {
-	return cluster.Spec.Karpenter.IsEnabled() && cluster.Spec.CloudProvider.GCE != nil
+// refusedByKops reports whether kOps's clientset would hold the Cluster to the rules for Karpenter on another cloud.
+func (s Clusters) refusedByKops(cluster *kops.Cluster) bool {
+	driver, err := s.Drivers.For(cluster)
+	return err == nil && cluster.Spec.Karpenter.IsEnabled() && !driver.Traits().InStock
 }
 
-// CreateCluster stores a new Cluster.
-func CreateCluster(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster) error {
-	if err := putCluster(ctx, clientset, cluster, nil, nil); err != nil {
+// Create stores a new Cluster.
+func (s Clusters) Create(ctx context.Context, cluster *kops.Cluster) error {
+	if err := s.put(ctx, cluster, nil, nil); err != nil {
 		return fmt.Errorf("creating cluster %q: %w", cluster.Name, err)
 	}
 	return nil
 }
 
-// UpdateCluster replaces a stored Cluster. The status, which may be nil, tells which etcd clusters exist in the cloud.
-func UpdateCluster(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster, status *kops.ClusterStatus) error {
-	old, err := clientset.GetCluster(ctx, cluster.Name)
+// Update replaces a stored Cluster. The status, which may be nil, tells which etcd clusters exist in the cloud.
+func (s Clusters) Update(ctx context.Context, cluster *kops.Cluster, status *kops.ClusterStatus) error {
+	old, err := s.Clientset.GetCluster(ctx, cluster.Name)
 	if err == nil {
-		err = putCluster(ctx, clientset, cluster, old, status)
+		err = s.put(ctx, cluster, old, status)
 	}
 	if err != nil {
 		return fmt.Errorf("replacing cluster %q: %w", cluster.Name, err)
@@ -60,18 +67,18 @@ func UpdateCluster(ctx context.Context, clientset simple.Clientset, cluster *kop
 	return nil
 }
 
-func putCluster(ctx context.Context, clientset simple.Clientset, cluster, old *kops.Cluster, status *kops.ClusterStatus) (err error) {
-	if errs := CheckCluster(clientset.VFSContext(), cluster, old, status); len(errs) > 0 {
+func (s Clusters) put(ctx context.Context, cluster, old *kops.Cluster, status *kops.ClusterStatus) (err error) {
+	if errs := s.Check(cluster, old, status); len(errs) > 0 {
 		return errs.ToAggregate()
 	}
-	_, files := clientset.(*vfsclientset.VFSClientset)
+	_, files := s.Clientset.(*vfsclientset.VFSClientset)
 	switch {
-	case files && refusedByStock(cluster):
-		err = writeClusterFile(ctx, clientset, cluster, old)
+	case files && s.refusedByKops(cluster):
+		err = writeClusterFile(ctx, s.Clientset, cluster, old)
 	case old == nil:
-		_, err = clientset.CreateCluster(ctx, cluster)
+		_, err = s.Clientset.CreateCluster(ctx, cluster)
 	default:
-		_, err = clientset.UpdateCluster(ctx, cluster, status)
+		_, err = s.Clientset.UpdateCluster(ctx, cluster, status)
 	}
 	return err
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/kops/pkg/client/simple/vfsclientset"
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 )
 
 const gceCluster = `
@@ -49,18 +51,18 @@ func TestKarpenterOnGCEIsStoredAsKopsWould(t *testing.T) {
 	stored := func(karpenter *kops.KarpenterConfig) string {
 		clientset, cluster := newStore(t)
 		cluster.Spec.Karpenter = karpenter
-		if err := CreateCluster(t.Context(), clientset, cluster); err != nil {
+		if err := (Clusters{clientset, drivers.All()}).Create(t.Context(), cluster); err != nil {
 			t.Fatal(err)
 		}
-		if err := CreateCluster(t.Context(), clientset, cluster); err == nil {
+		if err := (Clusters{clientset, drivers.All()}).Create(t.Context(), cluster); err == nil {
 			t.Error("created the cluster twice")
 		}
 		cluster.Spec.KubernetesVersion = "1.34.4"
-		if err := UpdateCluster(t.Context(), clientset, cluster, nil); err != nil {
+		if err := (Clusters{clientset, drivers.All()}).Update(t.Context(), cluster, nil); err != nil {
 			t.Fatal(err)
 		}
 		cluster.Spec.EtcdClusters[0].Name = "events"
-		if err := UpdateCluster(t.Context(), clientset, cluster, nil); err == nil {
+		if err := (Clusters{clientset, drivers.All()}).Update(t.Context(), cluster, nil); err == nil {
 			t.Error("removed an etcd cluster")
 		}
 		return string(must(must(Folder(clientset, cluster.Name)).Join("config").ReadFile(t.Context())))
@@ -75,7 +77,7 @@ func TestKarpenterOnAWSWithoutIAM(t *testing.T) {
 	clientset, cluster := newStore(t)
 	cluster.Spec.CloudProvider = kops.CloudProviderSpec{AWS: &kops.AWSSpec{}}
 	cluster.Spec.Karpenter = &kops.KarpenterConfig{Enabled: true}
-	if err := CreateCluster(t.Context(), clientset, cluster); err == nil || !strings.Contains(err.Error(), "spec.karpenter.enabled") {
+	if err := (Clusters{clientset, drivers.All()}).Create(t.Context(), cluster); err == nil || !strings.Contains(err.Error(), "spec.karpenter.enabled") {
 		t.Errorf("got %v, want an error on spec.karpenter.enabled", err)
 	}
 }

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// openCluster starts a change to a cluster that need not exist.
+func (a *app) openCluster(ctx context.Context, name string) (*edit.Change, error) {
+	clientset, err := a.clientset()
+	if err != nil {
+		return nil, err
+	}
+	return edit.Open(ctx, edit.Env{Clusters: store.Clusters{Clientset: clientset, Drivers: drivers.All()}, Validate: validateOffline}, name)
+}
+
+func validateOffline(ctx context.Context, stored edit.Stored) finding.List {
+	spec := cloudup.Spec{Cluster: stored.Cluster, InstanceGroups: stored.Groups}
+	for _, object := range stored.Additional {
+		spec.AdditionalObjects = append(spec.AdditionalObjects, object.ToUnstructured())
+	}
+	return cloudup.Validate(ctx, spec)
+}
+
+// openChange starts a change to the cluster that clusterName finds, which must exist.
+func (a *app) openChange(ctx context.Context, args []string) (*edit.Change, error) {
+	name, err := a.clusterName(args)
+	if err != nil {
+		return nil, err
+	}
+	change, err := a.openCluster(ctx, name)
+	if err == nil && change.Stored.Cluster == nil {
+		return nil, fmt.Errorf("cluster %q not found", name)
+	}
+	return change, err
+}
+
+// storeChange reads the cluster afresh, since an editor may have been open for long, and checks and stores a change to it.
+func (a *app) storeChange(ctx context.Context, clusterName string, findings finding.List, set func(*edit.Change) error) error {
+	change, err := a.openChange(ctx, []string{clusterName})
+	if err != nil {
+		return err
+	}
+	if err := set(change); err != nil {
+		return err
+	}
+	if err := a.checkChange(ctx, change, withoutLines(findings)); err != nil {
+		return err
+	}
+	return edit.Write(ctx, change)
+}
+
+// checkChange returns the change's findings and the given ones if any is an error, and else prints them.
+func (a *app) checkChange(ctx context.Context, change *edit.Change, findings finding.List) error {
+	own, err := a.check(ctx, change, edit.Populated)
+	if err != nil {
+		return err
+	}
+	findings = append(own, findings...)
+	if !findings.HasErrors() {
+		a.report(findings)
+	}
+	return findings.Err()
+}
+
+// check runs the change's checks without kOps's log, which would speak of the simulated cloud as if it were real.
+func (a *app) check(ctx context.Context, change *edit.Change, depth edit.Depth) (finding.List, error) {
+	defer a.quietLogs()()
+	return change.Check(ctx, depth)
+}
