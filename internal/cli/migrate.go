@@ -17,11 +17,12 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -103,7 +104,10 @@ func (a *app) migrateFiles(ctx context.Context, o migrateOptions) error {
 	if err != nil {
 		return err
 	}
-	request := migrate.Request{Cluster: specs.Cluster, Groups: specs.Groups, To: o.To, Names: o.Names, NewName: o.NewName}
+	request := migrate.Request{Cluster: specs.Cluster, Groups: specs.Groups, To: o.To, Names: o.Names, NewName: o.NewName, Drivers: drivers.All()}
+	request.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
+		return renderedObjects(cloudup.Render(ctx, cloudup.Spec{Cluster: cluster, InstanceGroups: groups}))
+	}
 	switch {
 	case len(o.Pools) > 0:
 		if request.Objects, err = pools.Named(specs.Others, o.Pools); err != nil {
@@ -191,6 +195,9 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 	if o.Cluster, err = a.cluster(ctx, args); err != nil {
 		return err
 	}
+	if o.Driver, err = drivers.All().For(o.Cluster); err != nil {
+		return err
+	}
 	if o.Clientset, err = a.clientset(); err != nil {
 		return err
 	}
@@ -202,10 +209,10 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 	}
 	o.Progress = a.errOut
 	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, RESTConfig: o.REST, Out: a.errOut, AcceptReplacement: true}
-	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*cloudup.RenderResult, error) {
+	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
 		apply := apply
 		apply.Cluster, apply.InstanceGroups = cluster, groups
-		return cloudup.RenderCluster(ctx, apply)
+		return renderedObjects(cloudup.RenderCluster(ctx, apply))
 	}
 	o.Update = func(ctx context.Context, groups []*kops.InstanceGroup, names []string, dryRun bool) error {
 		apply := apply
@@ -220,4 +227,11 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		return err
 	}
 	return nil
+}
+
+func renderedObjects(result *cloudup.RenderResult, err error) ([]*unstructured.Unstructured, finding.List, error) {
+	if err != nil {
+		return nil, nil, err
+	}
+	return result.Objects, result.Findings, nil
 }

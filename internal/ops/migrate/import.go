@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,7 +12,9 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -21,33 +22,18 @@ import (
 
 // imported is a pool on its way to being a group.
 type imported struct {
-	*pools.Pair
-	// base is the group before anything is read from the pool and class.
-	base *kops.InstanceGroup
-	// inferences are the parts of the pool and class that a group has fields for.
-	inferences []inference
-	group      *kops.InstanceGroup
+	*draft.Import
+	group *kops.InstanceGroup
 	// wantPool and wantClass are what the group is to render.
 	wantPool, wantClass map[string]any
 	// patches holds what each annotation says.
 	patches map[string]*difference
 }
 
-// inference sets a field of a group. The annotations say whatever the fields leave unsaid, so it can be withdrawn.
-type inference struct {
-	// fields are the beginnings of the fields that it sets.
-	fields []string
-	apply  func(g *kops.InstanceGroup)
-}
-
-func (i *imported) infer(apply func(g *kops.InstanceGroup), fields ...string) {
-	i.inferences = append(i.inferences, inference{fields, apply})
-}
-
 func (i *imported) build() {
-	i.group = i.base.DeepCopy()
-	for _, inference := range i.inferences {
-		inference.apply(i.group)
+	i.group = i.Base.DeepCopy()
+	for _, inference := range i.Inferences {
+		inference.Apply(i.group)
 	}
 }
 
@@ -58,7 +44,7 @@ func (c *conversion) importPools(ctx context.Context, pairs []*pools.Pair) ([]*i
 	for _, pair := range pairs {
 		imports = append(imports, c.begin(pair))
 	}
-	if len(imports) == 0 || c.findings.HasErrors() {
+	if len(imports) == 0 || c.Findings.HasErrors() {
 		return nil, nil
 	}
 	rendered, err := c.renderImports(ctx, imports)
@@ -69,13 +55,13 @@ func (c *conversion) importPools(ctx context.Context, pairs []*pools.Pair) ([]*i
 		return imports, err
 	}
 	for _, i := range imports {
-		i.wantClass = c.patch(i, api.NodeClassAnnotation, i.Class, rendered[i.group.Name].NodeClass, i.OnClass)
+		i.wantClass = c.patch(i, api.NodeClassAnnotation, i.Class, rendered[i.group.Name].NodeClass, c.migrator.Class, i.OnClass)
 	}
 	if rendered, err = c.renderImports(ctx, imports); err != nil {
 		return imports, err
 	}
 	for _, i := range imports {
-		i.wantPool = c.patch(i, api.NodePoolAnnotation, i.Pool, rendered[i.group.Name].NodePools[0], i.OnPool)
+		i.wantPool = c.patch(i, api.NodePoolAnnotation, i.Pool, rendered[i.group.Name].NodePools[0], poolRules, i.OnPool)
 	}
 	return imports, nil
 }
@@ -94,36 +80,36 @@ func withdraw(imports []*imported, err error) bool {
 	findings, _ := errors.AsType[finding.List](err)
 	withdrawn := false
 	for _, i := range imports {
-		before := len(i.inferences)
-		i.inferences = slices.DeleteFunc(i.inferences, func(inference inference) bool {
+		before := len(i.Inferences)
+		i.Inferences = slices.DeleteFunc(i.Inferences, func(inference draft.Inference) bool {
 			return slices.ContainsFunc(findings, func(f finding.Finding) bool {
-				return f.Severity == finding.Error && f.Object == KindGroup+"/"+i.group.Name &&
-					slices.ContainsFunc(inference.fields, func(field string) bool { return strings.HasPrefix(f.Field, field) })
+				return f.Severity == finding.Error && f.Object == api.KindInstanceGroup+"/"+i.group.Name &&
+					slices.ContainsFunc(inference.Fields, func(field string) bool { return strings.HasPrefix(f.Field, field) })
 			})
 		})
-		withdrawn = withdrawn || len(i.inferences) < before
+		withdrawn = withdrawn || len(i.Inferences) < before
 		i.build()
 	}
 	return withdrawn
 }
 
-func (c *conversion) patch(i *imported, annotation string, written, rendered *unstructured.Unstructured, on locator) map[string]any {
-	want := target(written, rendered, i.Legacy())
+func (c *conversion) patch(i *imported, annotation string, written, rendered *unstructured.Unstructured, rules cloud.ClassRules, on locator) map[string]any {
+	want := target(written, rendered, rules, i.Legacy())
 	d := diff(patchable(rendered), want)
 	i.patches[annotation] = &d
 	if d.unmergeable {
-		annotate(i.group, annotation, d.operations)
+		draft.Annotate(i.group, annotation, d.operations)
 	} else if len(d.patch) > 0 {
-		annotate(i.group, annotation, d.patch)
+		draft.Annotate(i.group, annotation, d.patch)
 	}
 	if !i.Legacy() {
-		c.findings = append(c.findings, remarks(written, want, d.removed, on)...)
+		c.Findings = append(c.Findings, remarks(written, want, rules, d.removed, on)...)
 	}
 	return want
 }
 
 // verify proves the result: the finished group must render its target.
-func (i *imported) verify(rendered *published.Group) finding.List {
+func (i *imported) verify(rendered *published.Group, script string) finding.List {
 	const cause = "no group renders this field as it is written"
 	var findings finding.List
 	for _, path := range diff(patchable(rendered.NodePools[0]), i.wantPool).changed {
@@ -131,7 +117,7 @@ func (i *imported) verify(rendered *published.Group) finding.List {
 	}
 	for _, path := range diff(patchable(rendered.NodeClass), i.wantClass).changed {
 		// A patched class may need more from the script.
-		if path != "spec."+published.ScriptField(i.Class.GetKind()) {
+		if path != "spec."+script {
 			findings = append(findings, i.OnClass(finding.Error, path, cause, "Change or remove it"))
 		}
 	}
@@ -157,85 +143,58 @@ func (i *imported) trace(f finding.Finding) finding.Finding {
 
 // begin makes the group's first draft.
 func (c *conversion) begin(pair *pools.Pair) *imported {
-	i := &imported{Pair: pair, patches: map[string]*difference{}}
+	i := &imported{Import: &draft.Import{Inputs: &c.Inputs, Pair: pair}, patches: map[string]*difference{}}
 	if !pair.Legacy() {
-		applyDefaults(pair.Pool)
-		applyDefaults(pair.Class)
+		applyDefaults(pair.Pool, poolRules)
+		applyDefaults(pair.Class, c.migrator.Class)
 	}
-	i.base = c.baseOf(pair)
+	i.Base = c.baseOf(i)
 	c.inferPool(i)
-	if c.onGCE() {
-		c.inferGCEClass(i)
-	} else {
-		c.inferEC2Class(i)
-	}
-	if pair.Version == pools.V1Alpha5 && c.holdRollout(i.base) {
-		c.add(i.OnPool(finding.Note, "", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift"))
+	c.migrator.Infer(i.Import)
+	c.inferClass(i)
+	if pair.Version == pools.V1Alpha5 && c.holdRollout(i.Base) {
+		i.ReportPool(finding.Note, "", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift")
 	}
 	i.build()
 	return i
 }
 
 // baseOf starts from the group that configured the pool's nodes, if there is one: it has their hooks, files and kubelet.
-func (c *conversion) baseOf(pair *pools.Pair) *kops.InstanceGroup {
-	name := pair.Pool.GetName()
-	old := c.group(name)
-	if old != nil && !old.IsKarpenterManaged() {
-		c.add(pair.OnPool(finding.Error, "metadata.name", "a group of this name exists, and Karpenter does not manage it", "Give the pool another name"))
+func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
+	name := i.Pool.GetName()
+	if namesake := c.Existing(name); namesake != nil && !namesake.IsKarpenterManaged() {
+		i.ReportPool(finding.Error, "metadata.name", "a group of this name exists, and Karpenter does not manage it", "Give the pool another name")
 	}
-	if other := c.configuredBy(pair); other != nil && (old == nil || pair.LaunchTemplate != "" && other != old) {
-		old = other
-	} else if pair.LaunchTemplate != "" && other == nil {
-		c.add(pair.OnClass(finding.Error, "spec.launchTemplate", fmt.Sprintf("Karpenter v1 takes no launch template, and no InstanceGroup says what %q holds", pair.LaunchTemplate),
-			"Give the group that kOps made it from, or restate the template in the class"))
-	}
+	old := cmp.Or(c.migrator.ConfiguredBy(i.Import), c.Existing(name))
 	base := &kops.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}
 	if old != nil {
 		base = successor(old, name)
-		c.clearPoolFields(base, c.on(old))
+		clearPoolFields(base, c.on(old))
 	}
 	base.Spec.Manager, base.Spec.Role = kops.InstanceManagerKarpenter, kops.InstanceGroupRoleNode
-	if c.Cluster != nil {
+	if c.HasCluster {
 		metav1.SetMetaDataLabel(&base.ObjectMeta, kops.LabelClusterName, c.Cluster.Name)
 	}
 	return base
 }
 
-// configuredBy finds the group whose launch template or nodeup config the pool's nodes boot with.
-func (c *conversion) configuredBy(pair *pools.Pair) *kops.InstanceGroup {
-	tag, _ := pools.Get(pair.Class.Object, "spec", "tags", kops.NodeLabelInstanceGroup).(string)
-	key, _ := pools.Get(pair.Class.Object, "spec", "metadata", "kops-k8s-io-instance-group-name").(string)
-	if pair.LaunchTemplate == "" {
-		return c.group(cmp.Or(tag, key))
-	}
-	// kOps names a template <group>.<cluster>, and both may hold dots.
-	var found *kops.InstanceGroup
-	for _, g := range c.Groups {
-		cluster, ok := strings.CutPrefix(pair.LaunchTemplate, g.Name+".")
-		if ok && (c.Cluster == nil || cluster == c.Cluster.Name) && (found == nil || len(g.Name) > len(found.Name)) {
-			found = g
-		}
-	}
-	return found
-}
-
 // clearPoolFields removes the fields that had no effect, because the pool decided, and would have one now.
-func (c *conversion) clearPoolFields(g *kops.InstanceGroup, report finding.Reporter) {
+func clearPoolFields(g *kops.InstanceGroup, report finding.Reporter) {
 	const cause = "the pool decided this, and still does, so it is left out"
 	spec := &g.Spec
 	dropAutoscalingFields(spec, report)
-	drop(&spec.ExternalLoadBalancers, report, "spec.externalLoadBalancers", "Karpenter's nodes were never attached to them, so it is left out")
-	drop(&spec.MinSize, report, "spec.minSize", cause)
-	drop(&spec.MaxSize, report, "spec.maxSize", cause)
-	drop(&spec.MaxInstanceLifetime, report, "spec.maxInstanceLifetime", cause)
-	drop(&spec.AutoscalePriority, report, "spec.autoscalePriority", cause)
-	drop(&spec.InstanceProtection, report, "spec.instanceProtection", cause)
-	drop(&spec.MaxPrice, report, "spec.maxPrice", cause)
-	drop(&spec.SpotDurationInMinutes, report, "spec.spotDurationInMinutes", cause)
+	draft.Drop(&spec.ExternalLoadBalancers, report, "spec.externalLoadBalancers", "Karpenter's nodes were never attached to them, so it is left out")
+	draft.Drop(&spec.MinSize, report, "spec.minSize", cause)
+	draft.Drop(&spec.MaxSize, report, "spec.maxSize", cause)
+	draft.Drop(&spec.MaxInstanceLifetime, report, "spec.maxInstanceLifetime", cause)
+	draft.Drop(&spec.AutoscalePriority, report, "spec.autoscalePriority", cause)
+	draft.Drop(&spec.InstanceProtection, report, "spec.instanceProtection", cause)
+	draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", cause)
+	draft.Drop(&spec.SpotDurationInMinutes, report, "spec.spotDurationInMinutes", cause)
 	if policy := spec.MixedInstancesPolicy; policy != nil {
-		drop(&policy.InstanceRequirements, report, policyField+".instanceRequirements", "the pool's own requirements take its place")
-		drop(&policy.OnDemandBase, report, policyField+".onDemandBase", cause)
-		drop(&policy.OnDemandAboveBase, report, policyField+".onDemandAboveBase", cause)
+		draft.Drop(&policy.InstanceRequirements, report, draft.PolicyField+".instanceRequirements", "the pool's own requirements take its place")
+		draft.Drop(&policy.OnDemandBase, report, draft.PolicyField+".onDemandBase", cause)
+		draft.Drop(&policy.OnDemandAboveBase, report, draft.PolicyField+".onDemandAboveBase", cause)
 	}
 	spec.MachineType, spec.MixedInstancesPolicy, spec.GCPProvisioningModel = "", nil, nil
 	for _, key := range []string{api.NodePoolAnnotation, api.NodeClassAnnotation} {
@@ -245,5 +204,3 @@ func (c *conversion) clearPoolFields(g *kops.InstanceGroup, report finding.Repor
 		}
 	}
 }
-
-func (c *conversion) add(f finding.Finding) { c.findings = append(c.findings, f) }

@@ -13,18 +13,16 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
-// KindGroup is the kind of an InstanceGroup.
-const KindGroup = "InstanceGroup"
-
-// Renderer renders the Karpenter groups among groups. For bad input its error is a finding.List.
-type Renderer func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*cloudup.RenderResult, error)
+// Renderer returns the NodeClasses and NodePools of the Karpenter groups among groups. For bad input its error is a finding.List.
+type Renderer func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error)
 
 // Request is what to convert.
 type Request struct {
@@ -42,8 +40,9 @@ type Request struct {
 	NewName string
 	// Nodes holds how many nodes a group has now, where that is known.
 	Nodes map[string]int
-	// Render defaults to the simulated cloud.
-	Render Renderer
+	// Drivers are the clouds that the Cluster may be on. Without a Cluster or any other sign, it is on the first.
+	Drivers cloud.Registry
+	Render  Renderer
 }
 
 // Move is one group to be, and what it takes over from.
@@ -57,27 +56,25 @@ type Move struct {
 
 // conversion holds one run of Convert.
 type conversion struct {
-	Request
-	cloud kops.CloudProviderID
-	// cluster and controlPlane are what candidates are rendered with.
-	cluster      *kops.Cluster
-	controlPlane []*kops.InstanceGroup
-	findings     finding.List
+	draft.Inputs
+	request  Request
+	driver   cloud.Driver
+	migrator *cloud.Migrator
 }
 
 // Convert returns the new groups, and what will behave differently. For bad input its error is a finding.List.
 func Convert(ctx context.Context, request Request) ([]Move, finding.List, error) {
-	c := &conversion{Request: request}
-	pairs, findings := pools.Read(request.Objects)
-	c.findings = findings
+	c := &conversion{request: request, Inputs: draft.Inputs{Groups: request.Groups, HasCluster: request.Cluster != nil}}
+	pairs, findings := pools.Read(request.Objects, Formats(request.Drivers...))
+	c.Findings = findings
 	olds := c.selected()
-	if err := c.findings.Err(); err != nil {
+	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
 	}
 	if len(pairs)+len(olds) == 0 {
-		return nil, c.findings, nil
+		return nil, c.Findings, nil
 	}
-	if err := c.setScene(pairs, olds); err != nil {
+	if err := c.prepareCluster(pairs); err != nil {
 		return nil, nil, err
 	}
 
@@ -92,7 +89,7 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 	for _, old := range olds {
 		moves = append(moves, Move{Group: c.changeManager(old, moves), Old: old})
 	}
-	if err := c.findings.Err(); err != nil {
+	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
 	}
 
@@ -104,30 +101,30 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 	if err != nil {
 		return nil, nil, c.failure(err, imports, moves)
 	}
-	c.findings = append(c.findings, c.trace(findings, imports, moves)...)
+	c.Findings = append(c.Findings, c.trace(findings, imports, moves)...)
 	for _, i := range imports {
-		c.findings = append(c.findings, i.verify(rendered[i.group.Name])...)
+		c.Findings = append(c.Findings, i.verify(rendered[i.group.Name], c.migrator.Class.Script)...)
 	}
-	if err := c.findings.Err(); err != nil {
+	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
 	}
-	return moves, c.findings.Sorted(), nil
+	return moves, c.Findings.Sorted(), nil
 }
 
 // selected returns the groups that change their manager.
 func (c *conversion) selected() []*kops.InstanceGroup {
-	if c.To == "" {
+	if c.request.To == "" {
 		return nil
 	}
 	moves := func(g *kops.InstanceGroup) bool {
-		return g.IsKarpenterManaged() != (c.To == kops.InstanceManagerKarpenter)
+		return g.IsKarpenterManaged() != (c.request.To == kops.InstanceManagerKarpenter)
 	}
 	var olds []*kops.InstanceGroup
 	var names []string
 	for _, g := range c.Groups {
 		names = append(names, g.Name)
-		switch named := slices.Contains(c.Names, g.Name); {
-		case !named && len(c.Names) > 0:
+		switch named := slices.Contains(c.request.Names, g.Name); {
+		case !named && len(c.request.Names) > 0:
 		case g.Spec.Role.HasNode() && moves(g):
 			olds = append(olds, g)
 		case !named:
@@ -139,23 +136,19 @@ func (c *conversion) selected() []*kops.InstanceGroup {
 			c.on(g).Error("spec.manager", "it is a cloud group already", "To move it to Karpenter, leave out --to")
 		}
 	}
-	for _, name := range c.Names {
+	for _, name := range c.request.Names {
 		if !slices.Contains(names, name) {
-			c.findings.For(KindGroup, name).Error("metadata.name", "there is no such group", spelling.Remedy(name, names))
+			c.Findings.For(api.KindInstanceGroup, name).Error("metadata.name", "there is no such group", spelling.Remedy(name, names))
 		}
 	}
-	if c.NewName != "" && len(olds) > 1 {
-		c.on(olds[1]).Error("metadata.name", fmt.Sprintf("%d groups would be named %q", len(olds), c.NewName), "With --new-name, choose one with --instance-group")
+	if c.request.NewName != "" && len(olds) > 1 {
+		c.on(olds[1]).Error("metadata.name", fmt.Sprintf("%d groups would be named %q", len(olds), c.request.NewName), "With --new-name, choose one with --instance-group")
 	}
 	return olds
 }
 
 func (c *conversion) render(ctx context.Context, groups []*kops.InstanceGroup) (map[string]*published.Group, finding.List, error) {
-	render := c.Render
-	if render == nil {
-		render = renderOffline
-	}
-	result, err := render(ctx, c.cluster, slices.Concat(c.controlPlane, groups))
+	objects, findings, err := c.request.Render(ctx, c.Cluster, slices.Concat(c.ControlPlane, groups))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -163,7 +156,7 @@ func (c *conversion) render(ctx context.Context, groups []*kops.InstanceGroup) (
 	for _, g := range groups {
 		rendered[g.Name] = &published.Group{Name: g.Name}
 	}
-	for _, object := range result.Objects {
+	for _, object := range objects {
 		switch group := rendered[published.OwnerOf(object)]; {
 		case group == nil:
 		case object.GetKind() == api.KindNodePool:
@@ -172,17 +165,13 @@ func (c *conversion) render(ctx context.Context, groups []*kops.InstanceGroup) (
 			group.NodeClass = object
 		}
 	}
-	return rendered, result.Findings, nil
-}
-
-func renderOffline(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*cloudup.RenderResult, error) {
-	return cloudup.Render(ctx, cloudup.Spec{Cluster: cluster, InstanceGroups: groups})
+	return rendered, findings, nil
 }
 
 // failure adds the findings so far to those of a failed render.
 func (c *conversion) failure(err error, imports []*imported, moves []Move) error {
 	if findings, ok := errors.AsType[finding.List](err); ok {
-		return append(c.findings, c.trace(findings, imports, moves)...)
+		return append(c.Findings, c.trace(findings, imports, moves)...)
 	}
 	return err
 }
@@ -192,7 +181,7 @@ func (c *conversion) failure(err error, imports []*imported, moves []Move) error
 func (c *conversion) trace(findings finding.List, imports []*imported, moves []Move) finding.List {
 	var traced finding.List
 	for _, f := range findings {
-		name, _ := strings.CutPrefix(f.Object, KindGroup+"/")
+		name, _ := strings.CutPrefix(f.Object, api.KindInstanceGroup+"/")
 		i := slices.IndexFunc(imports, func(i *imported) bool { return i.Pool.GetName() == name })
 		m := slices.IndexFunc(moves, func(m Move) bool { return m.Group.Name == name })
 		switch {
@@ -201,7 +190,7 @@ func (c *conversion) trace(findings finding.List, imports []*imported, moves []M
 		case m >= 0 && f.Field == "metadata.name":
 			f.Remedy = "Choose another with --new-name"
 		case m >= 0:
-			f.Object = KindGroup + "/" + moves[m].Old.Name
+			f.Object = api.KindInstanceGroup + "/" + moves[m].Old.Name
 		case f.Severity != finding.Error:
 			continue
 		}
@@ -211,14 +200,5 @@ func (c *conversion) trace(findings finding.List, imports []*imported, moves []M
 }
 
 func (c *conversion) on(g *kops.InstanceGroup) finding.Reporter {
-	return c.findings.For(KindGroup, g.Name)
+	return c.Findings.For(api.KindInstanceGroup, g.Name)
 }
-
-func (c *conversion) group(name string) *kops.InstanceGroup {
-	if at := slices.IndexFunc(c.Groups, func(g *kops.InstanceGroup) bool { return g.Name == name }); at >= 0 {
-		return c.Groups[at]
-	}
-	return nil
-}
-
-func (c *conversion) onGCE() bool { return c.cloud == kops.CloudProviderGCE }

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -16,9 +17,11 @@ import (
 	"k8s.io/kops/pkg/kopscodecs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected results in testdata")
@@ -63,8 +66,17 @@ type converted struct {
 	findings finding.List
 }
 
+func renderOffline(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
+	result, err := cloudup.Render(ctx, cloudup.Spec{Cluster: cluster, InstanceGroups: groups})
+	if err != nil {
+		return nil, nil, err
+	}
+	return result.Objects, result.Findings, nil
+}
+
 func tryConvert(t *testing.T, specs *input.Specs, request Request) (converted, error) {
 	request.Cluster, request.Groups, request.Objects = specs.Cluster, specs.Groups, specs.Others
+	request.Drivers, request.Render = drivers.All(), renderOffline
 	moves, findings, err := Convert(t.Context(), request)
 	result := converted{findings: findings}
 	for _, move := range moves {
@@ -89,12 +101,12 @@ func renderAll(t *testing.T, specs *input.Specs, groups []*kops.InstanceGroup) m
 	if err != nil {
 		t.Fatal(err)
 	}
-	result, err := renderOffline(t.Context(), specs.Cluster, append(stored.Groups, specs.Groups[0]))
+	rendered, _, err := renderOffline(t.Context(), specs.Cluster, append(stored.Groups, specs.Groups[0]))
 	if err != nil {
 		t.Fatal(err)
 	}
 	objects := map[string]*unstructured.Unstructured{}
-	for _, object := range result.Objects {
+	for _, object := range rendered {
 		objects[published.Key(object)] = object
 	}
 	return objects

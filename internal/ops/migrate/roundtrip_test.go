@@ -18,7 +18,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
 )
@@ -61,7 +62,7 @@ func (d dice) pool(name, group, kind string, requirements ...string) string {
 }
 
 func (d dice) aws(name string) string {
-	return d.pool(name, "karpenter.k8s.aws", api.KindEC2NodeClass,
+	return d.pool(name, "karpenter.k8s.aws", "EC2NodeClass",
 		"{key: node.kubernetes.io/instance-type, operator: In, values: ["+d.one("m5.large", "m5.large, c5.xlarge", "m5.large, c5.xlarge], minValues: 2, x: [")+"]}",
 		"{key: karpenter.k8s.aws/instance-category, operator: In, values: [m, c]}", "{key: karpenter.k8s.aws/instance-tenancy, operator: In, values: [dedicated]}",
 		"{key: topology.kubernetes.io/zone, operator: In, values: [us-east-1a]}") + fmt.Sprintf(`
@@ -82,7 +83,7 @@ func (d dice) aws(name string) string {
 }
 
 func (d dice) gce(name string) string {
-	return d.pool(name, "karpenter.k8s.gcp", api.KindGCENodeClass,
+	return d.pool(name, "karpenter.k8s.gcp", "GCENodeClass",
 		"{key: node.kubernetes.io/instance-type, operator: In, values: ["+d.one("n2-standard-2", "n2-standard-2, e2-standard-4")+"]}",
 		"{key: topology.kubernetes.io/zone, operator: In, values: [us-central1-b, us-central1-c]}") + fmt.Sprintf(`
 ---
@@ -114,7 +115,7 @@ func TestImportThenRender(t *testing.T) {
 			specs := load(t, cloud, strings.Join(documents[:40], "\n---\n"))
 			// The rest are converted without a Cluster, which must leave no trace of the stand-in.
 			alone := convert(t, load(t, "none", strings.Join(documents[40:], "\n---\n")), Request{}).groups
-			if text := printed(t, alone); strings.Contains(text, standIn) {
+			if text := printed(t, alone); strings.Contains(text, draft.StandIn) {
 				t.Errorf("the groups name the stand-in:\n%s", text)
 			}
 			rendered := renderAll(t, specs, convert(t, specs, Request{}).groups)

@@ -4,16 +4,15 @@ metadata:
   name: stand-in.example.com
 spec:
   api:
-    loadBalancer: {class: Network, type: Public}
+    loadBalancer: {type: Public}
   authorization: {rbac: {}}
   channel: stable
-  cloudProvider: aws
+  cloudProvider: CLOUD
   etcdClusters:
   - {name: main, etcdMembers: [{name: a, instanceGroup: stand-in-control-plane}]}
   - {name: events, etcdMembers: [{name: a, instanceGroup: stand-in-control-plane}]}
   kubelet: {anonymousAuth: false}
   kubernetesVersion: 1.34.3
-  networkCIDR: 10.0.0.0/16
   networking: {cni: {}}
   nonMasqueradeCIDR: 100.64.0.0/10
   topology: {dns: {type: None}}

@@ -9,62 +9,31 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 const (
 	networkTagsPath = "spec.networkTags"
-	never           = "Never"
 )
 
-// rules say how the object that a group is to render comes from the user's and from the one that it renders unpatched.
-type rules struct {
-	// ours are rendered whatever the user's object says.
-	ours []string
-	// additive keep what is rendered where the user's object is silent: without it a node would not be the group's.
-	additive []string
-	// defaults are the API server's. They were in force for the user's object, so they are part of it.
-	defaults map[string]any
-}
-
-var rulesByKind = map[string]rules{
-	api.KindNodePool: {
-		ours:     []string{"spec.template.spec.nodeClassRef", "spec.template.metadata.labels[kops.k8s.io/instancegroup]"},
-		additive: []string{"spec.template.metadata.labels", taintsPath},
-		defaults: map[string]any{
-			"spec.template.spec.expireAfter":      "720h",
-			"spec.disruption.consolidationPolicy": "WhenEmptyOrUnderutilized",
-			"spec.disruption.consolidateAfter":    "0s",
-			budgetsPath:                           []any{map[string]any{"nodes": "10%"}},
-		},
-	},
-	api.KindEC2NodeClass: {
-		ours: []string{"spec.userData", "spec.amiFamily",
-			"spec.tags.KubernetesCluster", "spec.tags[kops.k8s.io/instancegroup]", "spec.tags[k8s.io/role/node]"},
-		additive: []string{"spec.tags", "spec.instanceProfile", "spec.amiSelectorTerms"},
-		defaults: map[string]any{
-			"spec.metadataOptions.httpEndpoint":            "enabled",
-			"spec.metadataOptions.httpProtocolIPv6":        "disabled",
-			"spec.metadataOptions.httpPutResponseHopLimit": int64(1),
-			"spec.metadataOptions.httpTokens":              "required",
-		},
-	},
-	api.KindGCENodeClass: {
-		ours: []string{"spec.startupScript", "spec.labels.k8s-io-cluster-name", "spec.labels.k8s-io-instance-group",
-			"spec.labels.k8s-io-role-node", "spec.metadata.kops-k8s-io-instance-group-name"},
-		// The provider refuses a startup script without a subnetwork, a boot disk and maxPods.
-		additive: []string{"spec.labels", "spec.metadata", networkTagsPath, "spec.serviceAccount", "spec.subnetRangeName",
-			"spec.shieldedInstanceConfig", "spec.networkConfig.subnetwork", "spec.kubeletConfiguration.maxPods"},
+// poolRules are for a NodePool what a cloud's are for its class.
+var poolRules = cloud.ClassRules{
+	Ours:     []string{"spec.template.spec.nodeClassRef", "spec.template.metadata.labels[kops.k8s.io/instancegroup]"},
+	Additive: []string{"spec.template.metadata.labels", taintsPath},
+	Defaults: map[string]any{
+		"spec.template.spec.expireAfter":      "720h",
+		"spec.disruption.consolidationPolicy": "WhenEmptyOrUnderutilized",
+		"spec.disruption.consolidateAfter":    "0s",
+		budgetsPath:                           []any{map[string]any{"nodes": "10%"}},
 	},
 }
 
 // applyDefaults writes out what the API server would have filled in.
-func applyDefaults(object *unstructured.Unstructured) {
-	for field, value := range rulesByKind[object.GetKind()].defaults {
+func applyDefaults(object *unstructured.Unstructured, rules cloud.ClassRules) {
+	for field, value := range rules.Defaults {
 		if path := fieldpath.Split(field); pools.Get(object.Object, path...) == nil {
 			pools.Set(object.Object, runtime.DeepCopyJSONValue(value), path...)
 		}
@@ -93,18 +62,17 @@ func isBookkeeping(key string) bool {
 
 // target returns what the group is to render, from the user's object and the one that the group renders unpatched.
 // A v1 object is kept to the letter. A v0.x one said less than v1 must, so all that it is silent on stays as rendered.
-func target(written, rendered *unstructured.Unstructured, legacy bool) map[string]any {
+func target(written, rendered *unstructured.Unstructured, rules cloud.ClassRules, legacy bool) map[string]any {
 	want, have := patchable(written), patchable(rendered)
-	rules := rulesByKind[rendered.GetKind()]
 	if legacy {
 		want = overlay(have, want, "").(map[string]any)
 	}
-	for _, field := range rules.additive {
+	for _, field := range rules.Additive {
 		if path := fieldpath.Split(field); pools.Get(have, path...) != nil {
 			pools.Set(want, overlay(pools.Get(have, path...), pools.Get(want, path...), field), path...)
 		}
 	}
-	for _, field := range rules.ours {
+	for _, field := range rules.Ours {
 		if path := fieldpath.Split(field); pools.Get(have, path...) != nil {
 			pools.Set(want, pools.Get(have, path...), path...)
 		}
@@ -162,19 +130,19 @@ func overlayList(base, top []any, path string) []any {
 }
 
 // remarks says where the target differs from the user's object, and what it takes from a plain group.
-func remarks(written *unstructured.Unstructured, want map[string]any, removed []string, on locator) finding.List {
+func remarks(written *unstructured.Unstructured, want map[string]any, rules cloud.ClassRules, removed []string, on locator) finding.List {
 	var findings finding.List
 	var gained []string
 	for _, field := range diff(patchable(written), want).changed {
 		path := fieldpath.Split(field)
 		switch was := pools.Get(written.Object, path...); {
-		case field == "spec."+published.ScriptField(written.GetKind()), field == "spec.amiFamily", strings.Contains(field, "nodeClassRef"):
-		case was != nil && slices.Contains(rulesByKind[written.GetKind()].ours, field):
+		case field == "spec."+rules.Script, field == "spec.amiFamily", strings.Contains(field, "nodeClassRef"):
+		case was != nil && slices.Contains(rules.Ours, field):
 			findings = append(findings, on(finding.Warning, field, fmt.Sprintf("it says whose the nodes are, so it becomes %v", pools.Get(want, path...)), ""))
 		default:
 			parent, _, _ := strings.Cut(field, "[")
-			if at := slices.IndexFunc(rulesByKind[written.GetKind()].additive, func(p string) bool { return strings.HasPrefix(field, p) }); at >= 0 {
-				parent = rulesByKind[written.GetKind()].additive[at]
+			if at := slices.IndexFunc(rules.Additive, func(p string) bool { return strings.HasPrefix(field, p) }); at >= 0 {
+				parent = rules.Additive[at]
 			}
 			gained = append(gained, parent)
 		}

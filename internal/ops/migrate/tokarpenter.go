@@ -3,13 +3,14 @@ package migrate
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -18,17 +19,12 @@ const (
 	karpenterSuffix = "-karpenter"
 	// defaultSize is kOps's minSize and maxSize for a cloud group of nodes.
 	defaultSize int32 = 2
-	policyField       = "spec.mixedInstancesPolicy"
 )
 
 // NewName is the default name of the group that takes over from one with the other manager.
 // It needs another, because the two run side by side and kOps never lets a group's manager change.
-func NewName(old string, to kops.InstanceManager, cloud kops.CloudProviderID) string {
-	suffix := "-asg"
-	if cloud == kops.CloudProviderGCE {
-		suffix = "-mig"
-	}
-	add, strip := karpenterSuffix, suffix
+func NewName(old string, to kops.InstanceManager, migrator *cloud.Migrator) string {
+	add, strip := karpenterSuffix, migrator.Suffix
 	if to != kops.InstanceManagerKarpenter {
 		add, strip = strip, add
 	}
@@ -40,13 +36,13 @@ func NewName(old string, to kops.InstanceManager, cloud kops.CloudProviderID) st
 
 // changeManager returns the group that behaves most like old under the other manager.
 func (c *conversion) changeManager(old *kops.InstanceGroup, earlier []Move) *kops.InstanceGroup {
-	g := successor(old, cmp.Or(c.NewName, NewName(old.Name, c.To, c.cloud)))
-	g.Spec.Manager = c.To
+	g := successor(old, cmp.Or(c.request.NewName, NewName(old.Name, c.request.To, c.migrator)))
+	g.Spec.Manager = c.request.To
 	report := c.on(old)
-	if c.group(g.Name) != nil || slices.ContainsFunc(earlier, func(m Move) bool { return m.Group.Name == g.Name }) {
+	if c.Existing(g.Name) != nil || slices.ContainsFunc(earlier, func(m Move) bool { return m.Group.Name == g.Name }) {
 		report.Error("metadata.name", fmt.Sprintf("the new group would be named %q, which is taken", g.Name), "Choose another name with --new-name")
 	}
-	if c.To == kops.InstanceManagerKarpenter {
+	if c.request.To == kops.InstanceManagerKarpenter {
 		c.toKarpenter(g, old, report)
 	} else {
 		c.toCloudGroup(g, old, report)
@@ -55,14 +51,7 @@ func (c *conversion) changeManager(old *kops.InstanceGroup, earlier []Move) *kop
 }
 
 func (c *conversion) toKarpenter(g, old *kops.InstanceGroup, report finding.Reporter) {
-	if c.onGCE() {
-		dropIgnoredByMIG(&g.Spec, report, "a managed instance group ignores it and Karpenter would not, so it is left out")
-		if len(g.Spec.NodeLabels) > 0 && !reflect.DeepEqual(g.Spec.NodeLabels, map[string]string{kops.NodeLabelInstanceGroup: old.Name}) {
-			report.Note("spec.nodeLabels", "a managed instance group does not put these on its nodes, and Karpenter does", "")
-		}
-		// kops-controller gives this label to every node of a managed instance group.
-		setLabel(&g.Spec, kops.NodeLabelInstanceGroup, old.Name)
-	}
+	c.migrator.ToKarpenter(&draft.Move{Inputs: &c.Inputs, Old: old, New: g, Report: report})
 	if value := g.Spec.NodeLabels[kops.NodeLabelInstanceGroup]; value != "" {
 		report.Note("spec.nodeLabels", fmt.Sprintf("the nodes of %s keep the label %s=%s, so that pods that select it still run", g.Name, kops.NodeLabelInstanceGroup, value), "")
 	}
@@ -93,10 +82,7 @@ func (c *conversion) carryTypes(spec *kops.InstanceGroupSpec, report finding.Rep
 		report.Note("spec.machineType", "only the first of the list is ever launched, so only that is kept", "Name several in mixedInstancesPolicy.instances")
 		spec.MachineType = first
 	case spec.MachineType == "":
-		spec.MachineType = "t3.medium"
-		if c.onGCE() {
-			spec.MachineType = "e2-medium"
-		}
+		spec.MachineType = c.migrator.DefaultMachineType
 		report.Note("spec.machineType", "is unset, so the new group names kOps's default, "+spec.MachineType, "Remove it there to let Karpenter choose")
 	}
 }
@@ -113,7 +99,7 @@ func (c *conversion) carrySize(g *kops.InstanceGroup, report finding.Reporter) {
 	case least == 0:
 		g.Spec.MinSize = nil
 	case least < most:
-		setSetting(g, "scaling", settings.ScalingFloor)
+		draft.SetSetting(g, "scaling", settings.ScalingFloor)
 	default:
 		return
 	}
@@ -122,7 +108,7 @@ func (c *conversion) carrySize(g *kops.InstanceGroup, report finding.Reporter) {
 
 // carryBase returns the size of the static pool.
 func carryBase(policy *kops.MixedInstancesPolicySpec, least, most int32, report finding.Reporter) int32 {
-	const field = policyField + ".onDemandBase"
+	const field = draft.PolicyField + ".onDemandBase"
 	base := int32(min(*policy.OnDemandBase, int64(most)))
 	if base <= 0 || *cmp.Or(policy.OnDemandAboveBase, new(int64(100))) >= 100 {
 		policy.OnDemandBase = nil
@@ -145,41 +131,16 @@ func carryBase(policy *kops.MixedInstancesPolicySpec, least, most int32, report 
 // dropAutoscalingFields removes what only an autoscaling group or the cluster autoscaler reads.
 func dropAutoscalingFields(spec *kops.InstanceGroupSpec, report finding.Reporter) {
 	const noEffect = ", so it is left out"
-	drop(&spec.Autoscale, report, "spec.autoscale", "Karpenter scales the group, and the cluster autoscaler does not"+noEffect)
-	drop(&spec.CapacityRebalance, report, "spec.capacityRebalance", "Karpenter replaces a spot node only once it is interrupted"+noEffect)
-	drop(&spec.CPUCredits, report, "spec.cpuCredits", "Karpenter launches with the account's default for CPU credits"+noEffect)
-	drop(&spec.InstanceInterruptionBehavior, report, "spec.instanceInterruptionBehavior", "Karpenter's spot instances always terminate"+noEffect)
-	drop(&spec.SuspendProcesses, report, "spec.suspendProcesses", "there is no autoscaling group to suspend"+noEffect)
-	drop(&spec.WarmPool, report, "spec.warmPool", "Karpenter keeps no stopped instances ready"+noEffect)
+	draft.Drop(&spec.Autoscale, report, "spec.autoscale", "Karpenter scales the group, and the cluster autoscaler does not"+noEffect)
+	draft.Drop(&spec.CapacityRebalance, report, "spec.capacityRebalance", "Karpenter replaces a spot node only once it is interrupted"+noEffect)
+	draft.Drop(&spec.CPUCredits, report, "spec.cpuCredits", "Karpenter launches with the account's default for CPU credits"+noEffect)
+	draft.Drop(&spec.InstanceInterruptionBehavior, report, "spec.instanceInterruptionBehavior", "Karpenter's spot instances always terminate"+noEffect)
+	draft.Drop(&spec.SuspendProcesses, report, "spec.suspendProcesses", "there is no autoscaling group to suspend"+noEffect)
+	draft.Drop(&spec.WarmPool, report, "spec.warmPool", "Karpenter keeps no stopped instances ready"+noEffect)
 	if policy := spec.MixedInstancesPolicy; policy != nil {
-		drop(&policy.OnDemandAllocationStrategy, report, policyField+".onDemandAllocationStrategy", "Karpenter buys the cheapest on-demand type that fits"+noEffect)
-		drop(&policy.SpotAllocationStrategy, report, policyField+".spotAllocationStrategy", "Karpenter buys spot by price and capacity"+noEffect)
-		drop(&policy.SpotInstancePools, report, policyField+".spotInstancePools", "Karpenter buys from every spot pool"+noEffect)
-		drop(&spec.MaxPrice, report, "spec.maxPrice", "Karpenter has no price cap"+noEffect)
+		draft.Drop(&policy.OnDemandAllocationStrategy, report, draft.PolicyField+".onDemandAllocationStrategy", "Karpenter buys the cheapest on-demand type that fits"+noEffect)
+		draft.Drop(&policy.SpotAllocationStrategy, report, draft.PolicyField+".spotAllocationStrategy", "Karpenter buys spot by price and capacity"+noEffect)
+		draft.Drop(&policy.SpotInstancePools, report, draft.PolicyField+".spotInstancePools", "Karpenter buys from every spot pool"+noEffect)
+		draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", "Karpenter has no price cap"+noEffect)
 	}
-}
-
-// dropIgnoredByMIG removes the fields that take effect on GCE under Karpenter alone.
-func dropIgnoredByMIG(spec *kops.InstanceGroupSpec, report finding.Reporter, cause string) {
-	drop(&spec.MixedInstancesPolicy, report, policyField, cause)
-	drop(&spec.MaxInstanceLifetime, report, "spec.maxInstanceLifetime", cause)
-	drop(&spec.InstanceProtection, report, "spec.instanceProtection", cause)
-	if spec.RootVolume != nil {
-		drop(&spec.RootVolume.EncryptionKey, report, "spec.rootVolumeEncryptionKey", cause)
-	}
-}
-
-// drop clears a field that is set, and says why.
-func drop[T any](value *T, report finding.Reporter, field, cause string) {
-	if !reflect.ValueOf(value).Elem().IsZero() {
-		report.Warning(field, cause, "")
-		*value = *new(T)
-	}
-}
-
-func setLabel(spec *kops.InstanceGroupSpec, key, value string) {
-	if spec.NodeLabels == nil {
-		spec.NodeLabels = map[string]string{}
-	}
-	spec.NodeLabels[key] = value
 }

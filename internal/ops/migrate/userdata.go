@@ -17,23 +17,23 @@ import (
 )
 
 // inferScript replaces the class's script with the group's. It keeps the parts that ran beside kOps's own.
-func (c *conversion) inferScript(i *imported, field, script string) {
-	i.forget(field)
+func (i *imported) inferScript(field, script string) {
+	i.Forget(field)
 	isNodeup := func(part kops.UserData) bool { return strings.Contains(part.Content, "NODEUP_URL") }
 	parts, err := splitUserData(script)
 	switch {
 	case err != nil:
-		c.add(i.OnClass(finding.Error, "spec."+field, "cannot be read as a MIME archive: "+err.Error(), "Move what must run at boot to the group's spec.additionalUserData"))
+		i.ReportClass(finding.Error, "spec."+field, "cannot be read as a MIME archive: "+err.Error(), "Move what must run at boot to the group's spec.additionalUserData")
 	case !slices.ContainsFunc(parts, isNodeup):
 		if script != "" {
-			c.add(i.OnClass(finding.Warning, "spec."+field, "kOps's bootstrap script takes its place, so nothing in it runs any more",
-				"Move what must run at boot to the new group's spec.additionalUserData"))
+			i.ReportClass(finding.Warning, "spec."+field, "kOps's bootstrap script takes its place, so nothing in it runs any more",
+				"Move what must run at boot to the new group's spec.additionalUserData")
 		}
 	case len(parts) > 1:
-		i.base.Spec.AdditionalUserData = slices.DeleteFunc(parts, isNodeup)
+		i.Base.Spec.AdditionalUserData = slices.DeleteFunc(parts, isNodeup)
 	default:
-		c.add(i.OnClass(finding.Note, "spec."+field, "the group's own bootstrap script takes its place",
-			"If you added lines to it, move them to the new group's spec.additionalUserData"))
+		i.ReportClass(finding.Note, "spec."+field, "the group's own bootstrap script takes its place",
+			"If you added lines to it, move them to the new group's spec.additionalUserData")
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
 // channelsManager is the field manager that applies the addon.
@@ -24,7 +24,7 @@ const channelsManager = "kops"
 // adopt makes kOps the only manager of the objects that the groups will overwrite. Server-side apply
 // removes a field only when its last manager lets go, so one that kubectl or Helm still held would stay for good.
 func (k *kube) adopt(ctx context.Context, groups []*kops.InstanceGroup) error {
-	kinds, err := k.kinds(ctx, poolCRDs, classCRDs)
+	kinds, err := k.kinds(ctx, poolCRDs, k.classCRDs)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func handOver(o *unstructured.Unstructured) error {
 
 // removeClasses deletes the classes that the groups' pools used before, unless a pool still does.
 func (m *Migration) removeClasses(ctx context.Context, f *fleet.Fleet, groups []*kops.InstanceGroup) error {
-	kinds, err := m.kube.kinds(ctx, classCRDs)
+	kinds, err := m.kube.kinds(ctx, m.kube.classCRDs)
 	if err != nil {
 		return err
 	}

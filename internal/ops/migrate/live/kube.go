@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,12 +17,13 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
-// The CRDs that have come and gone. The first two lists are of the kinds that a group is made from.
+// The CRDs that have come and gone. Those of classes depend on the cloud.
 var (
 	poolCRDs  = []string{"provisioners.karpenter.sh", "nodepools.karpenter.sh"}
-	classCRDs = []string{"awsnodetemplates.karpenter.k8s.aws", "ec2nodeclasses.karpenter.k8s.aws", "gcenodeclasses.karpenter.k8s.gcp"}
 	claimCRDs = []string{"machines.karpenter.sh", "nodeclaims.karpenter.sh"}
 )
 
@@ -30,9 +31,12 @@ var (
 type kube struct {
 	dynamic dynamic.Interface
 	crds    apiextensions.CustomResourceDefinitionInterface
+	// classCRDs are those of the cloud's classes, old and new, and class is today's kind.
+	classCRDs []string
+	class     schema.GroupVersionKind
 }
 
-func connect(config *rest.Config) (*kube, error) {
+func connect(config *rest.Config, formats []pools.Format) (*kube, error) {
 	config = rest.CopyConfig(config)
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	objects, err := dynamic.NewForConfig(config)
@@ -43,7 +47,14 @@ func connect(config *rest.Config) (*kube, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making a client for the API server: %w", err)
 	}
-	return &kube{dynamic: objects, crds: extensions.CustomResourceDefinitions()}, nil
+	k := &kube{dynamic: objects, crds: extensions.CustomResourceDefinitions(), class: formats[0].Class}
+	for _, format := range formats {
+		resource, _ := meta.UnsafeGuessKindToResource(format.Class)
+		if name := resource.GroupResource().String(); !slices.Contains(k.classCRDs, name) {
+			k.classCRDs = append(k.classCRDs, name)
+		}
+	}
+	return k, nil
 }
 
 // kind is one of Karpenter's kinds, as the cluster serves it.
@@ -70,7 +81,7 @@ func (k *kube) kinds(ctx context.Context, names ...[]string) ([]kind, error) {
 		kinds = append(kinds, kind{
 			crd:      name,
 			resource: schema.GroupVersionResource{Group: crd.Spec.Group, Version: version, Resource: crd.Spec.Names.Plural},
-			legacy:   version != "v1" && !strings.HasSuffix(name, ".gcp"),
+			legacy:   version != "v1" && k.class != schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind},
 		})
 	}
 	return kinds, nil
@@ -78,7 +89,7 @@ func (k *kube) kinds(ctx context.Context, names ...[]string) ([]kind, error) {
 
 // karpenterObjects returns every pool and class, and whether a CRD of v0.x is installed.
 func (k *kube) karpenterObjects(ctx context.Context) (objects []*unstructured.Unstructured, legacy bool, err error) {
-	kinds, err := k.kinds(ctx, poolCRDs, classCRDs, claimCRDs)
+	kinds, err := k.kinds(ctx, poolCRDs, k.classCRDs, claimCRDs)
 	if err != nil {
 		return nil, false, err
 	}

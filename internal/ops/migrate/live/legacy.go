@@ -19,7 +19,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
 // The two controllers cannot run side by side: they share a Deployment's name and an IAM role, and the new role may not
@@ -88,7 +88,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	kinds, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, classCRDs)
+	kinds, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 	}
 	// v1 would take v1beta1's instances for its own strays, and terminate them without a drain. So they get v1alpha5's marks.
 	if slices.ContainsFunc(beta, func(k kind) bool { return k.resource.Resource == "nodeclaims" }) {
-		if err := m.ec2().disown(ctx); err != nil {
+		if err := m.legacyCloud.Disown(ctx); err != nil {
 			return err
 		}
 		err = m.kube.each(ctx, nodes, metav1.ListOptions{LabelSelector: karpv1.NodePoolLabelKey}, func(node *unstructured.Unstructured) error {
@@ -116,7 +116,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 // removeKinds deletes CRDs, and with them their objects, whose finalizers no controller will release.
 func (m *Migration) removeKinds(ctx context.Context, f *fleet.Fleet, kinds []kind) error {
 	return f.Await(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
-		installed, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, classCRDs)
+		installed, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
 		for _, kind := range where(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
 			err := m.kube.each(ctx, kind.resource, metav1.ListOptions{}, func(o *unstructured.Unstructured) error {
 				return m.kube.patch(ctx, kind.resource, o, `{"metadata":{"finalizers":null}}`)
@@ -182,7 +182,7 @@ func (m *Migration) drainLegacy(ctx context.Context, f *fleet.Fleet) error {
 
 // removeLegacy releases each finalizer only once the instance behind it is gone. The CRDs go last: they tell a rerun that work is left.
 func (m *Migration) removeLegacy(ctx context.Context, f *fleet.Fleet) error {
-	if err := f.Await(ctx, m.o.JoinTimeout, func() (string, error) { return m.ec2().terminateOld(ctx) }); err != nil {
+	if err := f.Await(ctx, m.o.JoinTimeout, func() (string, error) { return m.legacyCloud.Terminate(ctx) }); err != nil {
 		return err
 	}
 	err := m.kube.each(ctx, nodes, oldNodes, func(node *unstructured.Unstructured) error {
@@ -197,13 +197,13 @@ func (m *Migration) removeLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	if err := m.ec2().deleteOldTemplates(ctx, f.Groups()); err != nil {
+	if err := m.legacyCloud.DeleteTemplates(ctx, f.Groups()); err != nil {
 		return err
 	}
 	if err := m.kube.removeParts(ctx, otherParts); err != nil {
 		return err
 	}
-	kinds, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, classCRDs)
+	kinds, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
 	if err != nil {
 		return err
 	}

@@ -17,12 +17,12 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/upup/pkg/fi"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -35,6 +35,7 @@ const fromLegacy = "Karpenter/v0.x"
 type Options struct {
 	Clientset simple.Clientset
 	Cluster   *kops.Cluster
+	Driver    cloud.Driver
 	Cloud     fi.Cloud
 	REST      *rest.Config
 
@@ -60,22 +61,27 @@ type Migration struct {
 	Groups   []*kops.InstanceGroup
 	Findings finding.List
 
-	o    Options
-	kube *kube
+	o        Options
+	kube     *kube
+	migrator *cloud.Migrator
 	// stored are the groups in the state store, and unstored those of Groups that have yet to be written there.
 	stored, unstored []*kops.InstanceGroup
 	// legacy says that something of Karpenter v0.x is left.
-	legacy bool
+	legacy      bool
+	legacyCloud cloud.Legacy
 }
 
 // Plan reads the cluster and works out the migration. It changes nothing.
 func Plan(ctx context.Context, o Options) (*Migration, error) {
 	m := &Migration{o: o}
 	var err error
+	if m.migrator, err = migrate.MigratorOf(o.Driver); err != nil {
+		return nil, err
+	}
 	if m.stored, err = store.Groups(ctx, o.Clientset, o.Cluster); err != nil {
 		return nil, err
 	}
-	if m.kube, err = connect(o.REST); err != nil {
+	if m.kube, err = connect(o.REST, migrate.Formats(o.Driver)); err != nil {
 		return nil, err
 	}
 	m.Groups = where(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
@@ -87,7 +93,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 		return nil, errors.New(`the cluster has Karpenter v0.x, which must go first and all at once: run "migrate" without choosing groups or pools`)
 	}
 
-	request := migrate.Request{Cluster: o.Cluster, Groups: m.stored, NewName: o.NewName, Render: o.Render}
+	request := migrate.Request{Cluster: o.Cluster, Groups: m.stored, NewName: o.NewName, Drivers: cloud.Registry{o.Driver}, Render: o.Render}
 	if o.To == "" {
 		request.Objects, err = m.choosePools(objects)
 	} else {
@@ -97,7 +103,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 		return nil, err
 	}
 	if len(request.Objects) > 0 || request.To == kops.InstanceManagerKarpenter {
-		if err := migrate.Prerequisites(o.Cluster, finding.Error).Err(); err != nil {
+		if err := migrate.Prerequisites(o.Cluster, m.migrator, finding.Error).Err(); err != nil {
 			return nil, err
 		}
 	}
@@ -140,10 +146,14 @@ func (m *Migration) readObjects(ctx context.Context) ([]*unstructured.Unstructur
 		}
 	}
 	m.legacy = legacy || len(m.from(fromLegacy)) > 0
-	if _, onAWS := m.o.Cloud.(awsup.AWSCloud); m.legacy && !onAWS {
-		return nil, errors.New("the cluster has CRDs of Karpenter v0.x, which can be migrated only on AWS")
+	switch {
+	case !m.legacy:
+	case m.migrator.Legacy == nil:
+		err = fmt.Errorf("the cluster has CRDs of Karpenter v0.x, which cannot be migrated on %s", m.o.Driver.ID())
+	default:
+		m.legacyCloud, err = m.migrator.Legacy(m.o.Cloud, m.o.Cluster.Name)
 	}
-	return objects, nil
+	return objects, err
 }
 
 // choosePools returns the pools that no group has taken over, with their classes.
@@ -181,10 +191,10 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 	for _, name := range names {
 		successor := m.o.NewName
 		if successor == "" {
-			successor = migrate.NewName(name, m.o.To, m.o.Cluster.GetCloudProvider())
+			successor = migrate.NewName(name, m.o.To, m.migrator)
 		}
 		switch {
-		case len(m.from(migrate.KindGroup+"/"+name)) > 0:
+		case len(m.from(api.KindInstanceGroup+"/"+name)) > 0:
 		case named(m.stored, name) == nil && moved(named(m.stored, successor)):
 			m.say("%s is gone, and %s is in its place.", name, successor)
 		case named(m.Groups, name) != nil:
@@ -216,7 +226,7 @@ func (m *Migration) begin(move migrate.Move) {
 	from := fromLegacy
 	switch {
 	case move.Old != nil:
-		from = migrate.KindGroup + "/" + move.Old.Name
+		from = api.KindInstanceGroup + "/" + move.Old.Name
 	case !move.Pair.Legacy():
 		from = move.Pair.Class.GetKind() + "/" + move.Pair.Class.GetName()
 		spec := move.Pair.Pool.Object["spec"].(map[string]any)
@@ -249,7 +259,7 @@ func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
 
 // adopted returns the groups that take over a hand-written pool.
 func (m *Migration) adopted() []*kops.InstanceGroup {
-	return slices.Concat(m.from(api.KindEC2NodeClass), m.from(api.KindGCENodeClass))
+	return m.from(m.o.Driver.NodeClassKind().Kind)
 }
 
 // from returns the groups that take over from something.

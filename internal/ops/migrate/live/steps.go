@@ -10,7 +10,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 )
@@ -51,17 +50,17 @@ func (m *Migration) steps() []step {
 
 	// Every new group proves itself before any old node is touched.
 	add(m.legacy, "Wait until a node has joined from each group that has old nodes", m.proveLegacy)
-	for _, g := range m.from(migrate.KindGroup) {
+	for _, g := range m.from(api.KindInstanceGroup) {
 		add(true, "Wait until nodes of "+g.Name+" have joined", func(ctx context.Context, f *fleet.Fleet) error { return m.prove(ctx, f, g.Name) })
 	}
 
 	add(m.legacy, "Drain the v0.x nodes in steps", m.drainLegacy)
 	add(m.legacy, "Delete the v0.x instances, Nodes, launch templates, objects and CRDs", m.removeLegacy)
-	for _, g := range m.from(migrate.KindGroup) {
-		old := strings.TrimPrefix(g.Annotations[api.MigrationAnnotation], migrate.KindGroup+"/")
+	for _, g := range m.from(api.KindInstanceGroup) {
+		old := strings.TrimPrefix(g.Annotations[api.MigrationAnnotation], api.KindInstanceGroup+"/")
 		add(true, "Drain the group "+old+" in steps, then delete it", func(ctx context.Context, f *fleet.Fleet) error { return m.retireGroup(ctx, f, old) })
 	}
-	add(len(m.from(migrate.KindGroup)) > 0, "Update the cluster again, so that nothing refers to the old groups", func(ctx context.Context, f *fleet.Fleet) error {
+	add(len(m.from(api.KindInstanceGroup)) > 0, "Update the cluster again, so that nothing refers to the old groups", func(ctx context.Context, f *fleet.Fleet) error {
 		return m.o.Update(ctx, f.Groups(), namesOf(m.Groups), false)
 	})
 	add(len(adopted) > 0, "Replace the nodes of "+list(adopted)+", each new one first", func(ctx context.Context, f *fleet.Fleet) error {

@@ -1,4 +1,4 @@
-package live
+package migrator
 
 import (
 	"context"
@@ -14,7 +14,8 @@ import (
 	"k8s.io/kops/util/pkg/awsinterfaces"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
@@ -25,8 +26,12 @@ type legacyCloud struct {
 	cluster string
 }
 
-func (m *Migration) ec2() legacyCloud {
-	return legacyCloud{client: m.o.Cloud.(awsup.AWSCloud).EC2(), cluster: m.o.Cluster.Name}
+func newLegacy(c fi.Cloud, clusterName string) (cloud.Legacy, error) {
+	client, ok := c.(awsup.AWSCloud)
+	if !ok {
+		return nil, fmt.Errorf("the cluster is on AWS, and its cloud is a %T", c)
+	}
+	return legacyCloud{client: client.EC2(), cluster: clusterName}, nil
 }
 
 // owned selects by the one tag that v0.x always wrote. KubernetesCluster came only from a launch template of kOps's.
@@ -49,7 +54,7 @@ func (c legacyCloud) instances(ctx context.Context, poolTag string) ([]ec2types.
 			instances = append(instances, reservation.Instances...)
 		}
 	}
-	return where(instances, func(i ec2types.Instance) bool { return tag(i.Tags, "aws:autoscaling:groupName") == "" }), nil
+	return slices.DeleteFunc(instances, func(i ec2types.Instance) bool { return tag(i.Tags, "aws:autoscaling:groupName") != "" }), nil
 }
 
 func tag(tags []ec2types.Tag, key string) string {
@@ -57,8 +62,8 @@ func tag(tags []ec2types.Tag, key string) string {
 	return value
 }
 
-// disown gives v1beta1's instances v1alpha5's tag in place of the one that v1 looks for.
-func (c legacyCloud) disown(ctx context.Context) error {
+// Disown gives v1beta1's instances v1alpha5's tag in place of the one that v1 looks for.
+func (c legacyCloud) Disown(ctx context.Context) error {
 	instances, err := c.instances(ctx, karpv1.NodePoolLabelKey)
 	for _, instance := range instances {
 		id := []string{*instance.InstanceId}
@@ -75,11 +80,11 @@ func (c legacyCloud) disown(ctx context.Context) error {
 	return err
 }
 
-// terminateOld terminates the old instances, and says which are still there.
-func (c legacyCloud) terminateOld(ctx context.Context) (waitingFor string, err error) {
+// Terminate terminates the old instances, and says which are still there.
+func (c legacyCloud) Terminate(ctx context.Context) (waitingFor string, err error) {
 	instances, err := c.instances(ctx, pools.ProvisionerLabel)
 	// cloudLabels can put the old tag on one of the new controller's instances.
-	instances = where(instances, func(i ec2types.Instance) bool { return tag(i.Tags, karpv1.NodePoolLabelKey) == "" })
+	instances = slices.DeleteFunc(instances, func(i ec2types.Instance) bool { return tag(i.Tags, karpv1.NodePoolLabelKey) != "" })
 	if err != nil || len(instances) == 0 {
 		return "", err
 	}
@@ -92,20 +97,22 @@ func (c legacyCloud) terminateOld(ctx context.Context) (waitingFor string, err e
 	return fmt.Sprintf("EC2 to terminate %d old instances", len(instances)), aws.NewInstances(c.client, c.cluster).Delete(ctx, alive)
 }
 
-// deleteOldTemplates deletes the launch templates that kOps made for Karpenter groups, and those that v0.x made itself.
-func (c legacyCloud) deleteOldTemplates(ctx context.Context, groups []*kops.InstanceGroup) error {
+// DeleteTemplates deletes the launch templates that kOps made for Karpenter groups, and those that v0.x made itself.
+func (c legacyCloud) DeleteTemplates(ctx context.Context, groups []*kops.InstanceGroup) error {
 	var old []ec2types.LaunchTemplate
 	for pages := ec2.NewDescribeLaunchTemplatesPaginator(c.client, &ec2.DescribeLaunchTemplatesInput{Filters: []ec2types.Filter{c.owned()}}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return fmt.Errorf("listing the launch templates: %w", err)
 		}
-		old = append(old, where(page.LaunchTemplates, func(t ec2types.LaunchTemplate) bool {
+		for _, t := range page.LaunchTemplates {
 			name := fi.ValueOf(t.LaunchTemplateName)
 			// v1 names its templates in the same way, and has eks:eks-cluster-name for this tag.
-			return strings.HasPrefix(name, "karpenter.k8s.aws/") && tag(t.Tags, "karpenter.sh/managed-by") != "" ||
-				slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.IsKarpenterManaged() && name == g.Name+"."+c.cluster })
-		})...)
+			if strings.HasPrefix(name, "karpenter.k8s.aws/") && tag(t.Tags, "karpenter.sh/managed-by") != "" ||
+				slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.IsKarpenterManaged() && name == g.Name+"."+c.cluster }) {
+				old = append(old, t)
+			}
+		}
 	}
 	for _, template := range old {
 		if _, err := c.client.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: template.LaunchTemplateId}); err != nil {

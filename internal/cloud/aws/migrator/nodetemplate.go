@@ -1,4 +1,4 @@
-package pools
+package migrator
 
 import (
 	"maps"
@@ -7,15 +7,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // maxTerms is the most selector terms that an EC2NodeClass takes.
 const maxTerms = 30
 
-// provider holds the fields that an AWSNodeTemplate shares with a Provisioner's inline provider.
-type provider struct {
+// providerSpec holds the fields that an AWSNodeTemplate shares with a Provisioner's inline provider.
+type providerSpec struct {
 	unchanged
 	APIVersion            string            `json:"apiVersion"`
 	Kind                  string            `json:"kind"`
@@ -34,10 +34,10 @@ type unchanged struct {
 	BlockDeviceMappings []map[string]any  `json:"blockDeviceMappings,omitempty"`
 }
 
-type inlineProvider struct{ provider }
+type inlineProvider struct{ providerSpec }
 
 type nodeTemplateSpec struct {
-	provider
+	providerSpec
 	UserData           string            `json:"userData"`
 	AMISelector        map[string]string `json:"amiSelector"`
 	DetailedMonitoring *bool             `json:"detailedMonitoring"`
@@ -45,6 +45,8 @@ type nodeTemplateSpec struct {
 
 type classSpec struct {
 	unchanged
+	// LaunchTemplate is no field of v1. The group that kOps made the template from takes its place.
+	LaunchTemplate     string `json:"launchTemplate,omitempty"`
 	UserData           string `json:"userData,omitempty"`
 	DetailedMonitoring *bool  `json:"detailedMonitoring,omitempty"`
 	Subnets            []term `json:"subnetSelectorTerms,omitempty"`
@@ -68,17 +70,17 @@ func selectorMoves(spec string) [][2]string {
 	}
 }
 
-func (r *reader) nodeTemplate(pair *Pair, o *unstructured.Unstructured, old nodeTemplateSpec) {
+func restateTemplate(r *pools.Reader, pair *pools.Pair, o *unstructured.Unstructured, old nodeTemplateSpec) {
 	terms := func(path string, selector map[string]string) []term {
 		terms, ok := selectorTerms(selector)
 		if !ok {
-			r.findings = append(r.findings, pair.OnClass(finding.Error, path, "its comma-separated values make more than 30 selector terms", "Select by ID, or by fewer tags"))
+			r.Findings = append(r.Findings, pair.OnClass(finding.Error, path, "its comma-separated values make more than 30 selector terms", "Select by ID, or by fewer tags"))
 		}
 		return terms
 	}
-	pair.LaunchTemplate = old.LaunchTemplate
-	pair.Class = restated(awsV1, api.KindEC2NodeClass, o, classSpec{
+	pair.Class = restated(classVersion, classKind, o, classSpec{
 		unchanged:          old.unchanged,
+		LaunchTemplate:     old.LaunchTemplate,
 		UserData:           old.UserData,
 		DetailedMonitoring: old.DetailedMonitoring,
 		Subnets:            terms("spec.subnetSelectorTerms", old.SubnetSelector),
@@ -130,4 +132,13 @@ func (t term) with(key, value string) term {
 		t.Tags = tags
 	}
 	return t
+}
+
+// launchTemplate names the launch template that a v1alpha5 pool used in place of a class's fields.
+func launchTemplate(pair *pools.Pair) string {
+	if pair.Version != pools.V1Alpha5 {
+		return ""
+	}
+	name, _ := pools.Get(pair.Class.Object, "spec", "launchTemplate").(string)
+	return name
 }

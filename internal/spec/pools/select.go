@@ -3,6 +3,7 @@ package pools
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -36,8 +37,9 @@ func Named(objects []*unstructured.Unstructured, names []string) ([]*unstructure
 
 // RefersTo reports whether a pool of any version names the class.
 func RefersTo(pool, class *unstructured.Unstructured) bool {
-	if pool.GetKind() == kindProvisioner {
-		return class.GetKind() == kindNodeTemplate && Get(pool.Object, "spec", "providerRef", "name") == class.GetName()
+	isTemplate := strings.HasSuffix(class.GetKind(), "NodeTemplate")
+	if pool.GetKind() == KindProvisioner {
+		return isTemplate && Get(pool.Object, "spec", "providerRef", "name") == class.GetName()
 	}
-	return !IsPool(class) && class.GetKind() != kindNodeTemplate && Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name") == class.GetName()
+	return !IsPool(class) && !isTemplate && Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name") == class.GetName()
 }

@@ -1,6 +1,8 @@
-package pools
+package migrator
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -9,14 +11,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	strictjson "sigs.k8s.io/json"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
 const (
-	// ProvisionerLabel is the label and the instance tag that v1alpha5 put on its nodes.
-	ProvisionerLabel = "karpenter.sh/provisioner-name"
-
 	capacityTypeLabel = "karpenter.sh/capacity-type"
 	awsLabel          = "karpenter.k8s.aws/instance-"
 	never             = "Never"
@@ -75,19 +77,19 @@ type poolSpec struct {
 	Weight int32          `json:"weight,omitempty"`
 }
 
-func (r *reader) provisioner(o *unstructured.Unstructured) *Pair {
+func restateProvisioner(r *pools.Reader, o *unstructured.Unstructured) *pools.Pair {
 	var old provisionerSpec
-	if !r.decodeSpec(o, &old) {
+	if !decodeSpec(r, o, &old) {
 		return nil
 	}
-	pair := &Pair{Version: V1Alpha5, pool: originOf(o,
+	pair := &pools.Pair{Version: pools.V1Alpha5, PoolOrigin: pools.OriginOf(o,
 		[2]string{"spec.template.spec.expireAfter", "spec.ttlSecondsUntilExpired"},
 		[2]string{"spec.template.spec", "spec"},
 		[2]string{"spec.template.metadata", "spec"},
 		[2]string{"spec.limits", "spec.limits.resources"},
 		[2]string{"spec.kubelet", "spec.kubeletConfiguration"},
 	)}
-	if !r.provider(pair, o, &old) {
+	if !restateProvider(r, pair, o, &old) {
 		return nil
 	}
 
@@ -98,52 +100,52 @@ func (r *reader) provisioner(o *unstructured.Unstructured) *Pair {
 	spec.Template.Spec.StartupTaints = slices.DeleteFunc(old.StartupTaints, func(t corev1.Taint) bool {
 		return t.Key == "node.cloudprovider.kubernetes.io/uninitialized"
 	})
-	spec.Template.Spec.Requirements = r.requirements(o, old.Requirements)
-	spec.Template.Spec.ExpireAfter = r.ttl(o, "spec.ttlSecondsUntilExpired", old.TTLSecondsUntilExpired)
-	spec.Disruption.ConsolidateAfter = r.ttl(o, "spec.ttlSecondsAfterEmpty", old.TTLSecondsAfterEmpty)
+	spec.Template.Spec.Requirements = restateRequirements(r, o, old.Requirements)
+	spec.Template.Spec.ExpireAfter = ttl(r, o, "spec.ttlSecondsUntilExpired", old.TTLSecondsUntilExpired)
+	spec.Disruption.ConsolidateAfter = ttl(r, o, "spec.ttlSecondsAfterEmpty", old.TTLSecondsAfterEmpty)
 	switch {
 	case old.Consolidation.Enabled && old.TTLSecondsAfterEmpty != nil:
-		r.on(o).Error("spec.ttlSecondsAfterEmpty", "it cannot be set together with consolidation.enabled", "Remove one of them")
+		r.On(o).Error("spec.ttlSecondsAfterEmpty", "it cannot be set together with consolidation.enabled", "Remove one of them")
 	case old.Consolidation.Enabled:
 		spec.Disruption.ConsolidationPolicy, spec.Disruption.ConsolidateAfter = "WhenEmptyOrUnderutilized", "0s"
 	case old.TTLSecondsAfterEmpty != nil:
 		spec.Disruption.ConsolidationPolicy = "WhenEmpty"
 	}
-	pair.Pool = restated(V1, api.KindNodePool, o, spec)
+	pair.Pool = restated(pools.V1, api.KindNodePool, o, spec)
 
 	if runtime, ok := old.Kubelet["containerRuntime"]; ok && runtime != "containerd" {
-		r.on(o).Warning("spec.kubeletConfiguration.containerRuntime", "the new nodes run containerd", "")
+		r.On(o).Warning("spec.kubeletConfiguration.containerRuntime", "the new nodes run containerd", "")
 	}
 	delete(old.Kubelet, "containerRuntime")
-	r.finishLegacy(pair, old.Kubelet)
-	r.on(o).Warning("metadata.name", "the new nodes carry the label karpenter.sh/nodepool in place of "+ProvisionerLabel, "Change any pod that selects the old label")
+	finishLegacy(r, pair, old.Kubelet)
+	r.On(o).Warning("metadata.name", "the new nodes carry the label karpenter.sh/nodepool in place of "+pools.ProvisionerLabel, "Change any pod that selects the old label")
 	return pair
 }
 
-// provider sets the pair's class from the Provisioner's inline provider or its AWSNodeTemplate.
-func (r *reader) provider(pair *Pair, o *unstructured.Unstructured, old *provisionerSpec) bool {
+// restateProvider sets the pair's class from the Provisioner's inline provider or its AWSNodeTemplate.
+func restateProvider(r *pools.Reader, pair *pools.Pair, o *unstructured.Unstructured, old *provisionerSpec) bool {
 	var template nodeTemplateSpec
 	switch {
 	case (old.Provider == nil) == (old.ProviderRef == nil):
-		r.on(o).Error("spec.providerRef", "exactly one of provider and providerRef must be set", "")
+		r.On(o).Error("spec.providerRef", "exactly one of provider and providerRef must be set", "")
 		return false
 	case old.Provider != nil:
-		template.provider = old.Provider.provider
-		pair.class = originOf(o, selectorMoves("spec.provider")...)
-		r.nodeTemplate(pair, &unstructured.Unstructured{Object: map[string]any{"metadata": map[string]any{"name": o.GetName()}}}, template)
+		template.providerSpec = old.Provider.providerSpec
+		pair.ClassOrigin = pools.OriginOf(o, selectorMoves("spec.provider")...)
+		restateTemplate(r, pair, &unstructured.Unstructured{Object: map[string]any{"metadata": map[string]any{"name": o.GetName()}}}, template)
 		return true
 	}
-	class := r.class(o, "spec.providerRef", identity{awsV1Alpha1, kindNodeTemplate, old.ProviderRef.Name})
-	if class == nil || !r.decodeSpec(class, &template) {
+	class := r.Class(o, "spec.providerRef", nodeTemplateKind, old.ProviderRef.Name)
+	if class == nil || !decodeSpec(r, class, &template) {
 		return false
 	}
-	pair.class = originOf(class, selectorMoves("spec")...)
-	r.nodeTemplate(pair, class, template)
+	pair.ClassOrigin = pools.OriginOf(class, selectorMoves("spec")...)
+	restateTemplate(r, pair, class, template)
 	return true
 }
 
-// requirements adds what v0.x's defaulting webhook added, and v1 does not.
-func (r *reader) requirements(o *unstructured.Unstructured, requirements []requirement) []requirement {
+// restateRequirements adds what v0.x's defaulting webhook added, and v1 does not.
+func restateRequirements(r *pools.Reader, o *unstructured.Unstructured, requirements []requirement) []requirement {
 	has := map[string]bool{}
 	for i := range requirements {
 		req := &requirements[i]
@@ -153,13 +155,13 @@ func (r *reader) requirements(o *unstructured.Unstructured, requirements []requi
 			req.Key = strings.TrimPrefix(req.Key, "beta.")
 		case corev1.LabelInstanceType:
 			req.Key = corev1.LabelInstanceTypeStable
-		case awsLabel + "pods", awsLabel + "ami-id", ProvisionerLabel:
-			r.on(o).Error(path+".key", "Karpenter v1 has no label "+req.Key, "Remove the requirement, or select by instance type")
+		case awsLabel + "pods", awsLabel + "ami-id", pools.ProvisionerLabel:
+			r.On(o).Error(path+".key", "Karpenter v1 has no label "+req.Key, "Remove the requirement, or select by instance type")
 		case capacityTypeLabel:
 			// kOps 1.27 and early 1.28 wrote this spelling, which matched no offering.
 			if at := slices.Index(req.Values, "ondemand"); at >= 0 && len(req.Values) > 1 {
 				req.Values = slices.Delete(req.Values, at, at+1)
-				r.on(o).Warning(path+".values", `"ondemand" is not a capacity type and never matched, so it is left out`,
+				r.On(o).Warning(path+".values", `"ondemand" is not a capacity type and never matched, so it is left out`,
 					"To fall back to on-demand nodes, allow on-demand in the new group")
 			}
 		}
@@ -177,15 +179,53 @@ func (r *reader) requirements(o *unstructured.Unstructured, requirements []requi
 }
 
 // ttl spells a time to live as a v1 duration. An unset one was off.
-func (r *reader) ttl(o *unstructured.Unstructured, path string, seconds *int64) string {
+func ttl(r *pools.Reader, o *unstructured.Unstructured, path string, seconds *int64) string {
 	switch {
 	case seconds == nil:
 		return never
 	case *seconds < 0 || *seconds > math.MaxInt64/int64(time.Second):
-		r.on(o).Error(path, fmt.Sprintf("%d seconds is out of range", *seconds), "Use 0 or more, and less than 292 years")
+		r.On(o).Error(path, fmt.Sprintf("%d seconds is out of range", *seconds), "Use 0 or more, and less than 292 years")
 		return never
 	case *seconds > 0 && *seconds%3600 == 0:
 		return fmt.Sprintf("%dh", *seconds/3600)
 	}
 	return fmt.Sprintf("%ds", *seconds)
+}
+
+// decodeSpec reads the spec of a v1alpha object, whose every field must be known: an unknown one would be lost.
+func decodeSpec(r *pools.Reader, o *unstructured.Unstructured, spec any) bool {
+	wrapped := map[string]any{"spec": o.Object["spec"]}
+	view := &struct {
+		Spec any `json:"spec"`
+	}{spec}
+	if field, err := pools.Decode(wrapped, view); err != nil {
+		r.On(o).Error(field, err.Error(), "")
+		return false
+	}
+	data, _ := json.Marshal(wrapped) // Decode has just done it.
+	view.Spec = spec
+	unknown, err := strictjson.UnmarshalStrict(data, view, strictjson.DisallowUnknownFields)
+	if err != nil {
+		unknown = append(unknown, err)
+	}
+	for _, err := range unknown {
+		field := "spec"
+		if located, ok := errors.AsType[strictjson.FieldError](err); ok {
+			field = located.FieldPath()
+		}
+		r.On(o).Error(field, o.GetAPIVersion()+" has no such field", "Check the spelling")
+	}
+	return len(unknown) == 0
+}
+
+// restated builds a v1 object with the old one's labels and annotations, and a typed spec.
+func restated(apiVersion, kind string, old *unstructured.Unstructured, spec any) *unstructured.Unstructured {
+	var fields map[string]any
+	data, _ := json.Marshal(spec) // The specs hold only what was read from JSON.
+	_ = utiljson.Unmarshal(data, &fields)
+	o := &unstructured.Unstructured{Object: map[string]any{"apiVersion": apiVersion, "kind": kind, "spec": fields}}
+	o.SetName(old.GetName())
+	o.SetLabels(old.GetLabels())
+	o.SetAnnotations(old.GetAnnotations())
+	return o
 }

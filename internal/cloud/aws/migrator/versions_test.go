@@ -1,4 +1,4 @@
-package pools
+package migrator
 
 import (
 	"strings"
@@ -6,10 +6,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -52,7 +54,7 @@ var restatements = []struct{ name, input, path, want string }{
 	{"limits", provisioner("limits: {resources: {cpu: 100, memory: 1Ti}}", ""), "pool.spec.limits", "{cpu: 100, memory: 1Ti}"},
 	{"kubelet", provisioner("kubeletConfiguration: {maxPods: 20, containerRuntime: containerd}", ""), "class.spec.kubelet", "{maxPods: 20}"},
 	{"hop limit", provisioner("", ""), "class.spec.metadataOptions", "{httpPutResponseHopLimit: 2}"},
-	{"a launch template has its own hop limit", inline("launchTemplate: a.b"), "class.spec", "{}"},
+	{"a launch template has its own hop limit", inline("launchTemplate: a.b"), "class.spec", "{launchTemplate: a.b}"},
 	{"IDs", inline(`subnetSelector: {aws-ids: "subnet-1, subnet-2", a: b}`), "class.spec.subnetSelectorTerms", "[{id: subnet-1}, {id: subnet-2}]"},
 	{"alternative tags", provisioner("", `securityGroupSelector: {a: "1,2", b: "*"}`), "class.spec.securityGroupSelectorTerms",
 		`[{tags: {a: "1", b: "*"}}, {tags: {a: "2", b: "*"}}]`},
@@ -88,6 +90,10 @@ var refusals = []struct{ input, want string }{
 	{strings.Replace(beta("", ""), "karpenter.sh/v1beta1", "karpenter.sh/v1", 1), "NodePool/p spec.template.spec.nodeClassRef.name"},
 }
 
+func read(objects []*unstructured.Unstructured) ([]*pools.Pair, finding.List) {
+	return pools.Read(objects, append(New().OldFormats, pools.Current(schema.FromAPIVersionAndKind(classVersion, classKind))))
+}
+
 func parse(t *testing.T, text string) []*unstructured.Unstructured {
 	t.Helper()
 	objects, err := addon.ParseObjects([]byte(text))
@@ -100,7 +106,7 @@ func parse(t *testing.T, text string) []*unstructured.Unstructured {
 func TestOldBehaviourIsWrittenOut(t *testing.T) {
 	for _, tc := range restatements {
 		t.Run(tc.name, func(t *testing.T) {
-			pairs, findings := Read(parse(t, tc.input))
+			pairs, findings := read(parse(t, tc.input))
 			if len(pairs) != 1 || findings.HasErrors() {
 				t.Fatalf("got %d pairs, and\n%v", len(pairs), findings)
 			}
@@ -118,7 +124,7 @@ func TestOldBehaviourIsWrittenOut(t *testing.T) {
 
 func TestRefusalsNameTheField(t *testing.T) {
 	for _, tc := range refusals {
-		_, findings := Read(parse(t, tc.input))
+		_, findings := read(parse(t, tc.input))
 		if !findings.HasErrors() || findings[0].Object+" "+findings[0].Field != tc.want {
 			t.Errorf("want an error at %s, got\n%v\nfor\n%s", tc.want, findings, tc.input)
 		}
@@ -126,7 +132,7 @@ func TestRefusalsNameTheField(t *testing.T) {
 }
 
 func TestFindingsUseTheOldPaths(t *testing.T) {
-	pairs, _ := Read(parse(t, provisioner("", "")))
+	pairs, _ := read(parse(t, provisioner("", "")))
 	p := pairs[0]
 	for want, got := range map[string]finding.Finding{
 		"Provisioner/p spec.taints[0].effect":             p.OnPool(finding.Error, "spec.template.spec.taints[0].effect", "", ""),
@@ -158,24 +164,24 @@ func FuzzRead(f *testing.F) {
 		given := 0
 		for _, object := range objects {
 			before = append(before, object.DeepCopy())
-			if IsPool(object) {
+			if pools.IsPool(object) {
 				given++
 			}
 		}
-		pairs, findings := Read(objects)
+		pairs, findings := read(objects)
 		if !cmp.Equal(before, objects) {
 			t.Error("Read changed its input")
 		}
 		if len(pairs) != given && !findings.HasErrors() {
 			t.Errorf("%d pools became %d pairs, with no error", given, len(pairs))
 		}
-		again, findingsAgain := Read(objects)
-		if !cmp.Equal(findings, findingsAgain) || !cmp.Equal(pairs, again, cmp.AllowUnexported(Pair{}, origin{})) {
+		again, findingsAgain := read(objects)
+		if !cmp.Equal(findings, findingsAgain) || !cmp.Equal(pairs, again, cmp.AllowUnexported(pools.Origin{})) {
 			t.Error("a second reading differs")
 		}
 		for _, pair := range pairs {
 			// DeepCopy panics on anything that is not JSON.
-			if pair.Pool.DeepCopy().GetAPIVersion() != V1 || pair.Class.DeepCopy().GetName() == "" {
+			if pair.Pool.DeepCopy().GetAPIVersion() != pools.V1 || pair.Class.DeepCopy().GetName() == "" {
 				t.Errorf("a pair is not in v1: %v", pair)
 			}
 		}

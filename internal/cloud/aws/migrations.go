@@ -1,0 +1,9 @@
+package aws
+
+import (
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws/migrator"
+)
+
+// Migrator implements cloud.Migrations.
+func (Driver) Migrator() *cloud.Migrator { return migrator.New() }
