@@ -6,31 +6,28 @@ import (
 	"sync"
 	_ "unsafe" // For go:linkname.
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"k8s.io/kops/pkg/featureflag"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
-// kOps remembers file hashes and instance types for the life of the process, and has no call to forget them.
-// A stand-in hash that reached a real update would leave its nodes unable to boot. TestStandInsDoNotOutliveTheWorld guards these names.
+// kOps remembers file hashes for the life of the process, and has no call to forget them.
+// A stand-in hash that reached a real update would leave its nodes unable to boot. TestStandInsDoNotOutliveTheWorld guards the name.
 
 //go:linkname fileHashes k8s.io/kops/pkg/assets.downloadedFileHashes
 var fileHashes sync.Map
-
-//go:linkname machineTypes k8s.io/kops/upup/pkg/fi/cloudup/awsup.machineTypeInfo
-var machineTypes map[ec2types.InstanceType]*awsup.AWSMachineTypeInfo
 
 // oneWorld is held while a World has the globals.
 var oneWorld sync.Mutex
 
 func (w *World) takeGlobals() {
 	oneWorld.Lock()
-	w.undo = append(w.undo, oneWorld.Unlock, forgetLookups)
-	forgetLookups()
+	w.undo = append(w.undo, oneWorld.Unlock, w.forgetLookups)
+	w.forgetLookups()
 
 	swap(w, &vfs.Context, vfs.NewTestingVFSContext())
-	swap(w, &http.DefaultClient, &http.Client{Transport: transport(w.answerDownload)})
+	swap(w, &http.DefaultClient, &http.Client{Transport: cloud.Transport(w.answerDownload)})
 	if featureflag.ImageDigest.Enabled() {
 		featureflag.ParseFlags("-ImageDigest")
 		w.undo = append(w.undo, func() { featureflag.ParseFlags("+ImageDigest") })
@@ -44,9 +41,9 @@ func (w *World) takeGlobals() {
 	}
 }
 
-func forgetLookups() {
+func (w *World) forgetLookups() {
 	fileHashes.Clear()
-	machineTypes = nil
+	w.simulator.Forget()
 }
 
 func swap[T any](w *World, global *T, value T) {

@@ -17,7 +17,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 )
 
-// keystore has a certificate authority under every name. All that kOps keeps on AWS and GCE are such.
+// keystore has a certificate authority under every name. All that kOps keeps are such.
 type keystore struct {
 	world   *World
 	keysets sync.Map
@@ -27,7 +27,7 @@ func (k *keystore) FindKeyset(_ context.Context, name string) (*fi.Keyset, error
 	if keyset, ok := k.keysets.Load(name); ok {
 		return keyset.(*fi.Keyset), nil
 	}
-	k.world.standIn("the certificate authorities, whose key is public knowledge")
+	k.world.StandIn("the certificate authorities, whose key is public knowledge")
 	key := openKey()
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: name},

@@ -18,19 +18,9 @@ const (
 )
 
 var (
-	// armType matches Graviton's families, such as m6g, c7gn and a1, and GCE's Arm families.
-	armType  = regexp.MustCompile(`^([a-z]+\d+g[a-z]*|a1)\.|^(t2a|c4a|n4a|a4x)-`)
-	gpuType  = regexp.MustCompile(`^(g|gr|p)\d[a-z0-9-]*\.|^(a2|a3|a4|a4x|g2|g4)-`)
 	armImage = regexp.MustCompile(`arm64|aarch64`)
 	x86Image = regexp.MustCompile(`amd64|x86[_-]64`)
 )
-
-func typeArchitecture(machineType string) string {
-	if armType.MatchString(machineType) {
-		return arm64
-	}
-	return amd64
-}
 
 // guessArchitectures gives each image the architecture of its first use, ordinary groups first, as those are the surest.
 // A first guess stands, as an image's architecture does not change when the spec does.
@@ -53,15 +43,19 @@ func (w *World) guessArchitectures() {
 		types := strings.FieldsFunc(listed, func(r rune) bool { return r == ',' || r == ' ' })
 		// A type for which the settings name an image says nothing of spec.image, unless it is the only kind.
 		slices.SortStableFunc(types, func(a, b string) int {
-			return cmp.Compare(options.Images[typeArchitecture(a)], options.Images[typeArchitecture(b)])
+			return cmp.Compare(options.Images[w.simulator.TypeArchitecture(a)], options.Images[w.simulator.TypeArchitecture(b)])
 		})
 		if len(types) > 0 {
-			guess(ig.Spec.Image, typeArchitecture(types[0]))
+			guess(ig.Spec.Image, w.simulator.TypeArchitecture(types[0]))
 		}
 	}
 }
 
-func (w *World) imageArchitecture(name string) string {
+// ImageArchitecture implements cloud.World.
+func (w *World) ImageArchitecture(name string, otherNames ...string) string {
+	if i := slices.IndexFunc(otherNames, func(other string) bool { return w.architectures[other] != "" }); i >= 0 {
+		name = otherNames[i]
+	}
 	switch {
 	case armImage.MatchString(name):
 		return arm64
@@ -69,6 +63,6 @@ func (w *World) imageArchitecture(name string) string {
 		return amd64
 	}
 	architecture := cmp.Or(w.architectures[name], amd64)
-	w.standIn("the architecture of %s, %s", name, architecture)
+	w.StandIn("the architecture of %s, %s", name, architecture)
 	return architecture
 }

@@ -4,6 +4,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,12 +14,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
-	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
-// Spec is a whole cluster as the user wrote it, on AWS or GCE.
+// Spec is a whole cluster as the user wrote it.
 type Spec struct {
 	Cluster           *kops.Cluster
 	InstanceGroups    []*kops.InstanceGroup
@@ -28,12 +32,13 @@ type Spec struct {
 
 // World is a simulated cloud that holds only what the spec says already exists, and an empty state store.
 type World struct {
-	Cloud     fi.Cloud
+	Cloud     cloud.Simulated
 	Clientset simple.Clientset
 	// Cluster and InstanceGroups are copies of the spec's, with stand-ins for what could not be simulated. The groups are sorted.
 	Cluster        *kops.Cluster
 	InstanceGroups []*kops.InstanceGroup
 
+	simulator cloud.Simulator
 	// architectures holds what the spec tells of each image's architecture.
 	architectures map[string]string
 	// renamed holds the user's address of each store that was moved, by its stand-in.
@@ -44,21 +49,24 @@ type World struct {
 	standIns map[string]bool
 }
 
-// cloud is what both simulated clouds can do.
-type cloud interface {
-	fi.Cloud
-	assumeLoadBalancer(ctx context.Context) error
-}
-
-// IsSimulated reports whether a cloud is a World's.
-func IsSimulated(c fi.Cloud) bool {
-	_, ok := c.(cloud)
-	return ok
-}
+// ErrNoCluster is the error for a Spec without a Cluster.
+var ErrNoCluster = errors.New("the spec has no Cluster")
 
 // Start builds a World. It takes over globals of kOps's and of net/http until Close, so a second call waits for that.
-func Start(ctx context.Context, spec Spec) (_ *World, err error) {
-	w := &World{architectures: map[string]string{}, renamed: map[string]string{}, standIns: map[string]bool{}}
+func Start(ctx context.Context, simulators []cloud.Simulator, spec Spec) (_ *World, err error) {
+	if spec.Cluster == nil {
+		return nil, ErrNoCluster
+	}
+	w := &World{Cluster: spec.Cluster, architectures: map[string]string{}, renamed: map[string]string{}, standIns: map[string]bool{}}
+	unknown := &cloud.UnknownError{ID: spec.Cluster.GetCloudProvider()}
+	for _, simulator := range simulators {
+		if unknown.Known = append(unknown.Known, string(simulator.ID())); simulator.ID() == unknown.ID {
+			w.simulator = simulator
+		}
+	}
+	if w.simulator == nil {
+		return nil, w.Refuse("spec.cloudProvider", unknown.Error())
+	}
 	w.takeGlobals()
 	defer func() {
 		if err != nil {
@@ -66,12 +74,7 @@ func Start(ctx context.Context, spec Spec) (_ *World, err error) {
 		}
 	}()
 	w.Load(spec.Cluster, spec.InstanceGroups)
-	if w.Cluster.GetCloudProvider() == kops.CloudProviderGCE {
-		w.Cloud, err = w.newGCE(ctx)
-	} else {
-		w.Cloud, err = w.newAWS(ctx)
-	}
-	if err != nil {
+	if w.Cloud, err = w.simulator.NewCloud(ctx, w); err != nil {
 		return nil, err
 	}
 	w.assign()
@@ -116,7 +119,7 @@ func (w *World) AssumeLoadBalancer(ctx context.Context) error {
 	if w.Cluster.Spec.API.LoadBalancer == nil {
 		return nil
 	}
-	return w.Cloud.(cloud).assumeLoadBalancer(ctx)
+	return w.Cloud.AssumeLoadBalancer(ctx)
 }
 
 // StandIns describes the values that the World has made up so far.
@@ -126,7 +129,18 @@ func (w *World) StandIns() []string {
 	return slices.Sorted(maps.Keys(w.standIns))
 }
 
-func (w *World) standIn(format string, args ...any) {
+// Spec implements cloud.World.
+func (w *World) Spec() *kops.Cluster { return w.Cluster }
+
+// Refuse implements cloud.World.
+func (w *World) Refuse(field, cause string) error {
+	var findings finding.List
+	findings.For(api.KindCluster, w.Cluster.Name).Error(field, cause, "")
+	return findings
+}
+
+// StandIn implements cloud.World.
+func (w *World) StandIn(format string, args ...any) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.standIns[fmt.Sprintf(format, args...)] = true

@@ -19,15 +19,16 @@ import (
 // The state store keeps its address, so that the files name it as they would, and the clientset takes the writes elsewhere.
 func (w *World) moveStores() {
 	spec := &w.Cluster.Spec
+	ownScheme, _ := w.simulator.Bucket(w.Cluster)
 	scheme, rest, _ := strings.Cut(spec.ConfigStore.Base, "://")
 	switch {
 	case spec.ConfigStore.Base == "":
-		spec.ConfigStore.Base = map[bool]string{true: "s3", false: "gs"}[spec.CloudProvider.AWS != nil] + "://stand-in/" + w.Cluster.Name
-		w.standIn("the state store, %s", spec.ConfigStore.Base)
+		spec.ConfigStore.Base = ownScheme + "://stand-in/" + w.Cluster.Name
+		w.StandIn("the state store, %s", spec.ConfigStore.Base)
 	case slices.Contains([]string{"do", "linode", "hos", "scw"}, scheme):
 		// These need S3_ENDPOINT even to be named.
 		spec.ConfigStore.Base = "s3://" + rest
-		w.standIn("the state store, %s", spec.ConfigStore.Base)
+		w.StandIn("the state store, %s", spec.ConfigStore.Base)
 	}
 	if discovery := spec.ServiceAccountIssuerDiscovery; discovery != nil {
 		w.moveDiscoveryStore(discovery)
@@ -35,15 +36,15 @@ func (w *World) moveStores() {
 	if assets := spec.Assets; assets != nil && isBucket(fi.ValueOf(assets.FileRepository)) {
 		_, path, _ := strings.Cut(*assets.FileRepository, "://")
 		assets.FileRepository = new("https://stand-in.invalid/" + path)
-		w.standIn("the file repository, %s", *assets.FileRepository)
+		w.StandIn("the file repository, %s", *assets.FileRepository)
 	}
 	if isBucket(spec.Channel) {
 		spec.Channel = kops.DefaultChannel
 	}
 }
 
-// InMemory returns the simulated place of a store outside the cluster's folder.
-func InMemory(location string) string {
+// inMemory returns the simulated place of a store outside the cluster's folder.
+func inMemory(location string) string {
 	if strings.HasPrefix(location, "memfs://") {
 		return location
 	}
@@ -63,12 +64,13 @@ func (w *World) moveDiscoveryStore(discovery *kops.ServiceAccountIssuerDiscovery
 	}
 	issuer := "https://storage.googleapis.com/" + store.Host + store.Path
 	if store.Scheme == "s3" {
-		issuer = "https://" + store.Host + ".s3." + cmp.Or(w.awsRegion(), "us-east-1") + ".amazonaws.com" + store.Path
+		_, region := w.simulator.Bucket(w.Cluster)
+		issuer = "https://" + store.Host + ".s3." + cmp.Or(region, "us-east-1") + ".amazonaws.com" + store.Path
 	}
 	server := fi.ValueOf(w.Cluster.Spec.KubeAPIServer)
 	server.ServiceAccountIssuer = cmp.Or(server.ServiceAccountIssuer, &issuer)
 	w.Cluster.Spec.KubeAPIServer = &server
-	moved := InMemory(discovery.DiscoveryStore)
+	moved := inMemory(discovery.DiscoveryStore)
 	w.renamed[moved], discovery.DiscoveryStore = discovery.DiscoveryStore, moved
 }
 
@@ -85,49 +87,34 @@ func (w *World) RestoreStores(files map[string][]byte) {
 func (w *World) fillNetwork() {
 	spec := &w.Cluster.Spec
 	if spec.DNSZone == "" && w.Cluster.PublishesDNSRecords() {
-		spec.DNSZone = w.parentDomain()
-		w.standIn("the DNS zone, %s", spec.DNSZone)
+		spec.DNSZone = w.ParentDomain()
+		w.StandIn("the DNS zone, %s", spec.DNSZone)
 	}
-	networking := &spec.Networking
-	used, first := &subnet.CIDRMap{}, ""
+	w.simulator.CompleteNetwork(w)
+	networking, used := &spec.Networking, &subnet.CIDRMap{}
 	for _, s := range networking.Subnets {
-		if used.MarkInUse(s.CIDR) == nil {
-			first = cmp.Or(first, s.CIDR)
-		}
-	}
-	if spec.CloudProvider.AWS != nil && networking.NetworkID != "" && networking.NetworkCIDR == "" {
-		networking.NetworkCIDR = "172.20.0.0/16"
-		if prefix, err := netip.ParsePrefix(first); err == nil {
-			networking.NetworkCIDR = netip.PrefixFrom(prefix.Addr(), min(16, prefix.Bits())).Masked().String()
-		}
-		w.standIn("the range of %s, %s", networking.NetworkID, networking.NetworkCIDR)
+		_ = used.MarkInUse(s.CIDR) // A subnet may have no range, and the update reports one that is malformed.
 	}
 	for i := range networking.Subnets {
 		s := &networking.Subnets[i]
-		if s.ID == "" {
-			continue
-		}
-		if s.Zone == "" && w.awsRegion() != "" {
-			s.Zone = w.awsRegion() + "a"
-			w.standIn("the zone of %s, %s", s.ID, s.Zone)
-		}
-		if s.CIDR != "" || s.IPv6CIDR != "" {
+		if s.ID == "" || s.CIDR != "" || s.IPv6CIDR != "" {
 			continue
 		}
 		if cidr, err := used.Allocate(cmp.Or(networking.NetworkCIDR, "10.0.0.0/8"), net.CIDRMask(26, 32)); err == nil {
 			s.CIDR = cidr.String()
-			w.standIn("the range of %s, %s", s.ID, s.CIDR)
+			w.StandIn("the range of %s, %s", s.ID, s.CIDR)
 		}
 	}
 }
 
-func (w *World) parentDomain() string {
+// ParentDomain implements cloud.World.
+func (w *World) ParentDomain() string {
 	_, parent, _ := strings.Cut(w.Cluster.Name, ".")
 	return cmp.Or(parent, w.Cluster.Name)
 }
 
-// apiAddress is the address of the load balancer in a range: the tenth, which no cloud reserves.
-func (w *World) apiAddress(cidr string) string {
+// APIAddress is the address of the load balancer in a range: the tenth, which no cloud reserves.
+func (w *World) APIAddress(cidr string) string {
 	prefix, err := netip.ParsePrefix(cidr)
 	if err != nil {
 		prefix = netip.MustParsePrefix("192.0.2.0/24")
@@ -136,6 +123,6 @@ func (w *World) apiAddress(cidr string) string {
 	for range 10 {
 		address = address.Next()
 	}
-	w.standIn("the addresses of the API's load balancer")
+	w.StandIn("the addresses of the API's load balancer")
 	return address.String()
 }

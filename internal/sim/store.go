@@ -50,7 +50,7 @@ func (w *World) openStore(ctx context.Context, spec Spec) error {
 		"ciliumpassword":   fi.ValueOf(w.Cluster.Spec.Networking.Cilium).EnableEncryption,
 	} {
 		if needed {
-			w.standIn("the secret %s", name)
+			w.StandIn("the secret %s", name)
 			if _, _, err := store.secrets.GetOrCreateSecret(ctx, name, &fi.Secret{Data: []byte("keys: stand-in")}); err != nil {
 				return err
 			}

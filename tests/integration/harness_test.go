@@ -24,6 +24,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -110,7 +111,7 @@ type world struct {
 
 func start(t testing.TB, spec cloudup.Spec) *world {
 	t.Helper()
-	w, err := sim.Start(t.Context(), sim.Spec(spec))
+	w, err := sim.Start(t.Context(), drivers.Simulators(), sim.Spec(spec))
 	if err != nil {
 		t.Fatal(err)
 	}

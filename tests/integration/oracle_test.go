@@ -17,6 +17,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
@@ -169,7 +170,7 @@ func renderTwins(t *testing.T, spec *cloudup.Spec) map[string]twin {
 
 // ordinaryTasks returns kOps's own graph for the groups that it takes as ordinary ones.
 func ordinaryTasks(t *testing.T, spec cloudup.Spec) map[string]fi.CloudupTask {
-	world, err := sim.Start(t.Context(), sim.Spec(spec))
+	world, err := sim.Start(t.Context(), drivers.Simulators(), sim.Spec(spec))
 	if err != nil {
 		t.Fatal(err)
 	}

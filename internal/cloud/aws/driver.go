@@ -10,12 +10,16 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
 // Driver implements cloud.Driver.
-type Driver struct{ awsprovider.Provider }
+type Driver struct {
+	awsprovider.Provider
+	cloud.NoUpdateHooks
+}
 
 // ID implements cloud.Driver.
 func (Driver) ID() kops.CloudProviderID { return kops.CloudProviderAWS }

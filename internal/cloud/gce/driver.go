@@ -11,12 +11,16 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
 // Driver implements cloud.Driver.
-type Driver struct{ gceprovider.Provider }
+type Driver struct {
+	gceprovider.Provider
+	cloud.NoUpdateHooks
+}
 
 // ID implements cloud.Driver.
 func (Driver) ID() kops.CloudProviderID { return kops.CloudProviderGCE }

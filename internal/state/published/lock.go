@@ -32,12 +32,12 @@ type lockTiming struct {
 	renew, expiry time.Duration
 	// skew is the largest error expected of another machine's clock.
 	skew time.Duration
-	// patience is longer than expiry, so that only a live run makes another give up.
-	poll, patience time.Duration
+	// wait is longer than expiry, so that only a live run makes another give up.
+	poll, wait time.Duration
 }
 
 var defaultTiming = lockTiming{
-	renew: 8 * time.Second, expiry: 40 * time.Second, skew: 10 * time.Minute, poll: time.Second, patience: 50 * time.Second,
+	renew: 8 * time.Second, expiry: 40 * time.Second, skew: 10 * time.Minute, poll: time.Second, wait: 50 * time.Second,
 }
 
 // holder is the content of a lock file.
@@ -102,7 +102,7 @@ func Lock(ctx context.Context, base vfs.Path, cluster *kops.Cluster) (*Lease, er
 func lock(ctx context.Context, w writer, timing lockTiming) (*Lease, error) {
 	l := &Lease{writer: w, timing: timing, path: api.LocksPath + "/" + rand.Text() + ".json", self: thisProcess()}
 	seen := map[string]sighting{}
-	deadline := time.Now().Add(timing.patience)
+	deadline := time.Now().Add(timing.wait)
 	for attempt := 0; ; attempt++ {
 		rival, err := l.try(ctx, seen)
 		switch {
@@ -264,5 +264,9 @@ func (l *Lease) withdraw(ctx context.Context) {
 	}
 }
 
-// Release gives the lock up. It may be called more than once, and works after the context of Lock has ended.
-func (l *Lease) Release() { l.stop() }
+// Release gives the lock up. It may be called more than once, on a nil Lease, and after the context of Lock has ended.
+func (l *Lease) Release() {
+	if l != nil {
+		l.stop()
+	}
+}

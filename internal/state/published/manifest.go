@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/util/pkg/vfs"
@@ -64,17 +65,22 @@ func ParseManifest(data []byte) (*Manifest, error) {
 	}
 	m := &Manifest{Groups: map[string]*Group{}, Raw: data}
 	for _, object := range objects {
-		switch object.GetKind() {
-		case api.KindNodePool:
+		switch {
+		case object.GetKind() == api.KindNodePool:
 			group := m.group(OwnerOf(object))
 			group.NodePools = append(group.NodePools, object)
-		case api.KindEC2NodeClass, api.KindGCENodeClass:
+		case IsNodeClass(object):
 			m.group(OwnerOf(object)).NodeClass = object
 		default:
 			m.Controller = append(m.Controller, object)
 		}
 	}
 	return m, nil
+}
+
+// IsNodeClass knows a NodeClass of any cloud by its kind, which Karpenter's providers all end in the same way.
+func IsNodeClass(object *unstructured.Unstructured) bool {
+	return strings.HasSuffix(object.GetKind(), "NodeClass")
 }
 
 // OwnerOf names the group that a NodeClass or NodePool belongs to. Stock kOps names both after the group.
@@ -101,6 +107,11 @@ func (m *Manifest) GroupObjects() []*unstructured.Unstructured {
 		objects = append(objects, group.Objects()...)
 	}
 	return objects
+}
+
+// NodeClasses returns every group's NodeClass.
+func (m *Manifest) NodeClasses() []*unstructured.Unstructured {
+	return slices.DeleteFunc(m.GroupObjects(), func(o *unstructured.Unstructured) bool { return !IsNodeClass(o) })
 }
 
 // Bytes serializes the manifest: the controller, then each group's class and pools.
@@ -134,6 +145,12 @@ func (g *Group) Script() string {
 	if g.NodeClass == nil {
 		return ""
 	}
-	script, _, _ := unstructured.NestedString(g.NodeClass.Object, "spec", ScriptField(g.NodeClass.GetKind()))
-	return script
+	// Each cloud has its own name for the field, and no other field holds nodeup's boot config.
+	spec, _ := g.NodeClass.Object["spec"].(map[string]any)
+	for _, field := range slices.Sorted(maps.Keys(spec)) {
+		if text, _ := spec[field].(string); strings.Contains(text, "NodeupConfigHash") || strings.Contains(text, "conf/kube_env.yaml") {
+			return text
+		}
+	}
+	return ""
 }

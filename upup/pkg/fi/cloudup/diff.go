@@ -5,14 +5,12 @@ import (
 	"context"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 
-	addontemplate "github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	clouds "github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -43,32 +41,19 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 	if err != nil {
 		return nil, &OldSpecError{err}
 	}
-	after, err := prepareSimulated(ctx, to, before.side().Manifest)
+	after, err := prepareSimulated(ctx, to, before.Manifest())
 	if err != nil {
 		return nil, err
 	}
-
-	in := plan.Input{
-		Driver: after.provider,
-		Old:    before.side(), New: after.side(), AddressesChange: before.addressCount() != after.addressCount(),
-		Default: func(object *unstructured.Unstructured) *unstructured.Unstructured { return object },
-	}
-	if after.addon != nil {
-		in.Default = after.addon.validator.Default
-	}
-	// The simulated cloud has none of the cluster's subnets, and makes up the figures of instance types.
-	if in.Facts, err = after.planFacts(ctx, clouds.Questions{Images: plan.Ask(after.provider, in.Old.Manifest, in.New.Manifest).Images}); err != nil {
-		return nil, err
-	}
-	p, err := plan.Compute(in)
+	p, err := update.Compare(ctx, before, after)
 	if err != nil {
 		return nil, err
 	}
-	return &DiffResult{Plan: p, Findings: after.allFindings(), Refusals: p.Refusals(plan.Consent{}, func(string) bool { return false })}, nil
+	return &DiffResult{Plan: p, Findings: after.Findings(), Refusals: p.Refusals(plan.Consent{}, func(string) bool { return false })}, nil
 }
 
 // prepareSimulated prepares an update on a simulated cloud whose store holds the manifest, if there is one.
-func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest) (*update, error) {
+func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest) (*update.Prepared, error) {
 	world, options, err := simulate(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -78,7 +63,7 @@ func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest
 		return nil, err
 	}
 	if stored != nil && len(stored.Groups) > 0 {
-		data, err := addontemplate.MarshalObjects(stored.GroupObjects())
+		data, err := addon.MarshalObjects(stored.GroupObjects())
 		if err != nil {
 			return nil, err
 		}
@@ -91,15 +76,5 @@ func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest
 		}
 	}
 	options.Target = stock.TargetDryRun
-	return prepare(ctx, options)
-}
-
-// addressCount is how many addresses of an AWS load balancer a real script would hold. A simulated one holds one.
-func (u *update) addressCount() (count int) {
-	for _, task := range addressTasks(u.graph.tasks) {
-		if balancer, ok := task.(*awstasks.NetworkLoadBalancer); ok && u.graph.model.Cluster.UsesLoadBalancerForKopsController() {
-			count += len(balancer.SubnetMappings)
-		}
-	}
-	return count
+	return update.Prepare(ctx, requestFor(options))
 }

@@ -2,6 +2,4 @@
 //
 // Apply does what "kops update cluster" does, and Render shows its result with no cloud at hand.
 // A program that builds a task graph of its own can use AWSModelBuilder and GCEModelBuilder.
-//
-// This is the only package that touches kOps's task graph.
 package cloudup

@@ -1,7 +1,6 @@
 package cloudup
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/model/iam"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -70,7 +69,7 @@ func podNamed(t *testing.T, objects []*unstructured.Unstructured, name string) (
 	if i < 0 {
 		t.Fatalf("the addon has no Deployment %s", name)
 	}
-	pod, err := podOf(objects[i])
+	pod, err := addon.Pod(objects[i])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -156,20 +155,11 @@ func TestUnusableControllerSettingsAreFindings(t *testing.T) {
 	}
 }
 
-func TestOperatorRoleReadsNoSecrets(t *testing.T) {
-	cluster := &kops.Cluster{Spec: kops.ClusterSpec{ConfigStore: kops.ConfigStoreSpec{Base: "s3://state/prod/k8s.example.com/"}}}
-	policy, err := operatorRole{}.BuildAWSPolicy(&iam.PolicyBuilder{Cluster: cluster, Partition: "aws-cn"})
-	if err != nil {
-		t.Fatal(err)
+func TestASpecWithoutAClusterIsAnError(t *testing.T) {
+	if findings := Validate(t.Context(), Spec{}); !findings.HasErrors() {
+		t.Errorf("Validate found %v", findings)
 	}
-	got, err := json.Marshal(policy.Statement[:2])
-	if err != nil {
-		t.Fatal(err)
-	}
-	want := strings.ReplaceAll(`[{"Action":"s3:GetObject","Effect":"Allow","Resource":["@/addons/bootstrap-channel.yaml","@/addons/karpenter.sh/k8s-1.19.yaml",`+
-		`"@/cluster-completed.spec","@/igconfig/node/*/nodeupconfig.yaml"]},`+
-		`{"Action":["s3:GetBucketLocation","s3:ListBucket"],"Effect":"Allow","Resource":"arn:aws-cn:s3:::state"}]`, "@", "arn:aws-cn:s3:::state/prod/k8s.example.com")
-	if string(got) != want {
-		t.Errorf("got  %s\nwant %s", got, want)
+	if _, _, err := Assets(t.Context(), ApplyOptions{}); err == nil {
+		t.Error("Assets gave no error")
 	}
 }

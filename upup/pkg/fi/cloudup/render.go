@@ -3,19 +3,15 @@ package cloudup
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/model"
-	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
-	"k8s.io/kops/upup/pkg/fi/cloudup/bootstrapchannelbuilder"
-	"k8s.io/kops/upup/pkg/fi/fitasks"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -61,7 +57,10 @@ func RenderCluster(ctx context.Context, options ApplyOptions) (*RenderResult, er
 
 // Validate returns all the findings about a spec that can be made without its cloud. It runs as Render does.
 func Validate(ctx context.Context, spec Spec) finding.List {
-	if !spec.Cluster.Spec.Karpenter.IsEnabled() && !slices.ContainsFunc(spec.InstanceGroups, isKarpenter) {
+	if spec.Cluster == nil {
+		return finding.List{{Severity: finding.Error, Cause: sim.ErrNoCluster.Error(), Remedy: "Set Spec.Cluster"}}
+	}
+	if !spec.Cluster.Spec.Karpenter.IsEnabled() && !slices.ContainsFunc(spec.InstanceGroups, api.IsKarpenter) {
 		return nil
 	}
 	result, err := Render(ctx, spec)
@@ -75,29 +74,9 @@ func Validate(ctx context.Context, spec Spec) finding.List {
 func asFindings(cluster *kops.Cluster, err error) finding.List {
 	var findings finding.List
 	if !errors.As(err, &findings) {
-		findings.For(kindCluster, cluster.Name).Error("spec", err.Error(), "")
+		findings.For(api.KindCluster, cluster.Name).Error("spec", err.Error(), "")
 	}
 	return findings
-}
-
-// simulate starts a simulated cloud for the spec, and returns the options that apply to it. The caller closes the world.
-func simulate(ctx context.Context, spec Spec) (*sim.World, ApplyOptions, error) {
-	if spec.Cluster == nil {
-		return nil, ApplyOptions{}, errors.New("the spec has no Cluster")
-	}
-	if providerFor(spec.Cluster) == nil {
-		var findings finding.List
-		findings.For(kindCluster, spec.Cluster.Name).Error("spec.cloudProvider",
-			fmt.Sprintf("Karpenter is supported on aws and gce, not on %q", spec.Cluster.GetCloudProvider()), "")
-		return nil, ApplyOptions{}, findings
-	}
-	world, err := sim.Start(ctx, sim.Spec(spec))
-	if err != nil {
-		return nil, ApplyOptions{}, err
-	}
-	return world, ApplyOptions{
-		Clientset: world.Clientset, Cloud: world.Cloud, Cluster: world.Cluster, InstanceGroups: world.InstanceGroups, IgnoreKubeletVersionSkew: true,
-	}, nil
 }
 
 func renderSimulated(ctx context.Context, spec Spec, withFiles bool) (*RenderResult, error) {
@@ -123,58 +102,13 @@ func renderSimulated(ctx context.Context, spec Spec, withFiles bool) (*RenderRes
 
 func renderWith(ctx context.Context, options ApplyOptions, withFiles bool) (*RenderResult, error) {
 	options.Target = stock.TargetDryRun
-	u, err := prepare(ctx, options)
+	prepared, err := update.Prepare(ctx, requestFor(options))
 	if err != nil {
 		return nil, err
 	}
-	result := &RenderResult{Objects: u.objects(), Findings: u.allFindings()}
-	if withFiles && u.graph != nil {
-		result.Files, err = u.allFiles(ctx)
+	result := &RenderResult{Objects: prepared.Objects(), Findings: prepared.Findings()}
+	if withFiles {
+		result.Files, err = prepared.Files(ctx)
 	}
 	return result, err
-}
-
-// allFiles runs the tasks that compute the state store's files against a target that neither looks nor writes.
-func (u *update) allFiles(ctx context.Context) (map[string][]byte, error) {
-	target := fi.NewCloudupDryRunTarget(u.graph.assets, false, io.Discard)
-	err := runTasks(u.taskContext(ctx, target, u.graph.tasks), u.patience(), func(task fi.CloudupTask) bool {
-		switch task.(type) {
-		case *fitasks.Keypair, *model.BootstrapScript, *nvidiaDefaults:
-			return false
-		}
-		_, _, isFile := fileOf(task)
-		return !isFile
-	})
-	if err != nil {
-		return nil, err
-	}
-	files := map[string][]byte{}
-	for _, task := range u.graph.tasks {
-		if location, contents, ok := fileOf(task); ok {
-			if files[*location], err = fi.ResourceAsBytes(contents); err != nil {
-				return nil, fmt.Errorf("computing %s: %w", *location, err)
-			}
-		}
-	}
-	if u.addon == nil {
-		return files, nil
-	}
-	own, err := u.addonFiles(ctx)
-	for _, file := range own {
-		files[file.location] = file.contents
-	}
-	return files, err
-}
-
-// fileOf says what file a task writes, if any, and whether that is in the cluster's folder.
-func fileOf(task fi.CloudupTask) (location *string, contents fi.Resource, inFolder bool) {
-	switch task := task.(type) {
-	case *fitasks.ManagedFile:
-		return task.Location, task.Contents, task.Base == nil
-	case *bootstrapchannelbuilder.AddonManifest:
-		return task.Location, task.Contents, true
-	case *bootstrapchannelbuilder.BootstrapChannel:
-		return task.Location, task.Contents, true
-	}
-	return nil, nil, false
 }

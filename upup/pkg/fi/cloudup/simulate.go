@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 )
 
 // SimulationResult is what an update made on the simulated cloud.
@@ -35,7 +38,8 @@ func Simulate(ctx context.Context, spec Spec) (*SimulationResult, error) {
 	}
 	result := &SimulationResult{RenderResult: RenderResult{Objects: first.Objects, Findings: first.Findings}}
 	for _, key := range slices.Sorted(maps.Keys(first.TaskMap)) {
-		if kind := fmt.Sprintf("%T", first.TaskMap[key]); strings.HasPrefix(kind, "*awstasks.") || strings.HasPrefix(kind, "*gcetasks.") {
+		// kOps has a package of tasks for each cloud, named after it.
+		if strings.HasPrefix(fmt.Sprintf("%T", first.TaskMap[key]), "*"+string(first.Cloud.ProviderID())+"tasks.") {
 			result.Resources = append(result.Resources, key)
 		}
 	}
@@ -54,4 +58,15 @@ func Simulate(ctx context.Context, spec Spec) (*SimulationResult, error) {
 	}
 	result.StandIns = world.StandIns()
 	return result, nil
+}
+
+// simulate starts a simulated cloud for the spec, and returns the options that apply to it. The caller closes the world.
+func simulate(ctx context.Context, spec Spec) (*sim.World, ApplyOptions, error) {
+	world, err := sim.Start(ctx, drivers.Simulators(), sim.Spec(spec))
+	if err != nil {
+		return nil, ApplyOptions{}, err
+	}
+	return world, ApplyOptions{
+		Clientset: world.Clientset, Cloud: world.Cloud, Cluster: world.Cluster, InstanceGroups: world.InstanceGroups, IgnoreKubeletVersionSkew: true,
+	}, nil
 }

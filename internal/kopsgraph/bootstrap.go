@@ -1,0 +1,168 @@
+package kopsgraph
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/model"
+	"k8s.io/kops/pkg/model/resources"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/fitasks"
+	"k8s.io/kops/upup/pkg/fi/utils"
+	"k8s.io/kops/util/pkg/vfs"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+)
+
+// nodeBootstrap computes the nodeup configs and bootstrap scripts of all Karpenter groups, and writes nothing.
+// It is one task, so that the API's addresses and the CA are looked up once and not once a group.
+type nodeBootstrap struct {
+	Lifecycle fi.Lifecycle
+
+	builder *model.BootstrapScriptBuilder
+	groups  []*groupFiles
+	// builtFrom sums up what the files were last computed from.
+	builtFrom string
+}
+
+// groupFiles are the contents of a group's two files.
+type groupFiles struct {
+	ig             *kops.InstanceGroup
+	config, script fi.CloudupTaskDependentResource
+}
+
+var _ fi.CloudupHasDependencies = &nodeBootstrap{}
+
+func (b *nodeBootstrap) GetName() *string { return new("karpenter") }
+
+func (b *nodeBootstrap) add(ig *kops.InstanceGroup) *groupFiles {
+	files := &groupFiles{ig: withUnregisteredTaint(ig)}
+	files.config.Task, files.script.Task = b, b
+	b.groups = append(b.groups, files)
+	return files
+}
+
+// withUnregisteredTaint keeps pods off a new node until Karpenter has put the pool's labels and taints on it.
+func withUnregisteredTaint(ig *kops.InstanceGroup) *kops.InstanceGroup {
+	ig = ig.DeepCopy()
+	kubelet := fi.ValueOf(ig.Spec.Kubelet)
+	kubelet.Taints = append(kubelet.Taints, karpv1.UnregisteredTaintKey+"=:"+string(corev1.TaintEffectNoExecute))
+	kubelet.Taints = slices.Compact(slices.Sorted(slices.Values(kubelet.Taints)))
+	ig.Spec.Kubelet = &kubelet
+	return ig
+}
+
+func (b *nodeBootstrap) keypairNames() []string {
+	return model.KeypairNamesForInstanceGroup(b.builder.Cluster, b.groups[0].ig)
+}
+
+func (b *nodeBootstrap) GetDependencies(tasks map[string]fi.CloudupTask) []fi.CloudupTask {
+	var needs []fi.CloudupTask
+	for _, task := range cloud.AddressTasks(tasks) {
+		needs = append(needs, task)
+	}
+	for _, name := range b.keypairNames() {
+		needs = append(needs, tasks["Keypair/"+name])
+	}
+	return needs
+}
+
+func (b *nodeBootstrap) Run(c *fi.CloudupContext) error {
+	if b.Lifecycle == fi.LifecycleIgnore {
+		return nil
+	}
+	_, err := b.refresh(c)
+	return err
+}
+
+// refresh computes the files from the cloud and the key store as they are now, so it needs no task to have run.
+// It reports whether they may differ from the last time.
+func (b *nodeBootstrap) refresh(c *fi.CloudupContext) (bool, error) {
+	addresses, err := findAddresses(c)
+	if err != nil {
+		return false, err
+	}
+	keysets, err := b.findKeysets(c)
+	if err != nil {
+		return false, err
+	}
+	inputs := fmt.Sprint(addresses)
+	for _, name := range slices.Sorted(maps.Keys(keysets)) {
+		inputs += fmt.Sprint(keysets[name].Primary.Id, slices.Sorted(maps.Keys(keysets[name].Items)))
+	}
+	if inputs == b.builtFrom {
+		return false, nil
+	}
+	configs := &configCache{builder: b.builder, addresses: addresses, keysets: keysets}
+	// One script serves every group, so that the region of an S3 file repository is looked up once.
+	script := resources.NodeUpScript{NodeUpAssets: b.builder.NodeUpAssets, CloudProvider: string(b.builder.Cluster.GetCloudProvider())}
+	script.WithProxyEnv(b.builder.Cluster)
+	script.WithSysctls()
+	if err := script.ResolveS3Region(c.Context(), vfs.Context); err != nil {
+		return false, err
+	}
+	for _, files := range b.groups {
+		if err := files.build(configs, script); err != nil {
+			return false, fmt.Errorf("building the bootstrap script of group %s: %w", files.ig.Name, err)
+		}
+	}
+	b.builtFrom = inputs
+	return true, nil
+}
+
+func (f *groupFiles) build(configs *configCache, script resources.NodeUpScript) error {
+	config, boot, err := configs.build(f.ig)
+	if err != nil {
+		return err
+	}
+	configData, err := utils.YamlMarshal(config)
+	if err != nil {
+		return err
+	}
+	boot.NodeupConfigHash = published.HashOfConfig(configData)
+	script.BootConfig, script.CompressUserData = boot, fi.ValueOf(f.ig.Spec.CompressUserData)
+	script.WithEnvironmentVariables(configs.builder.Cluster, f.ig)
+	resource, err := script.Build()
+	if err != nil {
+		return err
+	}
+	scriptData, err := fi.ResourceAsBytes(resource)
+	f.config.Resource, f.script.Resource = fi.NewBytesResource(configData), fi.NewBytesResource(scriptData)
+	return err
+}
+
+// findAddresses returns none for a load balancer that does not exist yet.
+func findAddresses(c *fi.CloudupContext) (model.WellKnownAddresses, error) {
+	addresses := model.WellKnownAddresses{}
+	for _, task := range cloud.AddressTasks(c.AllTasks()) {
+		found, err := task.FindAddresses(c)
+		if err != nil {
+			return nil, fmt.Errorf("finding the addresses of the control plane: %w", err)
+		}
+		for _, service := range task.GetWellKnownServices() {
+			addresses[service] = slices.Sorted(slices.Values(append(addresses[service], found...)))
+		}
+	}
+	return addresses, nil
+}
+
+// findKeysets returns kOps's placeholder for a key that does not exist yet.
+func (b *nodeBootstrap) findKeysets(c *fi.CloudupContext) (map[string]*fi.Keyset, error) {
+	keysets := map[string]*fi.Keyset{}
+	for _, name := range b.keypairNames() {
+		keyset, err := c.T.Keystore.FindKeyset(c.Context(), name)
+		if err != nil {
+			return nil, fmt.Errorf("reading the keyset %s: %w", name, err)
+		}
+		if keyset == nil || keyset.Primary == nil {
+			keyset = new(fitasks.Keypair).Keyset()
+		}
+		keysets[name] = keyset
+	}
+	return keysets, nil
+}

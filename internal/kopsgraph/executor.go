@@ -1,0 +1,151 @@
+package kopsgraph
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/klog/v2"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+)
+
+// Retries is how long a failing task is tried again, by the kind of its failure. The zero value tries once.
+type Retries struct {
+	// notReady is for a task that says that it waits for the cloud.
+	notReady time.Duration
+	// refused is for a lack of rights, which heals only while a new grant spreads.
+	refused time.Duration
+	// other covers a new resource that the cloud does not show yet.
+	other time.Duration
+}
+
+// RetriesFor returns the Retries for a target on a real cloud.
+func RetriesFor(target stock.Target) Retries {
+	const short = 15 * time.Second
+	if target == stock.TargetDirect {
+		return Retries{notReady: 10 * time.Minute, refused: short, other: 3 * time.Minute}
+	}
+	return Retries{notReady: short, refused: short, other: short}
+}
+
+// These go by the text, because kOps wraps most errors with %v.
+var (
+	refusal  = regexp.MustCompile(`(StatusCode:|Error) 40[13]\b|AccessDenied|UnauthorizedOperation|permission denied|read-only file system`)
+	hopeless = regexp.MustCompile(`Field cannot be changed|Field is required|TagLimitExceeded|lifecycle set to ExistsAndValidates`)
+)
+
+func (p Retries) of(err error) time.Duration {
+	var later *fi.TryAgainLaterError
+	var invalid *field.Error
+	switch {
+	case errors.As(err, &later):
+		return p.notReady
+	case errors.As(err, &invalid) || errors.Is(err, errPanic) || hopeless.MatchString(err.Error()):
+		return 0
+	// GCE answers 403 when it throttles.
+	case refusal.MatchString(err.Error()) && !strings.Contains(err.Error(), "ateLimitExceeded"):
+		return p.refused
+	}
+	return p.other
+}
+
+// runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task at once,
+// tries any failure again for ten minutes, and does not stop when its context ends.
+func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, skip func(fi.CloudupTask) bool) error {
+	tasks := c.AllTasks()
+	needs, pending := fi.FindTaskDependencies(tasks), maps.Clone(tasks)
+	maps.DeleteFunc(pending, func(_ string, task fi.CloudupTask) bool { return skip != nil && skip(task) })
+	for key, task := range pending {
+		if early, ok := task.(fi.TaskPreRun[fi.CloudupSubContext]); ok {
+			if err := early.PreRun(c); err != nil {
+				return fmt.Errorf("preparing %s: %w", key, err)
+			}
+		}
+	}
+	failingSince := map[string]time.Time{}
+	for pause := time.Second / 2; len(pending) > 0; {
+		wave := slices.DeleteFunc(slices.Sorted(maps.Keys(pending)), func(key string) bool {
+			return slices.ContainsFunc(needs[key], func(need string) bool { return pending[need] != nil })
+		})
+		if len(wave) == 0 {
+			return fmt.Errorf("tasks depend on each other in a cycle: %s", strings.Join(slices.Sorted(maps.Keys(pending)), ", "))
+		}
+		klog.Infof("Tasks: %d of %d done, running %d", len(tasks)-len(pending), len(tasks), len(wave))
+		before := len(pending)
+		for i, err := range runWave(c, hooks, wave) {
+			key := wave[i]
+			if err == nil {
+				delete(pending, key)
+				continue
+			}
+			if failingSince[key].IsZero() {
+				failingSince[key] = time.Now()
+			}
+			if c.Context().Err() != nil || time.Since(failingSince[key]) >= retries.of(err) {
+				return fmt.Errorf("%s: %w", key, err)
+			}
+			klog.Warningf("%s will be tried again: %v", key, err)
+		}
+		if len(pending) == before {
+			pause = min(2*pause, 5*time.Second)
+			select {
+			case <-c.Context().Done():
+			case <-time.After(pause):
+			}
+		}
+	}
+	return nil
+}
+
+func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, keys []string) []error {
+	results := make([]error, len(keys))
+	failed := hooks.BeforeTasks(c, keys)
+	var running errgroup.Group
+	running.SetLimit(cloud.TasksAtOnce)
+	for i, key := range keys {
+		if results[i] = failed[key]; results[i] != nil {
+			continue
+		}
+		running.Go(func() error {
+			results[i] = runTask(c, hooks, c.AllTasks()[key])
+			return nil
+		})
+	}
+	_ = running.Wait() // The errors are in results.
+	return results
+}
+
+var errPanic = errors.New("the task panicked")
+
+func runTask(c *fi.CloudupContext, hooks cloud.UpdateHooks, task fi.CloudupTask) (err error) {
+	defer func() {
+		if failure := recover(); failure != nil {
+			err = fmt.Errorf("%w: %v", errPanic, failure)
+		}
+	}()
+	if err := c.Context().Err(); err != nil {
+		return err
+	}
+	if normalizer, ok := task.(fi.CloudupTaskNormalize); ok {
+		if err := normalizer.Normalize(c); err != nil {
+			return err
+		}
+	}
+	if err = task.Run(c); err != nil && hooks.RepairTask(c, task) {
+		err = task.Run(c)
+	}
+	if missing := (*fi.ExistsAndWarnIfChangesError)(nil); errors.As(err, &missing) {
+		klog.Warning(err)
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,164 @@
+// Package kopsgraph has kOps build its task graph, takes the Karpenter groups out of it, and runs the rest.
+// It holds all that depends on how kOps's ApplyClusterCmd works inside.
+package kopsgraph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/assets"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/model"
+	"k8s.io/kops/pkg/model/iam"
+	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/fitasks"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+)
+
+// Options says which graph to build. The fields mean what they do in kOps's ApplyClusterCmd.
+type Options struct {
+	Clientset                 simple.Clientset
+	Cloud                     fi.Cloud
+	Target                    stock.Target
+	OutDir                    string
+	Phase                     stock.Phase
+	LifecycleOverrides        map[string]fi.Lifecycle
+	GroupFilter               predicates.Predicate[*kops.InstanceGroup]
+	Prune, AllowKopsDowngrade bool
+	// HeldVersion is the Kubernetes version that kubelets are held at, and empty if they are not held.
+	HeldVersion string
+}
+
+// Graph is kOps's task graph for a cluster, with the driver of its cloud.
+type Graph struct {
+	*cloud.Graph
+	Options Options
+	driver  cloud.Driver
+}
+
+// Selects reports whether a group is part of the update.
+func (o Options) Selects(ig *kops.InstanceGroup) bool {
+	return o.GroupFilter == nil || o.GroupFilter(ig)
+}
+
+// Command returns kOps's command for a spec. It replaces the entries of groups with populated ones.
+func (o Options) Command(cluster *kops.Cluster, groups []*kops.InstanceGroup) *stock.ApplyClusterCmd {
+	command := &stock.ApplyClusterCmd{
+		Cloud: o.Cloud, Clientset: o.Clientset, Cluster: cluster, InstanceGroups: groups,
+		TargetName: o.Target, DryRun: o.Target == stock.TargetDryRun, OutDir: o.OutDir,
+		Phase: o.Phase, LifecycleOverrides: o.LifecycleOverrides, InstanceGroupFilter: o.GroupFilter,
+		ControlPlaneRunningVersion: o.HeldVersion, AllowKopsDowngrade: o.AllowKopsDowngrade,
+		DeletionProcessing: fi.DeletionProcessingModeDeleteIfNotDeferrred,
+	}
+	switch {
+	case o.Target == stock.TargetTerraform:
+		command.DeletionProcessing = fi.DeletionProcessingModeIgnore
+	case o.Prune:
+		command.DeletionProcessing = fi.DeletionProcessingModeDeleteIncludingDeferred
+	}
+	return command
+}
+
+// Build has kOps build its graph. The Cluster and the groups are as the user wrote them, and stay so.
+func Build(ctx context.Context, driver cloud.Driver, o Options, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Graph, error) {
+	copies := KopsGroups(driver, groups)
+	command := o.Command(driver.KopsCluster(cluster), copies)
+	if err := buildTasks(ctx, command); err != nil {
+		return nil, err
+	}
+	g := &Graph{Options: o, driver: driver, Graph: &cloud.Graph{
+		Tasks: command.TaskMap,
+		Model: &model.KopsModelContext{
+			IAMModelContext: iam.IAMModelContext{Cluster: command.Cluster}, Region: o.Cloud.Region(),
+			AllInstanceGroups: copies, InstanceGroups: predicates.Filter(copies, o.GroupFilter),
+		},
+		Assets: assets.NewAssetBuilder(o.Clientset.VFSContext(), command.Cluster.Spec.Assets, false),
+		Cloud:  o.Cloud, LifecycleOverrides: o.LifecycleOverrides, Deletions: command.DeletionProcessing,
+	}}
+	if o.HeldVersion != "" && !strings.HasSuffix(cluster.Spec.KubernetesVersion, o.HeldVersion) {
+		g.Assets.KubeletSupportedVersion = o.HeldVersion
+	}
+	if err := g.openStores(cluster); err != nil {
+		return nil, err
+	}
+	g.setLifecycles()
+	g.writeThroughBase()
+	g.completeNvidiaAddon()
+	g.hideFromPriorityExpander(groups)
+	return g, driver.CompleteGraph(ctx, g.Graph)
+}
+
+// noTarget is a target that kOps does not know.
+const noTarget stock.Target = "kops-karpenter"
+
+// buildTasks is the seam into kOps. ApplyClusterCmd has no hook for further model builders,
+// but it looks at its target only after it has built the whole graph, and leaves that behind.
+func buildTasks(ctx context.Context, command *stock.ApplyClusterCmd) (err error) {
+	defer func() {
+		if failure := recover(); failure != nil {
+			err = fmt.Errorf("kOps failed on this spec: %v", failure)
+		}
+	}()
+	command.TargetName = noTarget
+	switch _, err := command.Run(ctx); {
+	case err == nil:
+		return errors.New("kOps ran its tasks on a target that it should not know")
+	case len(command.TaskMap) == 0 || err.Error() != fmt.Sprintf("unsupported target type %q", noTarget):
+		return err
+	}
+	return nil
+}
+
+func (g *Graph) openStores(cluster *kops.Cluster) (err error) {
+	if g.Base, err = g.Options.Clientset.ConfigBaseFor(cluster); err != nil {
+		return fmt.Errorf("finding the cluster's folder in the state store: %w", err)
+	}
+	if g.Keystore, err = g.Options.Clientset.KeyStore(cluster); err != nil {
+		return fmt.Errorf("opening the key store: %w", err)
+	}
+	if g.Secrets, err = g.Options.Clientset.SecretStore(cluster); err != nil {
+		return fmt.Errorf("opening the secret store: %w", err)
+	}
+	return nil
+}
+
+// writeThroughBase sends all files of the cluster's folder by the path that the clientset gives for it, not by its address.
+func (g *Graph) writeThroughBase() {
+	folder := strings.TrimSuffix(g.Model.Cluster.Spec.ConfigStore.Base, "/") + "/"
+	for _, task := range g.Tasks {
+		if file, ok := task.(*fitasks.ManagedFile); ok && file.Base != nil {
+			if below, inside := strings.CutPrefix(*file.Base+"/", folder); inside {
+				file.Base, file.Location = nil, new(strings.TrimPrefix(path.Join(below, *file.Location), "/"))
+			}
+		}
+	}
+}
+
+// hideFromPriorityExpander fixes the autoscaler's priorities, where kOps would list every group that sets autoscale, even to false.
+func (g *Graph) hideFromPriorityExpander(written []*kops.InstanceGroup) {
+	autoscaler := g.Model.Cluster.Spec.ClusterAutoscaler
+	if autoscaler == nil || autoscaler.CustomPriorityExpanderConfig != nil {
+		return
+	}
+	priorities, hidden := map[string][]string{}, false
+	for _, ig := range written {
+		if api.IsKarpenter(ig) {
+			hidden = true
+		} else if ig.Spec.Role.HasNode() && ig.Spec.Autoscale != nil {
+			priority := strconv.Itoa(int(ig.Spec.AutoscalePriority))
+			priorities[priority] = append(priorities[priority], ig.Name+"."+g.Model.Cluster.Name)
+		}
+	}
+	if hidden {
+		autoscaler.CustomPriorityExpanderConfig = priorities
+	}
+}

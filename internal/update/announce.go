@@ -1,0 +1,115 @@
+package update
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// planned is what an update has found out and announced about its effect.
+type planned struct {
+	plan *plan.Plan
+	// state is the store as the plan saw it.
+	state    *published.State
+	refusals finding.List
+
+	// A later plan of the same update does not ask again for facts, or try a cluster that was unreachable.
+	facts       cloud.PlanFacts
+	unreachable error
+}
+
+// announce works out the plan, shows it, and fails if it needs consent that was not given.
+// The first plan allows for what stage 1 is about to do. One that follows an earlier is shown only if its effect differs.
+func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, error) {
+	if !p.publishes() {
+		return planned{}, nil
+	}
+	current, err := makePlan(ctx, p, earlier)
+	if err != nil {
+		return current, err
+	}
+	if earlier == nil || !sameEffect(earlier.plan, current.plan) {
+		if earlier != nil {
+			current.plan.Notes = append(current.plan.Notes, "This plan replaces the one above: the cloud resources are now up to date, and the nodes' scripts depend on them.")
+		}
+		if err := show(p.Options, current.plan); err != nil {
+			return current, err
+		}
+	}
+	in := p.addon.input
+	current.refusals = current.plan.Refusals(plan.Consent{Replacement: p.AcceptReplacement, PoolDeletion: p.AcceptPoolDeletion}, func(name string) bool {
+		return slices.ContainsFunc(in.Nodes.Groups, func(ig *kops.InstanceGroup) bool { return ig.Name == name && in.Renderer.Compatible(ig) })
+	})
+	if p.Target == stock.TargetDryRun || len(current.refusals) == 0 {
+		return current, nil
+	}
+	return current, slices.Concat(p.Findings(), current.refusals)
+}
+
+func show(o Options, p *plan.Plan) error {
+	if o.Announce != nil {
+		return o.Announce(p)
+	}
+	return p.Print(o.Out, false)
+}
+
+func sameEffect(a, b *plan.Plan) bool {
+	return slices.EqualFunc(a.Groups, b.Groups, func(a, b plan.Group) bool {
+		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes
+	})
+}
+
+func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current planned, err error) {
+	current = fi.ValueOf(earlier)
+	if current.state, err = inspect(ctx, p); err != nil {
+		return current, err
+	}
+	state := current.state
+	in := plan.Input{
+		Driver:           p.driver,
+		Old:              plan.Side{Manifest: state.Baseline(), Configs: state.Configs},
+		New:              p.side(),
+		Default:          p.addon.input.Validator.Default,
+		Stranded:         state.Stranded,
+		OldIsUnannounced: state.Announced == nil,
+	}
+	if current.facts, err = p.driver.PlanFacts(ctx, p.Cloud, plan.Ask(p.driver, in.Old.Manifest, in.New.Manifest), current.facts); err != nil {
+		return current, err
+	}
+	in.Facts = current.facts
+	if earlier == nil && len(in.Old.Manifest.Groups) > 0 && p.Target != stock.TargetTerraform {
+		if in.AddressesChange, err = p.driver.AddressesWillChange(ctx, p.graph.Graph); err != nil {
+			return current, err
+		}
+	}
+	if current.plan, err = plan.Compute(in); err != nil {
+		return current, err
+	}
+	if current.plan.NeedsNodes() {
+		seen := observe(ctx, p, in.Old.Manifest, current.unreachable, current.plan.DeletesPools())
+		in.Live, in.Instances, current.unreachable = seen.live, seen.instances, seen.unreachable
+		if current.plan, err = plan.Compute(in); err != nil {
+			return current, err
+		}
+		current.plan.Notes = seen.notes
+	}
+	current.plan.Overwritten = state.Record.Overwritten(p.stored, p.managers())
+	return current, ctx.Err()
+}
+
+// inspect compares the store with all that stage 2 would write but the channel.
+func inspect(ctx context.Context, p *Prepared) (*published.State, error) {
+	files, err := p.addon.files()
+	if err != nil {
+		return nil, err
+	}
+	return files.Inspect(ctx, p.graph.Base, p.stored, p.managers())
+}

@@ -1,0 +1,86 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/util"
+	"k8s.io/kops/pkg/apis/nodeup"
+	"k8s.io/kops/util/pkg/vfs"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// Disabling refuses to turn Karpenter off under its pools: channels uninstalls nothing, so they would run on unseen.
+func Disabling(cluster *kops.Cluster, stored *published.Manifest) (findings finding.List) {
+	if cluster.Spec.Karpenter.IsEnabled() {
+		return nil
+	}
+	for name := range stored.Groups {
+		findings.For(api.KindCluster, cluster.Name).Error("spec.karpenter.enabled", "is off, while the NodePool of the group "+name+" is still published and its nodes would run on",
+			"Turn it back on, remove the group and update, and then turn it off")
+	}
+	return findings
+}
+
+// LegacyAddon refuses to replace Karpenter v0.x: no later release drains its nodes or clears their finalizers.
+func LegacyAddon(cluster *kops.Cluster, groups []*kops.InstanceGroup, stored *published.Manifest) (findings finding.List) {
+	legacy := slices.ContainsFunc(stored.Controller, func(o *unstructured.Unstructured) bool {
+		return o.GetKind() == "Provisioner" || strings.HasSuffix(o.GetKind(), "NodeTemplate")
+	})
+	migrating := slices.ContainsFunc(groups, func(ig *kops.InstanceGroup) bool { return ig.Annotations[api.MigrationAnnotation] != "" })
+	if legacy && !migrating {
+		findings.For(api.KindCluster, cluster.Name).Error("spec.karpenter", "the cluster runs Karpenter v0.x, whose nodes a later controller would abandon",
+			fmt.Sprintf("Run kops-karpenter migrate --name %s", cluster.Name))
+	}
+	return findings
+}
+
+// KubeletSkew refuses to raise a group's kubelets, and is for when the control plane's version is unknown. configs holds the new nodeup configs.
+// kOps carries on in that case, but an ordinary group's nodes wait for a rolling update, and Karpenter's do not.
+func KubeletSkew(ctx context.Context, cluster *kops.Cluster, base vfs.Path, stored *published.Manifest, configs map[string][]byte) (findings finding.List, err error) {
+	for _, old := range stored.SortedGroups() {
+		config := configs[old.Name]
+		if hash, err := published.ConfigHash(old.Script()); config == nil || err == nil && hash == published.HashOfConfig(config) {
+			continue
+		}
+		oldConfig, err := base.Join(api.ConfigPath(old.Name)).ReadFile(ctx)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("reading the published config of group %s: %w", old.Name, err)
+		}
+		if from, to := kubeletVersion(oldConfig), kubeletVersion(config); rises(from, to) {
+			findings.For(api.KindCluster, cluster.Name).Error("spec.kubernetesVersion",
+				fmt.Sprintf("Karpenter would start kubelets %s in place of %s at once, and the control plane's running version could not be read", to, from),
+				"Make the cluster reachable through your kubeconfig and run reconcile cluster, or pass --ignore-kubelet-version-skew")
+			break
+		}
+	}
+	return findings, nil
+}
+
+// kubeletVersion is empty for a config that cannot be read, which the update is about to replace.
+func kubeletVersion(config []byte) string {
+	var parsed nodeup.Config
+	if yaml.Unmarshal(config, &parsed) != nil {
+		return ""
+	}
+	return parsed.KubernetesVersion
+}
+
+func rises(from, to string) bool {
+	if from == "" {
+		return false
+	}
+	old, oldErr := util.ParseKubernetesVersion(from)
+	next, nextErr := util.ParseKubernetesVersion(to)
+	return oldErr == nil && nextErr == nil && next.GT(*old)
+}

@@ -1,0 +1,103 @@
+package update
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// Options has the fields of cloudup.ApplyOptions, which describes them.
+type Options struct {
+	Clientset      simple.Clientset
+	Cluster        *kops.Cluster
+	InstanceGroups []*kops.InstanceGroup
+	Cloud          fi.Cloud
+
+	Target stock.Target
+	OutDir string
+	Out    io.Writer
+
+	Phase              stock.Phase
+	LifecycleOverrides map[string]fi.Lifecycle
+	GroupFilter        predicates.Predicate[*kops.InstanceGroup]
+	Prune              bool
+	AllowKopsDowngrade bool
+
+	ControlPlaneRunningVersion string
+	IgnoreKubeletVersionSkew   bool
+
+	Announce           func(*plan.Plan) error
+	RESTConfig         *rest.Config
+	AcceptReplacement  bool
+	AcceptPoolDeletion bool
+}
+
+// Result has the fields of cloudup.ApplyResult, which describes them.
+type Result struct {
+	Findings finding.List
+	Plan     *plan.Plan
+	Refusals finding.List
+	Objects  []*unstructured.Unstructured
+	Changed  bool
+	Cloud    fi.Cloud
+	TaskMap  map[string]fi.CloudupTask
+}
+
+// Request is an update that is asked for, and the world that it runs in. A simulated cloud replaces the functions.
+type Request struct {
+	Options
+	Drivers cloud.Registry
+
+	// Retries says how long a failing task is tried again.
+	Retries func(stock.Target) kopsgraph.Retries
+	// Read fetches the manifests that settings name.
+	Read controllers.Reader
+	// EditTasks, if not nil, sees the graph's tasks before any runs.
+	EditTasks func(map[string]fi.CloudupTask)
+	// Claims lists the cluster's NodeClaims, and Instances the machines that Karpenter launched.
+	Claims    func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error)
+	Instances func(ctx context.Context, driver cloud.Driver, client fi.Cloud, clusterName string) ([]provider.Instance, error)
+}
+
+// Simulation is the Clientset of a simulated cloud.
+type Simulation interface {
+	// Simulate returns the request with all that would reach beyond the simulation replaced.
+	Simulate(Request) Request
+}
+
+// NewRequest returns the request for an update on a real cloud.
+func NewRequest(drivers cloud.Registry, options Options) Request {
+	options.Target = cmp.Or(options.Target, stock.TargetDryRun)
+	if options.Out == nil {
+		options.Out = io.Discard
+	}
+	return Request{Options: options, Drivers: drivers, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
+}
+
+func (o Options) graphOptions() kopsgraph.Options {
+	options := kopsgraph.Options{
+		Clientset: o.Clientset, Cloud: o.Cloud, Target: o.Target, OutDir: o.OutDir, Phase: o.Phase, LifecycleOverrides: o.LifecycleOverrides,
+		GroupFilter: o.GroupFilter, Prune: o.Prune, AllowKopsDowngrade: o.AllowKopsDowngrade,
+	}
+	if !o.IgnoreKubeletVersionSkew {
+		options.HeldVersion = strings.TrimPrefix(o.ControlPlaneRunningVersion, "v")
+	}
+	return options
+}

@@ -1,0 +1,106 @@
+// Package publish turns a rendered addon into the files of the state store.
+package publish
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	channels "k8s.io/kops/channels/pkg/api"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/fitasks"
+	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
+)
+
+// File is a file of the addon in the state store.
+type File struct {
+	// Task names its ManagedFile task.
+	Task, Location string
+	Contents       []byte
+}
+
+// Files holds files in the order in which they must be written.
+type Files []File
+
+// Serialize returns the files that depend on no other addon: all but the channel.
+func Serialize(clusterName string, a *groups.Addon) (Files, error) {
+	var files Files
+	for _, name := range slices.Sorted(maps.Keys(a.Configs)) {
+		files = append(files,
+			File{kopsgraph.ConfigTaskName(name), api.ConfigPath(name), a.Configs[name]},
+			File{kopsgraph.ScriptTaskName(name), api.ScriptPath(name), a.Scripts[name]})
+	}
+	manifest, err := a.Manifest.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	files = append(files, File{clusterName + "-addons-" + api.AddonName + "-" + api.AddonID, api.ManifestPath, manifest})
+	record, err := published.NewRecord(a.Manifest).Bytes()
+	if record != nil {
+		files = append(files, File{clusterName + "-addons-kops-karpenter-record", api.RecordPath, record})
+	}
+	return files, err
+}
+
+// WithChannel adds the bootstrap channel, which lists the addon by its entry. The other addons' tasks must have run.
+func (f Files) WithChannel(ctx context.Context, channel *kopsgraph.Channel, entry *channels.AddonSpec) (Files, error) {
+	contents, err := channel.Bytes(ctx)
+	if err == nil {
+		contents, err = published.WithEntry(contents, entry, f.ByLocation()[api.ManifestPath])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("building the bootstrap channel: %w", err)
+	}
+	return append(slices.Clip(f), File{channel.TaskName(), api.ChannelPath, contents}), nil
+}
+
+// ByLocation returns the files' contents by their place in the cluster's folder.
+func (f Files) ByLocation() published.Files {
+	contents := published.Files{}
+	for _, file := range f {
+		contents[file.Location] = file.Contents
+	}
+	return contents
+}
+
+// Inspect compares the store with the files. managers tells for each group whether Karpenter manages it.
+func (f Files) Inspect(ctx context.Context, base vfs.Path, stored *published.Manifest, managers map[string]bool) (*published.State, error) {
+	// A record that is not among the files is removed.
+	wanted := published.Files{api.RecordPath: nil}
+	maps.Copy(wanted, f.ByLocation())
+	return published.Inspect(ctx, base, stored, published.Update{Files: wanted, Groups: managers})
+}
+
+// AsTasks runs a ManagedFile task for each file, for a target or a lifecycle that leaves the writing to another.
+func (f Files) AsTasks(ctx context.Context, g *kopsgraph.Graph, target fi.CloudupTarget, lifecycle fi.Lifecycle) error {
+	for _, file := range f {
+		task := &fitasks.ManagedFile{Name: &file.Task, Location: &file.Location, Lifecycle: lifecycle, Contents: fi.NewBytesResource(bytes.Clone(file.Contents))}
+		if err := g.RunFile(ctx, target, task); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Preview names the files that kOps's own report would show in full, user data and all.
+func Preview(out io.Writer, changes published.Files) {
+	if len(changes) == 0 {
+		return
+	}
+	fmt.Fprintln(out, "Will update these files of the state store:")
+	for _, path := range changes.Paths() {
+		if changes[path] == nil {
+			path += " (remove)"
+		}
+		fmt.Fprintln(out, "  "+path)
+	}
+	fmt.Fprintln(out)
+}
