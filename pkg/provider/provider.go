@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -38,6 +39,8 @@ type Traits struct {
 	OtherDisruptions []string
 	// InStock says that stock kOps renders groups on this cloud, so that there is something to be compatible with.
 	InStock bool
+	// Fields maps the fields of a group to the NodeClass. Only the providers of this module set it, and its type may change.
+	Fields fields.Table
 }
 
 // Catalog looks facts up in a cloud.

@@ -7,7 +7,6 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -21,7 +20,7 @@ func (r *Renderer) checkCluster(cluster *kops.Cluster, report finding.Reporter) 
 		report.Warning("spec.karpenter.logEncoding", "has no effect: Karpenter knows no logFormat but JSON", "Remove the field")
 	}
 	if kubelet := cluster.Spec.Kubelet; kubelet != nil {
-		checkKubelet(kubelet, false, report)
+		r.checkKubelet(kubelet, false, report)
 	}
 }
 
@@ -51,18 +50,15 @@ func (r *Renderer) checkGroup(cluster *kops.Cluster, ig *kops.InstanceGroup, rep
 	}
 	size.check(cluster, ig, options, report)
 	checkInstanceRequirements(ig, report)
-	checkLabels("spec.nodeLabels", ig.Spec.NodeLabels, compatible, report)
+	r.checkLabels("spec.nodeLabels", ig.Spec.NodeLabels, compatible, report)
 	checkTaints(cluster, ig, report)
 	if kubelet := ig.Spec.Kubelet; kubelet != nil {
-		checkKubelet(kubelet, compatible, report)
+		r.checkKubelet(kubelet, compatible, report)
 	}
 	if lifetime := ig.Spec.MaxInstanceLifetime; lifetime != nil && lifetime.Duration < 0 {
 		report.Error("spec.maxInstanceLifetime", "is negative", "Remove it for nodes that never expire")
 	}
-	if aws := cluster.Spec.CloudProvider.AWS; aws != nil && ig.Spec.WarmPool == nil && aws.WarmPool.IsEnabled() {
-		report.Note("spec.warmPool", "the Cluster's warm pool does not apply to a Karpenter group", "")
-	}
-	fields.Report(cluster.GetCloudProvider(), ig, report)
+	r.traits.Fields.Report(cluster, ig, report)
 }
 
 func (r *Renderer) checkPoolName(pool string, report finding.Reporter) {

@@ -63,13 +63,13 @@ func validThreshold(threshold string) bool {
 }
 
 // checkKubelet checks the kubelet block of a Cluster or a group.
-func checkKubelet(spec *kops.KubeletConfigSpec, compatible bool, report finding.Reporter) {
+func (r *Renderer) checkKubelet(spec *kops.KubeletConfigSpec, compatible bool, report finding.Reporter) {
 	if _, err := parseEviction(fi.ValueOf(spec.EvictionHard)); err != nil {
 		report.Error("spec.kubelet.evictionHard", err.Error(), "Write it as memory.available<100Mi,nodefs.available<10%")
 	}
 	if spec.MaxPods != nil && *spec.MaxPods < 1 {
 		report.Error("spec.kubelet.maxPods", "Karpenter would find no room for a pod on any node", "Remove the field for the default")
 	}
-	checkLabels("spec.kubelet.nodeLabels", spec.NodeLabels, compatible, report)
+	r.checkLabels("spec.kubelet.nodeLabels", spec.NodeLabels, compatible, report)
 	checkTaintList("spec.kubelet.taints", spec.Taints, nil, report)
 }

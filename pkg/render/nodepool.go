@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -43,7 +44,7 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	pace := paceOf(g, size)
 	dynamic := poolValues{
 		Name: ig.Name, Group: ig.Name, NodeClass: r.traits.NodeClass, MaxNodes: size.most, Weight: weight(g, size),
-		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(pace, options), Labels: nodeLabels(g),
+		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(pace, options), Labels: r.nodeLabels(g),
 	}
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
 	common := append(r.requirements(g), class.Requirements...)
@@ -74,12 +75,12 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 }
 
 // render fills in the template and applies the user's patches.
-func (v poolValues) render(options settings.Group, report finding.Reporter) (*unstructured.Unstructured, finding.List, error) {
+func (v poolValues) render(table fields.Table, options settings.Group, report finding.Reporter) (*unstructured.Unstructured, finding.List, error) {
 	pool, err := addon.Object("nodepool", v)
 	if err != nil {
 		return nil, nil, err
 	}
-	findings := options.PatchNodePool(pool)
+	findings := options.PatchNodePool(table, pool)
 	dropPermanentStartupTaints(pool)
 	settleSizeFloor(pool, v.sizeFloor, report)
 	return pool, findings, nil

@@ -106,7 +106,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 		Cluster: in.Cluster, InstanceGroup: ig, Script: in.Script, SSHPublicKeys: in.SSHPublicKeys,
 		Kubelet: kubeletFigures(ig.Spec.Kubelet), Compatible: compatible, FollowImage: options.FollowImage || compatible,
 		Patch: func(class *unstructured.Unstructured) {
-			out.Findings = append(out.Findings, options.PatchNodeClass(class)...)
+			out.Findings = append(out.Findings, options.PatchNodeClass(r.traits.Fields, class)...)
 		},
 		Report: out.Findings.For(kindGroup, ig.Name), ReportCluster: out.Findings.For(kindCluster, in.Cluster.Name),
 	}
@@ -119,7 +119,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	}
 	out.NodeClass = class.Object
 	for _, values := range r.pools(g, options, class) {
-		pool, findings, err := values.render(options, g.Report)
+		pool, findings, err := values.render(r.traits.Fields, options, g.Report)
 		if err != nil {
 			return nil, fmt.Errorf("rendering NodePool %s: %w", values.Name, err)
 		}

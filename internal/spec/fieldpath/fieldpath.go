@@ -76,3 +76,35 @@ func longestKey(value any, text string, bracket bool) (longest string, found boo
 	}
 	return longest, found
 }
+
+// Get returns the value at a path that is spelt out, or nil. An empty path leads nowhere.
+func Get(value any, path string) any {
+	if path == "" {
+		return nil
+	}
+	return Lookup(value, Split(path))
+}
+
+// Text returns the string at a path, or "".
+func Text(value any, path string) string {
+	text, _ := Get(value, path).(string)
+	return text
+}
+
+// List returns the list at a path, or nil.
+func List(value any, path string) []any {
+	list, _ := Get(value, path).([]any)
+	return list
+}
+
+// Texts returns the entries of the mapping at a path that are strings.
+func Texts(value any, path string) map[string]string {
+	mapping, _ := Get(value, path).(map[string]any)
+	texts := make(map[string]string, len(mapping))
+	for key, entry := range mapping {
+		if text, ok := entry.(string); ok {
+			texts[key] = text
+		}
+	}
+	return texts
+}

@@ -1,4 +1,4 @@
-package fields
+package fields_test
 
 import (
 	"flag"
@@ -12,29 +12,35 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/fields.md")
 
-func covers(r row, path string) bool { return path == r.path || strings.HasPrefix(path, r.path+".") }
+func covers(r fields.Row, path string) bool {
+	return path == r.Field || strings.HasPrefix(path, r.Field+".")
+}
 
 func TestEveryFieldOfAGroupHasOneRow(t *testing.T) {
 	for _, path := range leaves(reflect.TypeFor[v1alpha2.InstanceGroupSpec](), "") {
-		if rows := slices.DeleteFunc(groupRows(), func(r row) bool { return !covers(r, path) }); len(rows) != 1 {
+		if rows := slices.DeleteFunc(fields.Table{}.GroupRows(), func(r fields.Row) bool { return !covers(r, path) }); len(rows) != 1 {
 			t.Errorf("spec.%s has %d rows in the table. Decide what becomes of it on each cloud", path, len(rows))
 		}
 	}
 }
 
 func TestEveryRowNamesAField(t *testing.T) {
-	for spec, rows := range map[reflect.Type][]row{
-		reflect.TypeFor[v1alpha2.InstanceGroupSpec](): groupRows(), reflect.TypeFor[v1alpha2.ClusterSpec](): clusterRows(),
+	for spec, rows := range map[reflect.Type][]fields.Row{
+		reflect.TypeFor[v1alpha2.InstanceGroupSpec](): fields.Table{}.GroupRows(), reflect.TypeFor[v1alpha2.ClusterSpec](): fields.Table{}.ClusterRows(),
 	} {
 		paths := leaves(spec, "")
 		for _, r := range rows {
 			if !slices.ContainsFunc(paths, func(path string) bool { return covers(r, path) }) {
-				t.Errorf("%s has no field %s", spec.Name(), r.path)
+				t.Errorf("%s has no field %s", spec.Name(), r.Field)
 			}
 		}
 	}
@@ -67,17 +73,18 @@ func fill(v reflect.Value) {
 func TestEachUnhonouredFieldIsReported(t *testing.T) {
 	full := &kops.InstanceGroup{}
 	fill(reflect.ValueOf(&full.Spec).Elem())
-	severities := map[fate]finding.Severity{fateError: finding.Error, fateWarning: finding.Warning, fateMeaningless: finding.Note}
-	for _, cloud := range []kops.CloudProviderID{kops.CloudProviderAWS, kops.CloudProviderGCE} {
+	severities := map[fields.Effect]finding.Severity{fields.EffectError: finding.Error, fields.EffectWarning: finding.Warning, fields.EffectNone: finding.Note}
+	for _, driver := range drivers.All() {
+		cloud, table := driver.ID(), driver.Traits().Fields
 		want, got := map[string]finding.Severity{}, map[string]finding.Severity{}
-		for _, r := range groupRows() {
+		for _, r := range table.GroupRows() {
 			// kOps drops rootVolumeDeleteOnTermination as it reads the file.
-			if severity := severities[r.on(cloud).fate]; severity != "" && r.path != "rootVolumeDeleteOnTermination" {
-				want["spec."+r.path] = severity
+			if severity := severities[r.Handling.Effect]; severity != "" && r.Field != "rootVolumeDeleteOnTermination" {
+				want["spec."+r.Field] = severity
 			}
 		}
 		var findings finding.List
-		Report(cloud, full, findings.For("InstanceGroup", "full"))
+		table.Report(&kops.Cluster{}, full, findings.For("InstanceGroup", "full"))
 		for _, f := range findings {
 			got[f.Field] = f.Severity
 		}
@@ -89,7 +96,7 @@ func TestEachUnhonouredFieldIsReported(t *testing.T) {
 
 func TestHarmlessValuesAreNotReported(t *testing.T) {
 	var findings finding.List
-	Report(kops.CloudProviderAWS, &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{
+	aws.Provider{}.Traits().Fields.Report(&kops.Cluster{}, &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{
 		CapacityRebalance: new(false), InstanceInterruptionBehavior: new("terminate"), WarmPool: &kops.WarmPoolSpec{MaxSize: new(int64(0))},
 		MixedInstancesPolicy: &kops.MixedInstancesPolicySpec{SpotAllocationStrategy: new("price-capacity-optimized")},
 	}}, findings.For("InstanceGroup", "quiet"))
@@ -99,17 +106,47 @@ func TestHarmlessValuesAreNotReported(t *testing.T) {
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
-	const page = "../../../docs/fields.md"
+	const path = "../../../docs/fields.md"
 	if *update {
-		if err := os.WriteFile(page, []byte(Reference()), 0o644); err != nil {
+		if err := os.WriteFile(path, []byte(page()), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
-	written, err := os.ReadFile(page)
+	written, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(string(written), Reference()); diff != "" {
-		t.Errorf("docs/fields.md is stale. If kOps has new fields, check that they share their parent's fate; then run hack/update-expected.sh:\n%s", diff)
+	if diff := cmp.Diff(string(written), page()); diff != "" {
+		t.Errorf("docs/fields.md is stale. If kOps has new fields, check that they are handled as their parent is; then run hack/update-expected.sh:\n%s", diff)
+	}
+}
+
+// A cloud's row for a field that is misspelt would be left out of the findings and the page.
+func TestEveryRowOfACloudCompletesASharedOne(t *testing.T) {
+	for _, driver := range drivers.All() {
+		table := driver.Traits().Fields
+		for _, pair := range [][2][]fields.Row{{table.Group, table.GroupRows()}, {table.Cluster, table.ClusterRows()}} {
+			for _, own := range pair[0] {
+				if own.Field != "" && own.Field != fields.Name && !slices.ContainsFunc(pair[1], func(r fields.Row) bool { return r.Field == own.Field }) {
+					t.Errorf("%s: no shared row is for %s", driver.ID(), own.Field)
+				}
+			}
+		}
+	}
+}
+
+func TestEveryOutputLeadsBackToItsField(t *testing.T) {
+	paths := leaves(reflect.TypeFor[v1alpha2.InstanceGroupSpec](), "")
+	for _, driver := range drivers.All() {
+		table := driver.Traits().Fields
+		for _, row := range table.GroupRows() {
+			for _, output := range row.Outputs {
+				source, _ := table.Source(fieldpath.Split(strings.ReplaceAll(output.Path, "*", "x")))
+				blamed := fields.Row{Field: strings.TrimPrefix(strings.ReplaceAll(source.Field, "[*]", ""), "spec.")}
+				if !covers(row, blamed.Field) && !covers(blamed, row.Field) || !slices.ContainsFunc(paths, func(path string) bool { return covers(blamed, path) }) {
+					t.Errorf("%s: %s of %s leads to %q", driver.ID(), output.Path, row.Field, source.Field)
+				}
+			}
+		}
 	}
 }

@@ -60,7 +60,7 @@ func (t target) matches(object *unstructured.Unstructured) bool {
 
 func (c *Controller) read(d *decoder, at place, value any) {
 	c.at = at
-	d.fields(at, value, fields{
+	d.fields(at, value, readers{
 		"crds":     func(at place, value any) { c.CRDs = d.text(at, value) },
 		"manifest": func(at place, value any) { c.Manifest = d.text(at, value) },
 		"replicas": func(at place, value any) {
@@ -112,10 +112,10 @@ func (d *decoder) controllerPatch(at place, value any) controllerPatch {
 		return func(at place, value any) { *field = d.text(at, value) }
 	}
 	before := len(d.findings)
-	d.fields(at, value, fields{
+	d.fields(at, value, readers{
 		"target": func(at place, value any) {
 			t := &p.target
-			d.fields(at, value, fields{
+			d.fields(at, value, readers{
 				"group": into(&t.group), "version": into(&t.version), "kind": into(&t.kind), "namespace": into(&t.namespace), "name": into(&t.name),
 			})
 		},

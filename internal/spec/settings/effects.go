@@ -30,13 +30,17 @@ func allows(pool map[string]any, key, value string) bool {
 }
 
 // checkRequirements reports what one patch of a pool's requirements undoes elsewhere in the group.
-func (d *decoder) checkRequirements(g Group, p patch, before, after map[string]any) {
+func (d *decoder) checkRequirements(g Group, imagePath string, p patch, before, after map[string]any) {
 	at := p.field(requirementsPath...)
 	if allows(before, capacityTypeKey, "reserved") && !allows(after, capacityTypeKey, "reserved") {
 		d.report(finding.Warning, at, "the capacity types leave out reserved, so the class's capacity reservations are not used", "Add reserved to the values")
 	}
 	patchesImages := slices.ContainsFunc(g.classPatches, func(p patch) bool {
-		_, wrote := p.wrote(map[string]any{"spec": map[string]any{"amiSelectorTerms": true}}, []string{"spec", "amiSelectorTerms"})
+		path, class := fieldpath.Split(imagePath), map[string]any{}
+		if len(path) == 0 || unstructured.SetNestedField(class, true, path...) != nil {
+			return false
+		}
+		_, wrote := p.wrote(class, path)
 		return wrote
 	})
 	for _, architecture := range []string{"amd64", "arm64"} {
@@ -65,11 +69,9 @@ func (d *decoder) keepFloorOnDemand(at place, rendered map[string]any, pool *uns
 }
 
 // checkKubelet reports kubelet figures in a class, which under a custom image reach only Karpenter's scheduler.
-func (d *decoder) checkKubelet(p patch, before, after map[string]any) {
-	for _, path := range [][]string{{"spec", "kubelet"}, {"spec", "kubeletConfiguration"}} {
-		if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {
-			d.report(finding.Warning, p.field(path...), "this changes only what Karpenter plans for, and never reaches the node's kubelet",
-				"Set it in the group's spec.kubelet, which does both")
-		}
+func (d *decoder) checkKubelet(path string, p patch, before, after map[string]any) {
+	if !reflect.DeepEqual(fieldpath.Get(before, path), fieldpath.Get(after, path)) {
+		d.report(finding.Warning, p.field(fieldpath.Split(path)...), "this changes only what Karpenter plans for, and never reaches the node's kubelet",
+			"Set it in the group's spec.kubelet, which does both")
 	}
 }

@@ -9,27 +9,30 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // PatchNodeClass applies the Cluster's patch and then the group's, in place. After an error the class is as it was.
-func (g Group) PatchNodeClass(class *unstructured.Unstructured) finding.List {
+func (g Group) PatchNodeClass(table fields.Table, class *unstructured.Unstructured) finding.List {
 	var d decoder
-	d.patchObject(class, g.classPatches, d.checkKubelet)
+	d.patchObject(table, class, g.classPatches, func(p patch, before, after map[string]any) {
+		d.checkKubelet(table.Path("kubelet"), p, before, after)
+	})
 	return d.findings
 }
 
 // PatchNodePool is PatchNodeClass for a pool. A static pool skips the weight and limits that come from the Cluster,
 // and under "scaling: floor" the group's too, which are for its burst pool.
-func (g Group) PatchNodePool(pool *unstructured.Unstructured) finding.List {
+func (g Group) PatchNodePool(table fields.Table, pool *unstructured.Unstructured) finding.List {
 	var d decoder
 	rendered := pool.Object
 	// writers holds the last patch to change the weight and each limit.
 	writers := map[string]patch{}
 	var last patch
-	if !d.patchObject(pool, g.poolPatches, func(p patch, before, after map[string]any) {
+	if !d.patchObject(table, pool, g.poolPatches, func(p patch, before, after map[string]any) {
 		last = p
-		d.checkRequirements(g, p, before, after)
+		d.checkRequirements(g, table.Path("image"), p, before, after)
 		for _, path := range capacityPaths(before, after) {
 			if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {
 				writers[fmt.Sprint(path)] = p
@@ -53,7 +56,7 @@ func (g Group) PatchNodePool(pool *unstructured.Unstructured) finding.List {
 }
 
 // patchObject reports whether it changed the object, which then holds a new map.
-func (d *decoder) patchObject(object *unstructured.Unstructured, patches []patch, applied func(p patch, before, after map[string]any)) bool {
+func (d *decoder) patchObject(table fields.Table, object *unstructured.Unstructured, patches []patch, applied func(p patch, before, after map[string]any)) bool {
 	name := object.GetKind() + "/" + object.GetName()
 	current := object.Object
 	for _, p := range patches {
@@ -68,7 +71,7 @@ func (d *decoder) patchObject(object *unstructured.Unstructured, patches []patch
 			d.failPatch(p, name, err)
 			return false
 		}
-		if d.guard(p, object.GetKind(), current, next); d.findings.HasErrors() {
+		if d.guard(p, table.Protected(object.GetKind()), current, next); d.findings.HasErrors() {
 			return false
 		}
 		applied(p, current, next)

@@ -14,6 +14,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
 const (
@@ -69,7 +71,11 @@ func patched(object *unstructured.Unstructured, onCluster, onGroup, settings str
 		key, apply = api.NodePoolAnnotation, Group.PatchNodePool
 	}
 	_, g, findings := load(annotations{key: onCluster}, annotations{key: onGroup, api.SettingsAnnotation: settings})
-	return g, append(findings, apply(g, object)...)
+	table := aws.Provider{}.Traits().Fields
+	if object.GetKind() == "GCENodeClass" {
+		table = gce.Provider{}.Traits().Fields
+	}
+	return g, append(findings, apply(g, table, object)...)
 }
 
 func TestPatches(t *testing.T) {
@@ -202,7 +208,7 @@ func TestPatchesThatUndoOtherFields(t *testing.T) {
 			Spec:       kops.InstanceGroupSpec{MaxSize: &maxSize, MixedInstancesPolicy: &kops.MixedInstancesPolicySpec{OnDemandBase: new(int64(2))}},
 		})
 		object := parse(t, pool)
-		return object, append(findings, g.PatchNodePool(object)...)
+		return object, append(findings, g.PatchNodePool(aws.Provider{}.Traits().Fields, object)...)
 	}
 	object, findings := floor(9, fmt.Sprintf(require, "key: karpenter.sh/capacity-type, values: [spot, reserved]"))
 	wantFindings(t, findings, "note: ...stays on-demand")

@@ -96,7 +96,7 @@ func (d *decoder) operation(at place, value any) *operation {
 		}
 		return text
 	}
-	d.fields(at, value, fields{
+	d.fields(at, value, readers{
 		"op": func(at place, value any) {
 			o.Op = d.choice(at, value, "add", "copy", "move", "remove", "replace", "test")
 		},

@@ -88,10 +88,10 @@ func (d *decoder) choice(at place, value any, words ...string) string {
 	return words[0]
 }
 
-// fields maps each key of a mapping to what reads it.
-type fields map[string]func(at place, value any)
+// readers maps each key of a mapping to what reads it.
+type readers map[string]func(at place, value any)
 
-func (d *decoder) fields(at place, value any, known fields) {
+func (d *decoder) fields(at place, value any, known readers) {
 	mapping := d.mapping(at, value)
 	for _, key := range sortedKeys(mapping) {
 		if read := known[key]; read != nil {

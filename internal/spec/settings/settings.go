@@ -79,10 +79,10 @@ type Operator struct {
 func ForCluster(cluster *kops.Cluster) (Cluster, finding.List) {
 	var c Cluster
 	var d decoder
-	c.defaults.read(&d, kindCluster+"/"+cluster.Name, cluster.Annotations, fields{
+	c.defaults.read(&d, kindCluster+"/"+cluster.Name, cluster.Annotations, readers{
 		"controller": func(at place, value any) { c.Controller.read(&d, at, value) },
 		"operator": func(at place, value any) {
-			d.fields(at, value, fields{"image": func(at place, value any) { c.Operator.Image = d.text(at, value) }})
+			d.fields(at, value, readers{"image": func(at place, value any) { c.Operator.Image = d.text(at, value) }})
 		},
 	})
 	c.Accept = c.defaults.Accept
@@ -103,7 +103,7 @@ func (c Cluster) ForGroup(group *kops.InstanceGroup) (Group, finding.List) {
 	clusterOnly := func(at place, _ any) {
 		d.fail(at, "this setting is for the whole cluster", "Move it to the same annotation on the Cluster")
 	}
-	g.read(&d, kindGroup+"/"+group.Name, group.Annotations, fields{"controller": clusterOnly, "operator": clusterOnly})
+	g.read(&d, kindGroup+"/"+group.Name, group.Annotations, readers{"controller": clusterOnly, "operator": clusterOnly})
 	return g, d.findings
 }
 
@@ -118,7 +118,7 @@ func Annotations(annotations map[string]string) []string {
 	})
 }
 
-func (g *Group) read(d *decoder, object string, annotations map[string]string, more fields) {
+func (g *Group) read(d *decoder, object string, annotations map[string]string, more readers) {
 	if g.setBy == nil {
 		g.Rollout, g.Scaling, g.setBy = RolloutDrift, ScalingFixed, map[string]string{}
 	}
@@ -143,8 +143,8 @@ func (g *Group) read(d *decoder, object string, annotations map[string]string, m
 	}
 }
 
-func (g *Group) fields(d *decoder) fields {
-	return fields{
+func (g *Group) fields(d *decoder) readers {
+	return readers{
 		"rollout": func(at place, value any) {
 			g.Rollout = Rollout(d.choice(at, value, string(RolloutDrift), string(RolloutManual)))
 		},
@@ -161,7 +161,7 @@ func (g *Group) fields(d *decoder) fields {
 			if value == nil {
 				g.Images = nil
 			}
-			d.fields(at, value, fields{"amd64": g.imageField(d, "amd64"), "arm64": g.imageField(d, "arm64")})
+			d.fields(at, value, readers{"amd64": g.imageField(d, "amd64"), "arm64": g.imageField(d, "arm64")})
 		},
 		"accept": func(at place, value any) {
 			for i, item := range d.list(at, value) {

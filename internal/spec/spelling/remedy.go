@@ -20,3 +20,13 @@ func Remedy(word string, known []string) string {
 	}
 	return "Use one of " + strings.Join(known, ", ")
 }
+
+// Shorten cuts a message that quotes a long value or lists every choice.
+func Shorten(message string) string {
+	const limit = 300
+	message = strings.TrimSuffix(message, ".")
+	if runes := []rune(message); len(runes) > limit {
+		return string(runes[:limit]) + "…"
+	}
+	return message
+}

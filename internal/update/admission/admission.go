@@ -38,18 +38,18 @@ type Validator struct {
 func New(objects []*unstructured.Unstructured) (*Validator, error) {
 	v := &Validator{kinds: map[schema.GroupVersionKind]func() (*server, error){}, env: controllerEnv(objects)}
 	for _, crd := range objects {
-		if crd.GetKind() != "CustomResourceDefinition" {
+		if crd.GetKind() != api.KindCRD {
 			continue
 		}
-		group, kind := text(crd.Object, "spec.group"), text(crd.Object, "spec.names.kind")
-		versions := list(crd.Object, "spec.versions")
+		group, kind := fieldpath.Text(crd.Object, "spec.group"), fieldpath.Text(crd.Object, "spec.names.kind")
+		versions := fieldpath.List(crd.Object, "spec.versions")
 		if group == "" || kind == "" || len(versions) == 0 {
 			return nil, fmt.Errorf("the CRD %s lacks a group, a kind or versions", crd.GetName())
 		}
 		for _, version := range versions {
-			if at(version, "served") == true {
-				gvk := schema.GroupVersionKind{Group: group, Version: text(version, "name"), Kind: kind}
-				v.kinds[gvk] = sync.OnceValues(func() (*server, error) { return newServer(at(version, "schema.openAPIV3Schema")) })
+			if fieldpath.Get(version, "served") == true {
+				gvk := schema.GroupVersionKind{Group: group, Version: fieldpath.Text(version, "name"), Kind: kind}
+				v.kinds[gvk] = sync.OnceValues(func() (*server, error) { return newServer(fieldpath.Get(version, "schema.openAPIV3Schema")) })
 			}
 		}
 	}
@@ -74,10 +74,11 @@ func (v *Validator) Default(object *unstructured.Unstructured) *unstructured.Uns
 }
 
 // Check returns all that is wrong with an object. If old is not nil, the object is checked as an update of it too.
-func (v *Validator) Check(_ cloud.Driver, object, old *unstructured.Unstructured) []Problem {
+func (v *Validator) Check(driver cloud.Driver, object, old *unstructured.Unstructured) []Problem {
 	s, err := v.server(object)
-	if err == nil && object.GetKind() == api.KindGCENodeClass && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
-		s, err = knownGCENodeClass()
+	isClass := object.GetKind() == driver.NodeClassKind().Kind
+	if own := driver.NodeClassSchema(); err == nil && isClass && own != nil && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
+		s, err = s.stricter(own)
 	}
 	if err != nil {
 		return []Problem{{
@@ -90,33 +91,33 @@ func (v *Validator) Check(_ cloud.Driver, object, old *unstructured.Unstructured
 	if old != nil && old.GroupVersionKind() == object.GroupVersionKind() {
 		previous = v.Default(old).Object
 	}
-	r := &report{object: object.Object}
-	stored, wellTyped := s.admit(r, previous)
+	r := &report{object: object.Object, env: v.env}
+	r.stored, r.wellTyped = s.admit(r, previous)
 
 	r.settled = len(r.problems)
 	checkName(r, object.GetName())
-	switch object.GetKind() {
-	case api.KindNodePool:
-		checkNodePool(r, stored, wellTyped)
-	case api.KindEC2NodeClass:
-		checkEC2NodeClass(r, stored, wellTyped)
-	case api.KindGCENodeClass:
-		checkGCENodeClass(r, stored)
+	if isClass {
+		driver.CheckNodeClass(r.stored, r)
+	} else if object.GetKind() == api.KindNodePool {
+		checkNodePool(r, driver.Traits())
 	}
-	v.checkGates(r, stored)
 	return append(r.problems, r.doubts...)
 }
 
 // report collects the problems of one object.
 type report struct {
-	object   map[string]any
-	problems []Problem
-	doubts   []Problem
+	// object is as it was given, and stored as the API server would store it.
+	object, stored map[string]any
+	wellTyped      bool
+	env            map[string]string
+	problems       []Problem
+	doubts         []Problem
 	// settled counts the problems that the API server found. Later checks overlap with those, and do not repeat them.
 	settled int
 }
 
-func (r *report) add(path, message, remedy string) {
+// Refuse implements cloud.Review.
+func (r *report) Refuse(path, message, remedy string) {
 	steps := fieldpath.Resolve(r.object, path)
 	problem := Problem{Path: fieldpath.Spell(r.object, steps), Message: message, Remedy: remedy}
 	known := slices.ContainsFunc(r.problems[:r.settled], func(p Problem) bool {
@@ -126,28 +127,4 @@ func (r *report) add(path, message, remedy string) {
 	if !known && !slices.Contains(r.problems, problem) {
 		r.problems = append(r.problems, problem)
 	}
-}
-
-func at(value any, path string) any { return fieldpath.Lookup(value, fieldpath.Split(path)) }
-
-func text(value any, path string) string {
-	s, _ := at(value, path).(string)
-	return s
-}
-
-func list(value any, path string) []any {
-	l, _ := at(value, path).([]any)
-	return l
-}
-
-// texts returns the entries of a mapping that are text.
-func texts(value any, path string) map[string]string {
-	mapping, _ := at(value, path).(map[string]any)
-	result := make(map[string]string, len(mapping))
-	for key, entry := range mapping {
-		if s, ok := entry.(string); ok {
-			result[key] = s
-		}
-	}
-	return result
 }

@@ -13,6 +13,9 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/gce"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 )
 
@@ -110,6 +113,13 @@ func with(t testing.TB, text string, pathsAndValues ...string) *unstructured.Uns
 	return &unstructured.Unstructured{Object: object}
 }
 
+func driverOf(object *unstructured.Unstructured) cloud.Driver {
+	if object.GetKind() == "GCENodeClass" {
+		return gce.Driver{}
+	}
+	return aws.Driver{}
+}
+
 func entries(n int) string {
 	var text strings.Builder
 	for i := range n {
@@ -133,7 +143,7 @@ func TestAdmitted(t *testing.T) {
 		with(t, gceClass, "spec.subnetRangeNames", "[a]", "spec.labels", entries(20)),
 	} {
 		before := object.DeepCopy()
-		if problems := validator(t).Check(nil, object, before); len(problems) > 0 {
+		if problems := validator(t).Check(driverOf(object), object, before); len(problems) > 0 {
 			t.Errorf("%s: %v", object.GetKind(), problems)
 		}
 		if diff := cmp.Diff(before, object); diff != "" {
@@ -210,7 +220,7 @@ func TestRefused(t *testing.T) {
 		{gceClass, "spec.metadata", "{a.b: c}", "[a.b]", "GCE refuses"},
 	}, providerRefusals...) {
 		t.Run(tc.path+" "+tc.text, func(t *testing.T) {
-			wantProblem(t, validator(t).Check(nil, with(t, tc.object, tc.path, tc.value), nil), tc.path+tc.suffix, tc.text)
+			wantProblem(t, validator(t).Check(driverOf(with(t, tc.object)), with(t, tc.object, tc.path, tc.value), nil), tc.path+tc.suffix, tc.text)
 		})
 	}
 }
@@ -224,18 +234,18 @@ func TestProviderCRDAgrees(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if problems := v.Check(nil, with(t, gceClass), nil); len(problems) > 0 {
+	if problems := v.Check(gce.Driver{}, with(t, gceClass), nil); len(problems) > 0 {
 		t.Errorf("a valid class: %v", problems)
 	}
 	for _, tc := range providerRefusals {
-		if problems := v.Check(nil, with(t, gceClass, tc.path, tc.value), nil); len(problems) == 0 || !strings.Contains(problems[0].Message, "API server") {
+		if problems := v.Check(gce.Driver{}, with(t, gceClass, tc.path, tc.value), nil); len(problems) == 0 || !strings.Contains(problems[0].Message, "API server") {
 			t.Errorf("the CRD does not refuse %s: %.80s; got %v", tc.path, tc.value, problems)
 		}
 	}
 }
 
 func TestFieldOfANewerProvider(t *testing.T) {
-	problems := validator(t).Check(nil, with(t, gceClass, "spec.linuxNodeConfig", "{}"), nil)
+	problems := validator(t).Check(gce.Driver{}, with(t, gceClass, "spec.linuxNodeConfig", "{}"), nil)
 	if len(problems) != 1 || !problems[0].Doubt || problems[0].Path != "spec.linuxNodeConfig" {
 		t.Errorf("got %v, want one doubt", problems)
 	}
@@ -246,7 +256,7 @@ func TestFeatureGates(t *testing.T) {
 		deployment := with(t, "{kind: Deployment, metadata: {name: karpenter}}", "spec.template.spec.containers", "[{name: controller, env: ["+env+"]}]")
 		v := *validator(t)
 		v.env = controllerEnv([]*unstructured.Unstructured{deployment})
-		return v.Check(nil, object, nil)
+		return v.Check(aws.Driver{}, object, nil)
 	}
 	for _, tc := range []struct {
 		object  *unstructured.Unstructured
@@ -267,11 +277,11 @@ func TestFeatureGates(t *testing.T) {
 
 func TestTransitions(t *testing.T) {
 	v, dynamic, static := validator(t), with(t, pool), with(t, pool, "spec.replicas", "2")
-	wantProblem(t, v.Check(nil, static, dynamic), "spec.replicas", "another name")
-	wantProblem(t, v.Check(nil, dynamic, static), "spec.replicas", "another name")
+	wantProblem(t, v.Check(aws.Driver{}, static, dynamic), "spec.replicas", "another name")
+	wantProblem(t, v.Check(aws.Driver{}, dynamic, static), "spec.replicas", "another name")
 	const kind = "spec.template.spec.nodeClassRef"
-	wantProblem(t, v.Check(nil, with(t, pool, kind+".kind", "Other"), dynamic), kind, "immutable")
-	if problems := v.Check(nil, with(t, pool, "spec.replicas", "3"), static); len(problems) > 0 {
+	wantProblem(t, v.Check(aws.Driver{}, with(t, pool, kind+".kind", "Other"), dynamic), kind, "immutable")
+	if problems := v.Check(aws.Driver{}, with(t, pool, "spec.replicas", "3"), static); len(problems) > 0 {
 		t.Errorf("resizing: %v", problems)
 	}
 }
@@ -279,17 +289,17 @@ func TestTransitions(t *testing.T) {
 func TestGCEPoolName(t *testing.T) {
 	for _, name := range []string{"a.b", strings.Repeat("a", 48)} {
 		object := with(t, pool, "metadata.name", name, "spec.template.spec.nodeClassRef.kind", "GCENodeClass")
-		wantProblem(t, validator(t).Check(nil, object, nil), "metadata.name", "47 characters and no dot")
+		wantProblem(t, validator(t).Check(gce.Driver{}, object, nil), "metadata.name", "47 characters and no dot")
 	}
 }
 
 func TestKindWithoutCRD(t *testing.T) {
-	wantProblem(t, validator(t).Check(nil, with(t, pool, "apiVersion", "karpenter.sh/v1beta1"), nil), "kind", "no usable CRD")
+	wantProblem(t, validator(t).Check(aws.Driver{}, with(t, pool, "apiVersion", "karpenter.sh/v1beta1"), nil), "kind", "no usable CRD")
 }
 
 func TestDefault(t *testing.T) {
 	object := with(t, pool)
-	if got := text(validator(t).Default(object).Object, "spec.template.spec.expireAfter"); got != "720h" {
+	if got := fieldpath.Text(validator(t).Default(object).Object, "spec.template.spec.expireAfter"); got != "720h" {
 		t.Errorf("expireAfter is %q, want 720h", got)
 	}
 	if diff := cmp.Diff(with(t, pool), object); diff != "" {
@@ -301,7 +311,7 @@ func BenchmarkCheck(b *testing.B) {
 	v, objects := validator(b), []*unstructured.Unstructured{with(b, pool), with(b, ec2Class, "spec.tags", entries(10))}
 	for b.Loop() {
 		for _, object := range objects {
-			v.Check(nil, object, object)
+			v.Check(aws.Driver{}, object, object)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 )
 
 // controllerEnv returns the plain variables of Karpenter's container, or nil if the objects lack it.
@@ -17,58 +19,30 @@ func controllerEnv(objects []*unstructured.Unstructured) map[string]string {
 		return nil
 	}
 	env := map[string]string{}
-	for _, container := range list(objects[i].Object, "spec.template.spec.containers") {
-		if text(container, "name") != "controller" {
+	for _, container := range fieldpath.List(objects[i].Object, "spec.template.spec.containers") {
+		if fieldpath.Text(container, "name") != "controller" {
 			continue
 		}
-		if at(container, "envFrom") != nil {
+		if fieldpath.Get(container, "envFrom") != nil {
 			return nil
 		}
-		for _, variable := range list(container, "env") {
-			if strings.HasSuffix(text(variable, "name"), "FEATURE_GATES") && at(variable, "valueFrom") != nil {
+		for _, variable := range fieldpath.List(container, "env") {
+			if strings.HasSuffix(fieldpath.Text(variable, "name"), "FEATURE_GATES") && fieldpath.Get(variable, "valueFrom") != nil {
 				return nil
 			}
-			env[text(variable, "name")] = text(variable, "value")
+			env[fieldpath.Text(variable, "name")] = fieldpath.Text(variable, "value")
 		}
 	}
 	return env
 }
 
-// gateIsOff reads a feature gate as the controller will, after every setting and patch. It is false if that is not known.
-func (v *Validator) gateIsOff(variable, gate string, byDefault bool) bool {
+// GateIsOff implements cloud.Review. It reads the gate as the controller will, after every setting and patch.
+func (r *report) GateIsOff(variable, gate string, byDefault bool) bool {
 	on := byDefault
-	for entry := range strings.SplitSeq(v.env[variable], ",") {
+	for entry := range strings.SplitSeq(r.env[variable], ",") {
 		if name, value, _ := strings.Cut(entry, "="); strings.TrimSpace(name) == gate {
 			on, _ = strconv.ParseBool(strings.TrimSpace(value)) // The controller does not start with any other value.
 		}
 	}
-	return v.env != nil && !on
-}
-
-// checkGates finds fields that Karpenter accepts, and then does not act on.
-func (v *Validator) checkGates(r *report, stored map[string]any) {
-	const remedy = "Turn it on in the Cluster's spec.karpenter.featureGates, or in controller.env if that sets FEATURE_GATES"
-	if at(stored, "spec.replicas") != nil && v.gateIsOff("FEATURE_GATES", "StaticCapacity", false) {
-		r.add("spec.replicas", "a static pool launches nothing while the feature gate StaticCapacity is off", remedy)
-	}
-	if len(list(stored, "spec.capacityReservationSelectorTerms")) > 0 && v.gateIsOff("FEATURE_GATES", "ReservedCapacity", true) {
-		r.add("spec.capacityReservationSelectorTerms", "reservations are not used while the feature gate ReservedCapacity is off", remedy)
-	}
-	if !v.gateIsOff("AWS_FEATURE_GATES", "NodeClassCEL", false) {
-		return
-	}
-	expression := func(path, value string) {
-		r.add(path, "Karpenter takes "+strconv.Quote(shorten(value))+" for an expression, and leaves the class not ready while its gate NodeClassCEL is off",
-			"Write a number or a quantity, or set AWS_FEATURE_GATES: NodeClassCEL=true in controller.env")
-	}
-	if value, ok := at(stored, "spec.kubelet.maxPods").(string); ok {
-		expression("spec.kubelet.maxPods", value)
-	}
-	for _, path := range []string{"spec.kubelet.kubeReserved", "spec.kubelet.systemReserved"} {
-		for key, value := range texts(stored, path) {
-			if !isQuantity(value) && !strings.HasPrefix(value, "-") {
-				expression(path+"["+key+"]", value)
-			}
-		}
-	}
+	return r.env != nil && !on
 }

@@ -16,9 +16,10 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 const (
@@ -32,20 +33,23 @@ const (
 // checkName allows for the name becoming a label value on every node.
 func checkName(r *report, name string) {
 	if len(name) > validation.LabelValueMaxLength {
-		r.add("metadata.name", fmt.Sprintf("the name %q has %d characters, and as a label value it may have %d", name, len(name), validation.LabelValueMaxLength),
+		r.Refuse("metadata.name", fmt.Sprintf("the name %q has %d characters, and as a label value it may have %d", name, len(name), validation.LabelValueMaxLength),
 			"Give the group a shorter name")
 	}
 }
 
-// decode reads an object as Karpenter does. An object that it cannot read stops its informer, and so every pool.
-func decode(r *report, stored map[string]any, into any) bool {
-	data, err := json.Marshal(stored)
+// Decode implements cloud.Review. An object that Karpenter cannot read stops its informer, and so every pool.
+func (r *report) Decode(into any) bool {
+	if !r.wellTyped {
+		return false
+	}
+	data, err := json.Marshal(r.stored)
 	if err == nil {
 		err = json.Unmarshal(data, into)
 	}
 	if err != nil && len(r.problems) == 0 {
-		path := append([]string{"spec"}, quotedIn(err.Error(), stored["spec"])...)
-		r.add(fieldpath.Spell(stored, path), "Karpenter could not read it: "+shorten(err.Error()), "Correct the value")
+		path := append([]string{"spec"}, quotedIn(err.Error(), r.stored["spec"])...)
+		r.Refuse(fieldpath.Spell(r.stored, path), "Karpenter could not read it: "+spelling.Shorten(err.Error()), "Correct the value")
 	}
 	return err == nil
 }
@@ -73,18 +77,25 @@ func quotedIn(message string, value any) []string {
 	return nil
 }
 
-func checkNodePool(r *report, stored map[string]any, wellTyped bool) {
-	if text(stored, "spec.template.spec.nodeClassRef.kind") == api.KindGCENodeClass {
-		checkGCEPoolName(r, text(stored, "metadata.name"))
+func checkNodePool(r *report, traits provider.Traits) {
+	if name := fieldpath.Text(r.stored, "metadata.name"); !traits.DotsInNames && (len(name) > traits.MaxPoolName || strings.Contains(name, ".")) {
+		r.Refuse("metadata.name", fmt.Sprintf("the pool's name %q is part of each VM's, so it may have %d characters and no dot", name, traits.MaxPoolName),
+			"Give the group another name")
 	}
 	var pool karpv1.NodePool
-	if !wellTyped || !decode(r, stored, &pool) {
-		return
+	if r.Decode(&pool) {
+		checkDecodedPool(r, &pool)
 	}
+	if fieldpath.Get(r.stored, "spec.replicas") != nil && r.GateIsOff("FEATURE_GATES", "StaticCapacity", false) {
+		r.Refuse("spec.replicas", "a static pool launches nothing while the feature gate StaticCapacity is off", cloud.TurnGateOn)
+	}
+}
+
+func checkDecodedPool(r *report, pool *karpv1.NodePool) {
 	checkTemplate(r, pool.Spec.Template)
 	for i, budget := range pool.Spec.Disruption.Budgets {
 		if _, err := budget.IsActive(clock.RealClock{}); err != nil && budget.Schedule != nil {
-			r.add(fmt.Sprintf("spec.disruption.budgets[%d].schedule", i),
+			r.Refuse(fmt.Sprintf("spec.disruption.budgets[%d].schedule", i),
 				fmt.Sprintf("Karpenter cannot read the schedule %q, and would allow no disruption at all", *budget.Schedule),
 				`Write five cron fields in UTC, such as "0 9 * * mon-fri"`)
 		}
@@ -107,7 +118,7 @@ func checkTemplate(r *report, template karpv1.NodeClaimTemplate) {
 		err := check(part)
 		if err != nil {
 			first, _, _ := strings.Cut(err.Error(), "; ")
-			r.add(path, "Karpenter would leave the pool not ready: "+shorten(first), remedy)
+			r.Refuse(path, "Karpenter would leave the pool not ready: "+spelling.Shorten(first), remedy)
 		}
 		return err != nil
 	}
@@ -128,7 +139,7 @@ func checkTemplate(r *report, template karpv1.NodeClaimTemplate) {
 		part := karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Taints: taints[i : i+1]}}
 		if !refuse(path, part, "Write the key and the value as label names") &&
 			slices.ContainsFunc(taints[:i], func(earlier corev1.Taint) bool { return earlier.MatchTaint(&taint) }) {
-			r.add(path, fmt.Sprintf("Karpenter would leave the pool not ready: its taints and startup taints have %s:%s twice", taint.Key, taint.Effect),
+			r.Refuse(path, fmt.Sprintf("Karpenter would leave the pool not ready: its taints and startup taints have %s:%s twice", taint.Key, taint.Effect),
 				"Keep one taint for each key and effect")
 		}
 	}
@@ -142,7 +153,7 @@ func checkSatisfiable(r *report, template karpv1.NodeClaimTemplate) {
 		if known := karpv1.WellKnownValuesForRequirements[requirement.Key]; known != nil {
 			for _, value := range requirement.Values {
 				if !known.Has(value) {
-					r.add(path, fmt.Sprintf("Karpenter would ignore %q, which is not a value of %s", value, requirement.Key), spelling.Remedy(value, known.UnsortedList()))
+					r.Refuse(path, fmt.Sprintf("Karpenter would ignore %q, which is not a value of %s", value, requirement.Key), spelling.Remedy(value, known.UnsortedList()))
 				}
 			}
 		}
@@ -153,10 +164,10 @@ func checkSatisfiable(r *report, template karpv1.NodeClaimTemplate) {
 			if _, isLabel := template.Labels[requirement.Key]; isLabel {
 				path = labelsPath + "[" + requirement.Key + "]"
 			}
-			r.add(path, fmt.Sprintf("no node can meet both %s and %s, so the pool would launch nothing", before, own), "Remove one of the two")
+			r.Refuse(path, fmt.Sprintf("no node can meet both %s and %s, so the pool would launch nothing", before, own), "Remove one of the two")
 		}
 	}
 	if n := len(all); n > maxClaimRequirements {
-		r.add(labelsPath, fmt.Sprintf("labels and requirements have %d keys, and a NodeClaim can hold %d", n, maxClaimRequirements), "Remove some labels")
+		r.Refuse(labelsPath, fmt.Sprintf("labels and requirements have %d keys, and a NodeClaim can hold %d", n, maxClaimRequirements), "Remove some labels")
 	}
 }

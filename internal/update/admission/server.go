@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
@@ -41,6 +42,10 @@ type server struct {
 	validator validation.SchemaValidator
 	// rules compiles the CEL, which defaulting does not need.
 	rules func() *cel.Validator
+	// strict is the cloud's own schema, which takes the place of one that keeps any field. It is compiled once.
+	strict     *server
+	strictErr  error
+	strictOnce sync.Once
 }
 
 func newServer(openAPI any) (*server, error) {
@@ -70,6 +75,20 @@ func newServer(openAPI any) (*server, error) {
 	return &server{judge: "the API server", schema: schema, validator: validator, rules: rules}, nil
 }
 
+// stricter returns a server for the cloud's own schema of its NodeClass.
+func (s *server) stricter(schema []byte) (*server, error) {
+	s.strictOnce.Do(func() {
+		var openAPI map[string]any
+		if s.strictErr = utilyaml.Unmarshal(schema, &openAPI); s.strictErr != nil {
+			return
+		}
+		if s.strict, s.strictErr = newServer(openAPI); s.strictErr == nil {
+			s.strict.judge = "the provider"
+		}
+	})
+	return s.strict, s.strictErr
+}
+
 // store prunes and defaults an object in place, and returns the paths of its unknown fields.
 func (s *server) store(object map[string]any) []string {
 	delete(object, "status")
@@ -86,7 +105,7 @@ func (s *server) admit(r *report, old map[string]any) (stored map[string]any, we
 	for _, path := range s.store(stored) {
 		steps := fieldpath.Resolve(r.object, path)
 		parent := s.schemaAt(steps[:len(steps)-1])
-		r.add(path, "unknown field", spelling.Remedy(steps[len(steps)-1], slices.Collect(maps.Keys(parent.Properties))))
+		r.Refuse(path, "unknown field", spelling.Remedy(steps[len(steps)-1], slices.Collect(maps.Keys(parent.Properties))))
 	}
 	checkKept(r, r.object["spec"], s.schemaAt([]string{"spec"}), []string{"spec"})
 
@@ -129,7 +148,7 @@ func checkMetadata(r *report, stored map[string]any) field.ErrorList {
 		return field.ErrorList{field.Required(path, "")}
 	}
 	for _, path := range unknown {
-		r.add(path, "unknown field", "Remove it")
+		r.Refuse(path, "unknown field", "Remove it")
 	}
 	return metavalidation.ValidateObjectMeta(metadata, false, metavalidation.NameIsDNSSubdomain, path)
 }
@@ -140,7 +159,7 @@ func checkKept(r *report, value any, schema *structural.Structural, path []strin
 	switch value := value.(type) {
 	case nil:
 		if len(path) > 1 && !schema.Nullable {
-			r.add(fieldpath.Spell(r.object, path), "must not be null", "Give it a value, or remove it")
+			r.Refuse(fieldpath.Spell(r.object, path), "must not be null", "Give it a value, or remove it")
 		}
 	case []any:
 		for i, item := range value {
@@ -161,7 +180,7 @@ func checkKept(r *report, value any, schema *structural.Structural, path []strin
 func (r *report) unknownKept(path, known []string) {
 	spelt, key := fieldpath.Spell(r.object, path), path[len(path)-1]
 	if spelling.Closest(key, known) != "" {
-		r.add(spelt, "unknown field", spelling.Remedy(key, known))
+		r.Refuse(spelt, "unknown field", spelling.Remedy(key, known))
 		return
 	}
 	r.doubts = append(r.doubts, Problem{
@@ -251,24 +270,24 @@ func (s *server) explain(r *report, err *field.Error) {
 			remedy = spelling.Remedy(fmt.Sprint(err.BadValue), words)
 		}
 	}
-	r.add(err.Field, s.judge+" would refuse it: "+shorten(message), remedy)
+	r.Refuse(err.Field, s.judge+" would refuse it: "+spelling.Shorten(message), remedy)
 }
 
 // explainRule reports a broken CEL rule, on the entries that break it where the rule is about a list or a mapping.
 func (s *server) explainRule(r *report, stored map[string]any, err *field.Error) {
 	if err.Field == "spec" && strings.Contains(err.Detail, "transition") && strings.Contains(err.Detail, "replicas") {
-		r.add("spec.replicas", "the API server would refuse to turn the published pool from static to dynamic, or back",
+		r.Refuse("spec.replicas", "the API server would refuse to turn the published pool from static to dynamic, or back",
 			"Create a group of another name with the new sizes, then delete this one")
 		return
 	}
-	message, remedy := "the API server would refuse it: "+shorten(err.Detail), "Change it to meet this rule"
+	message, remedy := "the API server would refuse it: "+spelling.Shorten(err.Detail), "Change it to meet this rule"
 	path := fieldpath.Resolve(stored, err.Field)
 	culprits := s.culprits(stored, path, err)
 	for _, step := range culprits {
-		r.add(fieldpath.Spell(stored, append(slices.Clip(path), step)), message, remedy)
+		r.Refuse(fieldpath.Spell(stored, append(slices.Clip(path), step)), message, remedy)
 	}
 	if len(culprits) == 0 {
-		r.add(err.Field, message, remedy)
+		r.Refuse(err.Field, message, remedy)
 	}
 }
 
@@ -305,14 +324,4 @@ func (s *server) culprits(stored map[string]any, path []string, broken *field.Er
 		return nil
 	}
 	return culprits
-}
-
-// shorten cuts a message that quotes a long value or lists every choice.
-func shorten(message string) string {
-	const limit = 300
-	message = strings.TrimSuffix(message, ".")
-	if runes := []rune(message); len(runes) > limit {
-		return string(runes[:limit]) + "…"
-	}
-	return message
 }

@@ -16,57 +16,10 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
-
-// hintPrefix starts the tags that kOps derives from node labels and taints.
-const hintPrefix = "k8s.io/cluster-autoscaler/node-template/"
-
-// sourceFields names the field of a group that each generated field comes from. The longest match counts.
-var sourceFields = map[string]string{
-	"metadata":                        "metadata.name",
-	"spec.template.spec.nodeClassRef": "metadata.name",
-	"spec.replicas":                   "spec.minSize",
-	"spec.limits":                     "spec.maxSize",
-	"spec.weight":                     "spec.autoscalePriority",
-	"spec.disruption.budgets":         "spec.rollingUpdate",
-	"spec.template.spec.expireAfter":  "spec.maxInstanceLifetime",
-
-	"spec.userData":                                "spec.additionalUserData",
-	"spec.amiSelectorTerms":                        "spec.image",
-	"spec.subnetSelectorTerms":                     "spec.subnets",
-	"spec.securityGroupSelectorTerms":              "spec.additionalSecurityGroups",
-	"spec.securityGroupSelectorTerms.0":            "spec.securityGroupOverride",
-	"spec.instanceProfile":                         "spec.iam.profile",
-	"spec.metadataOptions.httpTokens":              "spec.instanceMetadata.httpTokens",
-	"spec.metadataOptions.httpPutResponseHopLimit": "spec.instanceMetadata.httpPutResponseHopLimit",
-	"spec.blockDeviceMappings":                     "spec.volumes",
-	"spec.blockDeviceMappings.0":                   "spec.image",
-	"spec.blockDeviceMappings.0.ebs.volumeSize":    "spec.rootVolumeSize",
-	"spec.blockDeviceMappings.0.ebs.volumeType":    "spec.rootVolumeType",
-	"spec.blockDeviceMappings.0.ebs.iops":          "spec.rootVolumeIops",
-	"spec.blockDeviceMappings.0.ebs.throughput":    "spec.rootVolumeThroughput",
-	"spec.blockDeviceMappings.0.ebs.kmsKeyID":      "spec.rootVolumeEncryptionKey",
-
-	"spec.startupScript":                 "spec.additionalUserData",
-	"spec.imageSelectorTerms":            "spec.image",
-	"spec.networkConfig":                 "spec.subnets",
-	"spec.disks":                         "spec.rootVolumeType",
-	"spec.disks.0.sizeGiB":               "spec.rootVolumeSize",
-	"spec.disks.0.provisionedIOPS":       "spec.rootVolumeIops",
-	"spec.disks.0.provisionedThroughput": "spec.rootVolumeThroughput",
-	"spec.disks.0.kmsKeyName":            "spec.rootVolumeEncryptionKey",
-}
-
-// requirementFields does the same by the last part of a requirement's key.
-var requirementFields = map[string]string{
-	"arch":             "spec.image",
-	"zone":             "spec.zones",
-	"instance-type":    "spec.machineType",
-	"instance-tenancy": "spec.tenancy",
-	"capacity-type":    "spec.mixedInstancesPolicy",
-}
 
 // Source is what the user wrote for one group.
 type Source struct {
@@ -98,7 +51,8 @@ func (s Source) group(field string) origin { return origin{"InstanceGroup/" + s.
 func (s Source) cluster(field string) origin { return origin{"Cluster/" + s.Cluster.Name, field} }
 
 func (s Source) originOf(object *unstructured.Unstructured, path []string) origin {
-	if joined := strings.Join(path, "."); joined == "spec.tags" || joined == "spec.labels" || joined == labelsPath {
+	table := s.Driver.Traits().Fields
+	if joined := strings.Join(path, "."); joined == table.Path("cloudLabels") || joined == labelsPath {
 		if at, ok := s.largestShare(object, path); ok {
 			return at
 		}
@@ -106,24 +60,28 @@ func (s Source) originOf(object *unstructured.Unstructured, path []string) origi
 	if owner, field, ok := s.Settings.Origin(object, fieldpath.Spell(object.Object, path)); ok {
 		return origin{owner, field}
 	}
-	for n := len(path) - 1; n > 1; n-- {
-		if at, ok := s.entryOf(strings.Join(path[:n], "."), path[n], path[n+1:], fieldpath.Lookup(object.Object, path[:n+1])); ok {
+	if slices.Equal(path, []string{"kind"}) {
+		return s.cluster(settings.Field(api.SettingsAnnotation, "controller.crds"))
+	}
+	// The table knows requirements and the root volume by name, and not by their place in a list.
+	named := slices.Clone(path)
+	var entry any
+	for i := range path {
+		if _, inList := fieldpath.Lookup(object.Object, path[:i]).([]any); inList && entry == nil {
+			entry = fieldpath.Lookup(object.Object, path[:i+1])
+			if fieldpath.Get(entry, table.RootVolumeKey) == true {
+				named[i] = fields.RootVolume
+			}
+			named[i] = cmp.Or(fieldpath.Text(entry, "key"), named[i])
+		}
+	}
+	if tags := fieldpath.Split(table.Path("cloudLabels")); len(path) > len(tags) && slices.Equal(path[:len(tags)], tags) {
+		if at, ok := s.cloudLabel(path[len(tags)]); ok {
 			return at
 		}
 	}
-	for n := len(path); n > 0; n-- {
-		switch prefix := strings.Join(path[:n], "."); {
-		case sourceFields[prefix] != "":
-			return s.group(sourceFields[prefix])
-		case prefix == "spec.serviceAccount":
-			return s.cluster("spec.cloudConfig.gceServiceAccount")
-		case prefix == "spec.networkTags" || prefix == "spec.subnetRangeName":
-			return s.cluster("metadata.name")
-		case prefix == "kind":
-			return s.cluster(settings.Field(api.SettingsAnnotation, "controller.crds"))
-		}
-	}
-	return s.group("spec")
+	source, _ := table.Source(named)
+	return s.narrow(source, entry)
 }
 
 // largestShare blames too many tags or labels on the field that gave the most of them.
@@ -143,29 +101,44 @@ func (s Source) largestShare(object *unstructured.Unstructured, path []string) (
 	return largest, len(shares) > 0
 }
 
-// entryOf finds the source of one entry of a generated list or mapping. rest is the path inside the entry.
-func (s Source) entryOf(parent, key string, rest []string, entry any) (origin, bool) {
-	spec := &s.Group.Spec
-	switch parent {
-	case labelsPath:
-		return s.nodeLabel(key), true
-	case "spec.tags", "spec.labels":
-		return s.cloudLabel(key), true
-	case "spec.template.spec.taints", "spec.template.spec.startupTaints":
-		return s.taint(text(entry, "key")), true
-	case requirementsPath:
-		return s.requirement(text(entry, "key"), text(entry, "operator")), true
-	case "spec.kubelet", "spec.kubeletConfiguration":
-		return s.kubelet(key, rest), true
-	case "spec.securityGroupSelectorTerms":
-		i := slices.Index(spec.AdditionalSecurityGroups, text(entry, "id"))
-		return s.group(fmt.Sprintf("spec.additionalSecurityGroups[%d]", i)), i >= 0
-	case "spec.blockDeviceMappings":
-		i := slices.IndexFunc(spec.Volumes, func(v kops.VolumeSpec) bool { return v.Device == text(entry, "deviceName") })
-		names := map[string]string{"ebs.volumeSize": ".size", "ebs.volumeType": ".type", "ebs.iops": ".iops", "ebs.throughput": ".throughput", "ebs.kmsKeyID": ".key"}
-		return s.group(fmt.Sprintf("spec.volumes[%d]%s", i, names[strings.Join(rest, ".")])), i >= 0 && key != "0"
+// narrow finds the entry of a field that a path comes from, and the object that has it. entry is the list item that the path is in.
+func (s Source) narrow(source fields.Source, entry any) origin {
+	const bounds = "spec.mixedInstancesPolicy.instanceRequirements"
+	switch field := source.Field; {
+	case field == "":
+		return s.group("spec")
+	case source.OnCluster:
+		return s.cluster(field)
+	case fieldpath.Text(entry, "operator") == string(corev1.NodeSelectorOpNotIn):
+		return s.group(bounds + ".excludedInstanceTypes")
+	case field == "spec.machineType" && s.Group.Spec.MachineType == "":
+		return s.group("spec.mixedInstancesPolicy.instances")
+	case field == "spec.kubelet" && len(source.Rest) > 0:
+		return s.kubelet(source.Rest[0], source.Rest[1:])
+	case source.Key == "":
+	case field == "spec.nodeLabels":
+		return s.nodeLabel(source.Key)
+	case field == "spec.taints":
+		return s.taint(source.Key)
+	case field == "spec.cloudLabels":
+		// The user did not write it, so it is one that kOps derives from the group.
+		return s.group(fields.Name)
 	}
-	return origin{}, false
+	list, member, isEntry := strings.Cut(source.Field, "[*]")
+	if i := s.indexOf(list, entry); isEntry && i >= 0 {
+		return s.group(fmt.Sprintf("%s[%d]%s", list, i, member))
+	}
+	return s.group(list)
+}
+
+// indexOf finds the item of a list in the group whose ID or device a generated entry holds.
+func (s Source) indexOf(list string, entry any) int {
+	values, _ := entry.(map[string]any)
+	held := func(name string) bool { return slices.Contains(slices.Collect(maps.Values(values)), any(name)) }
+	if list == "spec.volumes" {
+		return slices.IndexFunc(s.Group.Spec.Volumes, func(v kops.VolumeSpec) bool { return held(v.Device) })
+	}
+	return slices.IndexFunc(s.Group.Spec.AdditionalSecurityGroups, held)
 }
 
 func has(m map[string]string, key string) bool {
@@ -185,21 +158,12 @@ func (s Source) nodeLabel(key string) origin {
 	return s.group("metadata.name")
 }
 
-func (s Source) cloudLabel(key string) origin {
-	if label, ok := strings.CutPrefix(key, hintPrefix+"label/"); ok && !has(s.Group.Spec.CloudLabels, key) {
-		return s.nodeLabel(label)
+func (s Source) cloudLabel(key string) (origin, bool) {
+	field := "spec.cloudLabels[" + key + "]"
+	if has(s.Group.Spec.CloudLabels, key) {
+		return s.group(field), true
 	}
-	switch taint, isTaint := strings.CutPrefix(key, hintPrefix+"taint/"); {
-	case has(s.Group.Spec.CloudLabels, key):
-		return s.group("spec.cloudLabels[" + key + "]")
-	case has(s.Cluster.Spec.CloudLabels, key):
-		return s.cluster("spec.cloudLabels[" + key + "]")
-	case isTaint:
-		return s.taint(taint)
-	case key == "k8s-io-cluster-name":
-		return s.cluster("metadata.name")
-	}
-	return s.group("metadata.name")
+	return s.cluster(field), has(s.Cluster.Spec.CloudLabels, key)
 }
 
 func (s Source) taint(key string) origin {
@@ -216,20 +180,6 @@ func (s Source) taint(key string) origin {
 		}
 	}
 	return s.group("spec.taints")
-}
-
-func (s Source) requirement(key, operator string) origin {
-	const bounds = "spec.mixedInstancesPolicy.instanceRequirements"
-	domain, name, _ := strings.Cut(key, "/")
-	switch {
-	case operator == string(corev1.NodeSelectorOpNotIn):
-		return s.group(bounds + ".excludedInstanceTypes")
-	case domain == "disk-type.gke.io":
-		return s.group("spec.rootVolumeType")
-	case name == "instance-type" && s.Group.Spec.MachineType == "":
-		return s.group("spec.mixedInstancesPolicy.instances")
-	}
-	return s.group(cmp.Or(requirementFields[name], bounds))
 }
 
 // kubelet blames the Cluster for a figure that only it sets.

@@ -75,12 +75,13 @@ func configSource(path string) (field string, show bool) {
 // compareBoot explains why a script differs: by the nodeup config whose hash it holds, and by its own parts.
 func compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (causes []string, changes []Change) {
 	var fields []string
+	configs := differ{show: func(path string) bool { _, show := configSource(path); return show }}
 	compareConfigs := func(object string, before, after []byte) {
 		var was, is map[string]any
 		if yaml.Unmarshal(before, &was) != nil || yaml.Unmarshal(after, &is) != nil || was == nil || is == nil {
 			return
 		}
-		for _, change := range diffValues(object, was, is, func(path string) bool { _, show := configSource(path); return show }) {
+		for _, change := range configs.values(object, was, is) {
 			if change.Path != "NodeupConfigHash" {
 				field, _ := configSource(change.Path)
 				fields, changes = append(fields, field), append(changes, change)

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -25,9 +25,9 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 		return c, nil
 	}
 	oldObject, newObject := p.Default(before.NodeClass), p.Default(after.NodeClass)
-	c.changes = diffObjects(oldObject, newObject, showGroupValue)
+	c.changes = p.groupDiffer().objects(oldObject, newObject)
 
-	fields, err := hashedFields(oldObject, newObject)
+	fields, err := p.hashedFields(oldObject, newObject)
 	if err != nil {
 		return nil, err
 	}
@@ -38,18 +38,19 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 	for _, change := range slices.Clone(c.changes) {
 		rest, inSpec := strings.CutPrefix(change.Path, "spec.")
 		switch field := firstField(rest); {
-		case !inSpec || slices.Contains(selectorFields, field):
-		case field == published.ScriptField(newObject.GetKind()):
-			causes, changes := compareBoot(before.Script(), after.Script(), p.Old.Configs[before.Name], p.New.Configs[after.Name])
+		case !inSpec || slices.ContainsFunc(p.drift.Selectors, func(s cloud.Selector) bool { return s.Field == field }):
+		case change.Path == p.table.Script():
+			causes, changes := compareBoot(fieldpath.Text(oldObject.Object, change.Path), fieldpath.Text(newObject.Object, change.Path),
+				p.Old.Configs[before.Name], p.New.Configs[after.Name])
 			if len(causes) == 0 {
-				causes = []string{fieldCause(change.Path, before.WrittenByStock())}
+				causes = []string{p.fieldCause(change.Path, before.WrittenByStock())}
 			}
 			hashed.causes = append(hashed.causes, causes...)
 			c.changes = append(c.changes, changes...)
 		case fields.Has(field):
-			hashed.causes = append(hashed.causes, fieldCause(change.Path, before.WrittenByStock()))
+			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, before.WrittenByStock()))
 		default:
-			c.mild = append(c.mild, fieldCause(change.Path, before.WrittenByStock()))
+			c.mild = append(c.mild, p.fieldCause(change.Path, before.WrittenByStock()))
 		}
 	}
 	if p.OldIsUnannounced {
@@ -63,13 +64,13 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 }
 
 // hashedFields returns the fields of the spec whose change is what changes the class's hash.
-func hashedFields(before, after *unstructured.Unstructured) (sets.Set[string], error) {
+func (p *planner) hashedFields(before, after *unstructured.Unstructured) (sets.Set[string], error) {
 	fields := sets.New[string]()
-	oldHash, err := ClassHash(before, "")
+	oldHash, err := p.classHash(before, "")
 	if err != nil {
 		return nil, err
 	}
-	if newHash, err := ClassHash(after, ""); err != nil || newHash == oldHash {
+	if newHash, err := p.classHash(after, ""); err != nil || newHash == oldHash {
 		return fields, err
 	}
 	oldSpec, newSpec := specOf(before), specOf(after)
@@ -79,7 +80,7 @@ func hashedFields(before, after *unstructured.Unstructured) (sets.Set[string], e
 		}
 		mixed := maps.Clone(oldSpec)
 		mixed[field] = newSpec[field]
-		hash, err := ClassHash(&unstructured.Unstructured{Object: map[string]any{"kind": before.GetKind(), "spec": mixed}}, "")
+		hash, err := p.classHash(&unstructured.Unstructured{Object: map[string]any{"kind": before.GetKind(), "spec": mixed}}, "")
 		if err != nil {
 			return nil, err
 		}
@@ -93,73 +94,27 @@ func hashedFields(before, after *unstructured.Unstructured) (sets.Set[string], e
 // differsFrom returns a test for whether a node was launched from another class than this one.
 // Not all were, if a change is taken back before it has been rolled out.
 func (p *planner) differsFrom(class *unstructured.Unstructured) (func(*karpv1.NodeClaim) bool, error) {
-	if p.Live == nil || class.GetKind() != api.KindEC2NodeClass {
+	if p.Live == nil || p.drift.HashAnnotation == "" {
 		return everyNode, nil
 	}
 	hashes := sets.New[string]()
 	for _, bundle := range p.Live.CABundles {
-		hash, err := ClassHash(class, bundle)
+		hash, err := p.classHash(class, bundle)
 		if err != nil {
 			return nil, err
 		}
 		hashes.Insert(hash)
 	}
 	return func(claim *karpv1.NodeClaim) bool {
-		return !hashes.Has(claim.Annotations[awsv1.AnnotationEC2NodeClassHash])
+		return !hashes.Has(claim.Annotations[p.drift.HashAnnotation])
 	}, nil
 }
 
-// ClassHash returns a value that differs between two defaulted NodeClasses when their provider's hash does.
-// For an EC2NodeClass it is that hash.
-func ClassHash(class *unstructured.Unstructured, caBundle string) (string, error) {
-	if class.GetKind() == api.KindGCENodeClass {
-		// The GCP provider is not a dependency. It hashes all but the image, and ignores order and zero values.
-		spec := maps.Clone(specOf(class))
-		delete(spec, gceImageTerms)
-		if spec["gpuDriverVersion"] == "default" {
-			delete(spec, "gpuDriverVersion")
-		}
-		return compact(canonical("", spec)), nil
+func (p *planner) classHash(class *unstructured.Unstructured, caBundle string) (string, error) {
+	if p.drift.Hash == nil {
+		return compact(specOf(class)), nil
 	}
-	typed, err := decode[awsv1.EC2NodeClass](class)
-	if err != nil {
-		return "", err
-	}
-	return typed.Hash(&caBundle), nil
-}
-
-// canonical sorts lists and drops zero values. A false or a 0 stays where the provider's type has a pointer,
-// and so does an empty entry of a map.
-func canonical(field string, value any) any {
-	switch value := value.(type) {
-	case map[string]any:
-		kept := map[string]any{}
-		for name, entry := range value {
-			if field != "labels" && field != "metadata" {
-				entry = canonical(name, entry)
-			}
-			if entry != nil {
-				kept[name] = entry
-			}
-		}
-		if len(kept) > 0 {
-			return kept
-		}
-		return nil
-	case []any:
-		var entries []string
-		for _, entry := range value {
-			entries = append(entries, compact(canonical(field, entry)))
-		}
-		if len(entries) > 0 {
-			return slices.Sorted(slices.Values(entries))
-		}
-		return nil
-	}
-	if value == "" || value == false && (field == "boot" || field == "autoGPUTaint") {
-		return nil
-	}
-	return value
+	return p.drift.Hash(class, caBundle)
 }
 
 // compact returns a value that came from YAML as one line of JSON.

@@ -12,6 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -37,11 +40,22 @@ type Change struct {
 	Hidden bool `json:"hidden,omitempty"`
 }
 
-// showGroupValue hides the fields of a NodeClass that hold scripts and keys.
-func showGroupValue(path string) bool {
-	return !slices.ContainsFunc([]string{"spec.userData", "spec.startupScript", "spec.metadata.", "spec.metadata["}, func(prefix string) bool {
-		return strings.HasPrefix(path, prefix)
-	})
+// differ compares documents.
+type differ struct {
+	// show says whether the values at a path cannot be secret.
+	show func(path string) bool
+	// table says how the entries of a list of volumes are named.
+	table fields.Table
+}
+
+// groupDiffer hides the fields of a NodeClass that hold scripts and keys.
+func (p *planner) groupDiffer() differ {
+	secret := append([]string{p.table.Script()}, p.table.Secret...)
+	return differ{table: p.table, show: func(path string) bool {
+		return !slices.ContainsFunc(secret, func(field string) bool {
+			return path == field || strings.HasPrefix(path, field+".") || strings.HasPrefix(path, field+"[")
+		})
+	}}
 }
 
 var harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+|\.env\[(LOG_LEVEL|FEATURE_GATES)\]\.value)$`)
@@ -63,6 +77,7 @@ func diffController(before, after []*unstructured.Unstructured) []Change {
 		}
 		return byKey
 	}
+	d := differ{show: harmlessInController.MatchString}
 	old, wanted := index(before), index(after)
 	var changes []Change
 	for _, key := range sets.List(sets.KeySet(old).Union(sets.KeySet(wanted))) {
@@ -71,29 +86,29 @@ func diffController(before, after []*unstructured.Unstructured) []Change {
 			changes = append(changes, Change{Object: published.Key(is), Kind: Added})
 		case is == nil:
 			changes = append(changes, Change{Object: published.Key(was), Kind: Removed})
-		case is.GetKind() != "CustomResourceDefinition":
-			changes = append(changes, diffObjects(was, is, harmlessInController.MatchString)...)
-		case len(diffObjects(was, is, harmlessInController.MatchString)) > 0:
+		case is.GetKind() != api.KindCRD:
+			changes = append(changes, d.objects(was, is)...)
+		case len(d.objects(was, is)) > 0:
 			changes = append(changes, Change{Object: published.Key(is), Kind: Changed})
 		}
 	}
 	return changes
 }
 
-func diffObjects(before, after *unstructured.Unstructured, show func(path string) bool) []Change {
-	return diffValues(published.Key(after), before.Object, after.Object, show)
+func (d differ) objects(before, after *unstructured.Unstructured) []Change {
+	return d.values(published.Key(after), before.Object, after.Object)
 }
 
-// diffValues compares two documents, down to single values.
-func diffValues(object string, before, after any, show func(path string) bool) []Change {
+// values compares two documents, down to single values.
+func (d differ) values(object string, before, after any) []Change {
 	var changes []Change
 	var walk func(path string, was, is any)
 	walk = func(path string, was, is any) {
 		if reflect.DeepEqual(was, is) {
 			return
 		}
-		oldParts, oldOK := parts(was)
-		newParts, newOK := parts(is)
+		oldParts, oldOK := d.parts(was)
+		newParts, newOK := d.parts(is)
 		// A small entry of a list reads better whole.
 		wholeEntry := strings.HasSuffix(path, "]") && (was == nil || is == nil)
 		if oldOK && newOK && len(oldParts)+len(newParts) > 0 && !wholeEntry {
@@ -102,7 +117,7 @@ func diffValues(object string, before, after any, show func(path string) bool) [
 			}
 			return
 		}
-		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !show(path)}
+		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !d.show(path)}
 		switch {
 		case was == nil:
 			change.Kind = Added
@@ -124,7 +139,7 @@ func diffValues(object string, before, after any, show func(path string) bool) [
 var plainName = regexp.MustCompile(`^[\w-]+$`)
 
 // parts splits a map, or a list whose entries have names, by the step that leads to each part.
-func parts(value any) (map[string]any, bool) {
+func (d differ) parts(value any) (map[string]any, bool) {
 	steps := map[string]any{}
 	switch value := value.(type) {
 	case nil:
@@ -138,7 +153,7 @@ func parts(value any) (map[string]any, bool) {
 		}
 	case []any:
 		for _, entry := range value {
-			name := entryName(entry)
+			name := d.entryName(entry)
 			if name == "" || steps["["+name+"]"] != nil {
 				return nil, false
 			}
@@ -150,13 +165,12 @@ func parts(value any) (map[string]any, bool) {
 	return steps, true
 }
 
-func entryName(entry any) string {
-	fields, _ := entry.(map[string]any)
-	if fields["rootVolume"] == true || fields["boot"] == true {
-		return "root"
+func (d differ) entryName(entry any) string {
+	if fieldpath.Get(entry, d.table.RootVolumeKey) == true {
+		return fields.RootVolume
 	}
-	text := func(name string) string { value, _ := fields[name].(string); return value }
-	name := cmp.Or(text("name"), text("deviceName"))
+	text := func(name string) string { return fieldpath.Text(entry, name) }
+	name := cmp.Or(text("name"), text(d.table.VolumeNameKey))
 	if text("key") != "" {
 		name = strings.TrimSpace(fmt.Sprint(text("key"), " ", cmp.Or(text("effect"), text("operator"))))
 	}

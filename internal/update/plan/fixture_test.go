@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
 )
@@ -114,6 +115,9 @@ func compute(t *testing.T, in Input) *Plan {
 		t.Fatal(err)
 	}
 	in.Default = v.Default
+	if in.Driver == nil {
+		in.Driver = aws.Driver{}
+	}
 	p, err := Compute(in)
 	if err != nil {
 		t.Fatal(err)

@@ -13,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -102,7 +103,7 @@ type Input struct {
 // Live is what runs in the cluster.
 type Live struct {
 	Claims []karpv1.NodeClaim
-	// CABundles holds candidates, in base64, for the CA data that the AWS controller hashes with each NodeClass.
+	// CABundles holds candidates, in base64, for the CA data that a provider may hash with each NodeClass.
 	CABundles []string
 	// Now decides which budgets are in force.
 	Now time.Time
@@ -112,6 +113,10 @@ type Live struct {
 func Compute(in Input) (*Plan, error) {
 	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller)}
 	planner := planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}}
+	// A cluster without Karpenter groups needs no driver.
+	if in.Driver != nil {
+		planner.table, planner.drift = in.Driver.Traits().Fields, in.Driver.Drift()
+	}
 	if in.Live != nil {
 		for i := range in.Live.Claims {
 			claim := &in.Live.Claims[i]
@@ -132,6 +137,8 @@ func Compute(in Input) (*Plan, error) {
 
 type planner struct {
 	Input
+	table fields.Table
+	drift cloud.Drift
 	// claims holds the live claims by pool.
 	claims map[string][]*karpv1.NodeClaim
 }

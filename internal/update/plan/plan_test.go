@@ -12,6 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/gce"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -81,18 +83,25 @@ func TestOffline(t *testing.T) {
 		},
 		"security group added": {new: []string{"{id: sg-1}", "{id: sg-1}, {id: sg-2}"}, action: ActionReplace, reasons: "additionalSecurityGroups or securityGroupOverride changed"},
 
-		"GCE order":     {gce: true, new: []string{"[a, b]", "[b, a]"}, action: ActionUpdate, reasons: "networkTags changed"},
-		"GCE zero":      {gce: true, new: []string{"#class", "autoGPUTaint: false"}, action: ActionUpdate, reasons: "autoGPUTaint changed"},
-		"GCE public IP": {gce: true, new: []string{"main}", "main, enablePrivateNodes: false}"}, action: ActionReplace, reasons: "associatePublicIp changed"},
-		"GCE subnet":    {gce: true, new: []string{"main}", "other}"}, action: ActionReplace, reasons: "subnets changed"},
-		"GCE keys":      {gce: true, new: []string{"admin: key", "admin: other"}, action: ActionReplace, reasons: "the SSH keys changed"},
-		"GCE image":     {gce: true, new: []string{"images/one", "images/two"}, action: ActionReplace, reasons: "image changed"},
-		"GCE script":    {gce: true, new: []string{"#config", "packages: [jq]"}, action: ActionReplace, reasons: "packages changed"},
-		"GCE disk type": {gce: true, new: []string{"#requirement", requirement("disk-type.gke.io/pd-standard", "In", `"true"`)}, action: ActionUpdate, reasons: "the requirement on disk-type.gke.io/pd-standard changed"},
+		"label's tag":    {new: []string{"team: shop", "team: shop, k8s.io/cluster-autoscaler/node-template/label/a.b/c: d"}, action: ActionReplace, reasons: "nodeLabels changed"},
+		"further volume": {new: []string{"128Gi}}", "128Gi}}, {deviceName: /dev/xvdb, ebs: {volumeSize: 1Gi}}"}, action: ActionReplace, reasons: "volumes changed"},
+
+		"GCE IOPS":         {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, provisionedIOPS: 3000"}, action: ActionReplace, reasons: "rootVolumeIops changed"},
+		"GCE key":          {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, kmsKeyName: k"}, action: ActionReplace, reasons: "rootVolumeEncryptionKey changed"},
+		"GCE patched disk": {gce: true, new: []string{"sizeGiB: 128}", "sizeGiB: 128}, {boot: false, category: pd-ssd}"}, action: ActionReplace, reasons: "disks changed"},
+		"GCE order":        {gce: true, new: []string{"[a, b]", "[b, a]"}, action: ActionUpdate, reasons: "networkTags changed"},
+		"GCE zero":         {gce: true, new: []string{"#class", "autoGPUTaint: false"}, action: ActionUpdate, reasons: "autoGPUTaint changed"},
+		"GCE public IP":    {gce: true, new: []string{"main}", "main, enablePrivateNodes: false}"}, action: ActionReplace, reasons: "associatePublicIp changed"},
+		"GCE subnet":       {gce: true, new: []string{"main}", "other}"}, action: ActionReplace, reasons: "subnets changed"},
+		"GCE keys":         {gce: true, new: []string{"admin: key", "admin: other"}, action: ActionReplace, reasons: "the SSH keys changed"},
+		"GCE image":        {gce: true, new: []string{"images/one", "images/two"}, action: ActionReplace, reasons: "image changed"},
+		"GCE script":       {gce: true, new: []string{"#config", "packages: [jq]"}, action: ActionReplace, reasons: "packages changed"},
+		"GCE disk type":    {gce: true, new: []string{"#requirement", requirement("disk-type.gke.io/pd-standard", "In", `"true"`)}, action: ActionUpdate, reasons: "the requirement on disk-type.gke.io/pd-standard changed"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			driver := map[bool]cloud.Driver{false: aws.Driver{}, true: gce.Driver{}}[c.gce]
 			objects := map[bool]string{false: awsClass, true: gceClass}[c.gce] + pool
-			wantGroup(t, compute(t, Input{Old: side(t, objects, c.old...), New: side(t, objects, c.new...), Facts: c.facts}), c.action, c.reasons)
+			wantGroup(t, compute(t, Input{Driver: driver, Old: side(t, objects, c.old...), New: side(t, objects, c.new...), Facts: c.facts}), c.action, c.reasons)
 		})
 	}
 }
@@ -130,7 +139,7 @@ func TestLiveNodes(t *testing.T) {
 func TestTakingBackAChangeSparesTheNodesThatNeverGotIt(t *testing.T) {
 	original := side(t, awsClass+pool)
 	v, _ := validator()
-	hash, err := ClassHash(v.Default(original.Manifest.Groups["web"].NodeClass), "Y2E=")
+	hash, err := aws.Driver{}.Drift().Hash(v.Default(original.Manifest.Groups["web"].NodeClass), "Y2E=")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -227,10 +236,10 @@ Karpenter controller
 
 func TestAskOnlyAboutWhatChanged(t *testing.T) {
 	ours := side(t, awsClass+pool).Manifest
-	if q := Ask(nil, ours, side(t, awsClass+pool, "128Gi", "64Gi").Manifest); q.Subnets || q.SecurityGroups || len(q.Images)+len(q.InstanceTypes) > 0 {
+	if q := Ask(aws.Driver{}, ours, side(t, awsClass+pool, "128Gi", "64Gi").Manifest); q.Subnets || q.SecurityGroups || len(q.Images)+len(q.InstanceTypes) > 0 {
 		t.Errorf("got %+v", q)
 	}
-	q := Ask(nil, ours, side(t, awsClass+pool, "id: ami-1", "name: ubuntu, owner: self", "subnet-b", "subnet-c", "#requirement", requirement(awsv1.LabelInstanceCPU, "Gte", `"2"`)).Manifest)
+	q := Ask(aws.Driver{}, ours, side(t, awsClass+pool, "id: ami-1", "name: ubuntu, owner: self", "subnet-b", "subnet-c", "#requirement", requirement(awsv1.LabelInstanceCPU, "Gte", `"2"`)).Manifest)
 	if !q.Subnets || q.SecurityGroups || !slices.Equal(q.Images, []string{"self/ubuntu"}) || !slices.Equal(q.InstanceTypes, []string{"c5.large", "m5.large"}) {
 		t.Errorf("got %+v", q)
 	}

@@ -46,7 +46,7 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 	}
 
 	c := &poolComparison{after: after}
-	c.changes = diffObjects(oldObject, newObject, showGroupValue)
+	c.changes = p.groupDiffer().objects(oldObject, newObject)
 	hash := after.Hash()
 	hashed := drift{hits: func(claim *karpv1.NodeClaim) bool { return claim.Annotations[karpv1.NodePoolHashAnnotationKey] != hash }}
 	rehashed := before.Hash() != hash
@@ -54,9 +54,9 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 		switch {
 		case !strings.HasPrefix(change.Path, "spec.") || strings.HasPrefix(change.Path, requirementsPath):
 		case rehashed && strings.HasPrefix(change.Path, "spec.template."):
-			hashed.causes = append(hashed.causes, fieldCause(change.Path, adopted))
+			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, adopted))
 		default:
-			c.mild = append(c.mild, fieldCause(change.Path, adopted))
+			c.mild = append(c.mild, p.fieldCause(change.Path, adopted))
 		}
 	}
 	if p.OldIsUnannounced {

@@ -6,15 +6,12 @@ import (
 	"strconv"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
-
-const gceDiskTypePrefix = "disk-type.gke.io/"
 
 // requirementDrifts returns a drift for each label whose requirement changed. Requirements are not hashed:
 // a node drifts when its labels no longer meet them.
@@ -26,7 +23,7 @@ func (p *planner) requirementDrifts(before, after *karpv1.NodePool, class *unstr
 		if old.Has(key) == wanted.Has(key) && describe(old.Get(key)) == describe(wanted.Get(key)) {
 			continue
 		}
-		d := drift{causes: []string{requirementCause(key)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
+		d := drift{causes: []string{p.requirementCause(key)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
 		if wanted.Has(key) {
 			requirement := wanted.Get(key)
 			d.unseen = p.excludes(requirement, before, old, class)
@@ -111,12 +108,12 @@ func (p *planner) knownValues(key string, before *karpv1.NodePool, old schedulin
 		return nil
 	case key == corev1.LabelOSStable:
 		return []string{string(corev1.Linux)}
-	case key == awsv1.LabelInstanceTenancy:
-		return []string{"default"}
 	case key == karpv1.CapacityTypeLabelKey:
 		return []string{karpv1.CapacityTypeOnDemand, karpv1.CapacityTypeSpot}
-	case strings.HasPrefix(key, gceDiskTypePrefix) && hasDisk(class, strings.TrimPrefix(key, gceDiskTypePrefix)):
-		return []string{"true"}
+	case p.drift.ImpliedLabel != nil && class != nil:
+		if value := p.drift.ImpliedLabel(class.Object, key); value != "" {
+			return []string{value}
+		}
 	}
 	return nil
 }
@@ -124,16 +121,9 @@ func (p *planner) knownValues(key string, before *karpv1.NodePool, old schedulin
 // typeLabels returns the labels that follow from an instance type.
 func (p *planner) typeLabels(name string) map[string]string {
 	labels := map[string]string{corev1.LabelInstanceTypeStable: name}
-	if family, size, ok := strings.Cut(name, "."); ok {
-		labels[awsv1.LabelInstanceFamily], labels[awsv1.LabelInstanceSize] = family, size
+	if p.drift.TypeLabels != nil {
+		maps.Copy(labels, p.drift.TypeLabels(name))
 	}
 	maps.Copy(labels, p.Facts.InstanceTypes[name])
 	return labels
-}
-
-func hasDisk(class *unstructured.Unstructured, category string) bool {
-	if class == nil {
-		return false
-	}
-	return slices.ContainsFunc(listAt(class, "disks"), func(disk map[string]any) bool { return disk["category"] == category })
 }

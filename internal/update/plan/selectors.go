@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,21 +13,11 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
-
-// The fields of a NodeClass that select what a node is compared with, instead of being hashed.
-const (
-	amiTerms           = "amiSelectorTerms"
-	gceImageTerms      = "imageSelectorTerms"
-	subnetTerms        = "subnetSelectorTerms"
-	securityGroupTerms = "securityGroupSelectorTerms"
-	reservationTerms   = "capacityReservationSelectorTerms"
-)
-
-var selectorFields = []string{amiTerms, gceImageTerms, subnetTerms, securityGroupTerms, reservationTerms}
 
 // Ask returns the questions that the change from one manifest to another raises. Most changes raise none.
-func Ask(_ cloud.Driver, before, after *published.Manifest) cloud.Questions {
+func Ask(driver cloud.Driver, before, after *published.Manifest) cloud.Questions {
 	var q cloud.Questions
 	images, types := sets.New[string](), sets.New[string]()
 	for name, group := range after.Groups {
@@ -36,20 +25,23 @@ func Ask(_ cloud.Driver, before, after *published.Manifest) cloud.Questions {
 		if old == nil || old.NodeClass == nil || group.NodeClass == nil {
 			continue
 		}
-		differs := func(field string) bool {
-			return !reflect.DeepEqual(specOf(old.NodeClass)[field], specOf(group.NodeClass)[field])
-		}
-		q.Subnets = q.Subnets || differs(subnetTerms)
-		q.SecurityGroups = q.SecurityGroups || differs(securityGroupTerms)
-		if differs(amiTerms) {
-			for _, term := range slices.Concat(listAt(old.NodeClass, amiTerms), listAt(group.NodeClass, amiTerms)) {
-				images.Insert(imageName(term))
+		drift := driver.Drift()
+		for _, selector := range drift.Selectors {
+			if reflect.DeepEqual(specOf(old.NodeClass)[selector.Field], specOf(group.NodeClass)[selector.Field]) {
+				continue
+			}
+			q.Subnets = q.Subnets || selector.Of == cloud.SelectsSubnets
+			q.SecurityGroups = q.SecurityGroups || selector.Of == cloud.SelectsSecurityGroups
+			if selector.Of == cloud.SelectsImages && drift.ImageName != nil {
+				for _, term := range slices.Concat(listAt(old.NodeClass, selector.Field), listAt(group.NodeClass, selector.Field)) {
+					images.Insert(drift.ImageName(term))
+				}
 			}
 		}
 		pools := poolsByName(group)
 		for _, pool := range old.NodePools {
 			if now := pools[pool.GetName()]; now != nil {
-				types.Insert(typesInQuestion(pool, now)...)
+				types.Insert(typesInQuestion(driver.Traits(), pool, now)...)
 			}
 		}
 	}
@@ -58,7 +50,7 @@ func Ask(_ cloud.Driver, before, after *published.Manifest) cloud.Questions {
 }
 
 // typesInQuestion returns the old pool's instance types if a requirement on their CPU or memory has changed.
-func typesInQuestion(oldObject, newObject *unstructured.Unstructured) []string {
+func typesInQuestion(traits provider.Traits, oldObject, newObject *unstructured.Unstructured) []string {
 	if reflect.DeepEqual(oldObject, newObject) {
 		return nil
 	}
@@ -70,7 +62,7 @@ func typesInQuestion(oldObject, newObject *unstructured.Unstructured) []string {
 	old := before.Spec.Template.Spec.Requirements
 	var types []string
 	for _, wanted := range after.Spec.Template.Spec.Requirements {
-		sized := wanted.Key == awsv1.LabelInstanceCPU || wanted.Key == awsv1.LabelInstanceMemory
+		sized := wanted.Key == traits.CPULabel || wanted.Key == traits.MemoryLabel
 		if !sized || slices.ContainsFunc(old, func(r karpv1.NodeSelectorRequirementWithMinValues) bool { return reflect.DeepEqual(r, wanted) }) {
 			continue
 		}
@@ -83,29 +75,16 @@ func typesInQuestion(oldObject, newObject *unstructured.Unstructured) []string {
 	return types
 }
 
-func imageName(term map[string]any) string {
-	parameter, _ := term["ssmParameter"].(string)
-	name, _ := term["name"].(string)
-	owner, _ := term["owner"].(string)
-	switch {
-	case parameter != "":
-		return "ssm:" + parameter
-	case name == "" || owner == "" || term["tags"] != nil:
-		return ""
-	}
-	return owner + "/" + name
-}
-
 // selection holds what a selector picks, by ID. A term that could not be resolved stands for itself, with an empty Resource.
 type selection map[string]cloud.Resource
 
-func (p *planner) selected(class *unstructured.Unstructured, field string) selection {
-	candidates := map[string][]cloud.Resource{subnetTerms: p.Facts.Subnets, securityGroupTerms: p.Facts.SecurityGroups}[field]
+func (p *planner) selected(class *unstructured.Unstructured, selector cloud.Selector) selection {
+	candidates := map[cloud.Selectable][]cloud.Resource{cloud.SelectsSubnets: p.Facts.Subnets, cloud.SelectsSecurityGroups: p.Facts.SecurityGroups}[selector.Of]
 	picked := selection{}
-	for _, term := range listAt(class, field) {
+	for _, term := range listAt(class, selector.Field) {
 		id, _ := term["id"].(string)
-		if id == "" && field == amiTerms {
-			id = p.Facts.Images[imageName(term)]
+		if id == "" && selector.Of == cloud.SelectsImages && p.drift.ImageName != nil {
+			id = p.Facts.Images[p.drift.ImageName(term)]
 		}
 		matched := false
 		for _, candidate := range candidates {
@@ -117,7 +96,7 @@ func (p *planner) selected(class *unstructured.Unstructured, field string) selec
 		case matched:
 		case id != "":
 			picked[id] = cloud.Resource{ID: id}
-		case field != subnetTerms || candidates == nil:
+		case selector.Of != cloud.SelectsSubnets || candidates == nil:
 			// A subnet that does not exist yet has no nodes in it, but a security group has yet to be put on them.
 			picked[compact(term)] = cloud.Resource{}
 		}
@@ -154,13 +133,14 @@ func (s selection) has(test func(cloud.Resource) bool) bool {
 // selectorDrifts restates the providers' drift by comparison, for each selector that changed.
 func (p *planner) selectorDrifts(before, after *unstructured.Unstructured) []drift {
 	var drifts []drift
-	for _, field := range selectorFields {
+	for _, selector := range p.drift.Selectors {
+		field := selector.Field
 		if reflect.DeepEqual(specOf(before)[field], specOf(after)[field]) {
 			continue
 		}
-		old, wanted := p.selected(before, field), p.selected(after, field)
+		old, wanted := p.selected(before, selector), p.selected(after, selector)
 		dropped, added := old.without(wanted), wanted.without(old)
-		d := drift{causes: []string{fieldCause("spec."+field, false)}, unseen: possible}
+		d := drift{causes: []string{p.fieldCause("spec."+field, false)}, unseen: possible}
 		if len(dropped) == len(old) {
 			d.unseen = certain
 		}
@@ -169,19 +149,19 @@ func (p *planner) selectorDrifts(before, after *unstructured.Unstructured) []dri
 			continue
 		}
 		switch {
-		case len(dropped) == 0 && (len(added) == 0 || field != securityGroupTerms):
+		case len(dropped) == 0 && (len(added) == 0 || selector.Of != cloud.SelectsSecurityGroups):
 			d.unseen, d.hits = ruledOut, func(*karpv1.NodeClaim) bool { return false }
-		case field == securityGroupTerms:
+		case selector.Of == cloud.SelectsSecurityGroups:
 			d.unseen, d.hits = certain, everyNode
-		case field == subnetTerms:
+		case selector.Of == cloud.SelectsSubnets:
 			d.hits = func(claim *karpv1.NodeClaim) bool {
 				zone := claim.Labels[corev1.LabelTopologyZone]
 				return dropped.has(func(r cloud.Resource) bool { return r.Zone == "" || zone == "" || r.Zone == zone })
 			}
-		case field == reservationTerms:
+		case selector.Of == cloud.SelectsReservations:
 			d.unseen = possible
 			d.hits = func(claim *karpv1.NodeClaim) bool {
-				id := claim.Labels[awsv1.LabelCapacityReservationID]
+				id := claim.Labels[p.drift.ReservationLabel]
 				return id != "" && wanted[id].ID == ""
 			}
 		default:

@@ -12,7 +12,6 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -25,12 +24,13 @@ var _ provider.Provider = Provider{}
 // Traits implements provider.Provider.
 func (Provider) Traits() provider.Traits {
 	return provider.Traits{
-		NodeClass: schema.GroupKind{Group: "karpenter.k8s.aws", Kind: api.KindEC2NodeClass},
+		NodeClass: schema.GroupKind{Group: "karpenter.k8s.aws", Kind: "EC2NodeClass"},
 		CPULabel:  awsv1.LabelInstanceCPU, MemoryLabel: awsv1.LabelInstanceMemory, FamilyLabel: awsv1.LabelInstanceFamily,
 		// The name becomes the value of a label.
 		MaxPoolName: validation.LabelValueMaxLength, DotsInNames: true,
 		OtherDisruptions: []string{"Empty", "Underutilized", "Unhealthy"},
 		InStock:          true,
+		Fields:           table,
 	}
 }
 

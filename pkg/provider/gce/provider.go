@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -24,11 +23,12 @@ var _ provider.Provider = Provider{}
 // Traits implements provider.Provider.
 func (Provider) Traits() provider.Traits {
 	return provider.Traits{
-		NodeClass: schema.GroupKind{Group: apiGroup, Kind: api.KindGCENodeClass},
+		NodeClass: schema.GroupKind{Group: apiGroup, Kind: "GCENodeClass"},
 		CPULabel:  apiGroup + "/instance-cpu", MemoryLabel: apiGroup + "/instance-memory", FamilyLabel: apiGroup + "/instance-family",
 		// A VM is named karpenter-<pool>-<5 characters>, in at most 63.
 		MaxPoolName:      47,
 		OtherDisruptions: []string{"Empty", "Underutilized"},
+		Fields:           table,
 	}
 }
 

@@ -1,5 +1,5 @@
 # The fields of the GCP provider's self-hosted builds. The built-in CRD keeps any field, so a class is held to this
-# instead: one value of the wrong type would stop the provider from reading every class. gce.go has the other rules.
+# instead: one value of the wrong type would stop the provider from reading every class. admission.go has the other rules.
 type: object
 properties:
   spec:

@@ -1,23 +1,27 @@
-package fields
+package fields_test
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 )
 
-// Reference returns the text of docs/fields.md. It names every nested field, so that one that kOps adds makes the page stale.
-func Reference() string {
+// page returns the text of docs/fields.md. It names every nested field, so that one that kOps adds makes the page stale.
+func page() string {
 	var page strings.Builder
 	page.WriteString(`# Fields
 
-<!-- Generated from internal/spec/fields by hack/update-expected.sh. -->
+<!-- Generated from the tables in internal/spec/fields and pkg/provider by hack/update-expected.sh. -->
 
 Every field of a Karpenter group either takes effect or is reported. Fields are spelt as in ` + "`kops.k8s.io/v1alpha2`" + `.
 
-| Fate | Meaning |
+| Handling | Meaning |
 |---|---|
 | mapped | Becomes part of the NodePool, the NodeClass or the script. A value that cannot be honoured in full gets a finding |
 | nodeup | Reaches the node in nodeup's config, as in an ordinary group |
@@ -28,38 +32,45 @@ Every field of a Karpenter group either takes effect or is reported. Fields are 
 A warning or note that you have read can be silenced with the setting [` + "`accept`" + `](annotations.md).
 NVMe instance-store disks are attached without a mapping, and used only with ` + "`instanceStorePolicy`" + `.
 `)
-	writeTable(&page, "InstanceGroup", groupRows())
-	writeTable(&page, "Cluster", clusterRows())
+	writeTable(&page, "InstanceGroup", fields.Table.GroupRows)
+	writeTable(&page, "Cluster", fields.Table.ClusterRows)
 
-	page.WriteString("\n## Nested fields of an InstanceGroup\n\nThese share the fate of their parent.\n\n| Parent | Fields |\n|---|---|\n")
+	page.WriteString("\n## Nested fields of an InstanceGroup\n\nThese are handled as their parent is.\n\n| Parent | Fields |\n|---|---|\n")
 	paths := leaves(reflect.TypeFor[v1alpha2.InstanceGroupSpec](), "")
-	for _, r := range groupRows() {
+	for _, r := range (fields.Table{}).GroupRows() {
 		var nested []string
 		for _, path := range paths {
-			if below, ok := strings.CutPrefix(path, r.path+"."); ok {
+			if below, ok := strings.CutPrefix(path, r.Field+"."); ok {
 				nested = append(nested, below)
 			}
 		}
 		if len(nested) > 0 {
-			fmt.Fprintf(&page, "| `%s` | %s |\n", r.path, strings.Join(nested, ", "))
+			fmt.Fprintf(&page, "| `%s` | %s |\n", r.Field, strings.Join(nested, ", "))
 		}
 	}
 	return page.String()
 }
 
-func writeTable(page *strings.Builder, kind string, rows []row) {
-	fmt.Fprintf(page, "\n## %s\n\n| Field | AWS | GCE |\n|---|---|---|\n", kind)
-	for _, r := range rows {
-		gce := r.gce.String()
-		if r.aws == r.gce {
-			gce = "the same"
-		}
-		fmt.Fprintf(page, "| `%s` | %s | %s |\n", r.path, r.aws, gce)
+func writeTable(page *strings.Builder, kind string, rowsOf func(fields.Table) []fields.Row) {
+	fmt.Fprintf(page, "\n## %s\n\n| Field |", kind)
+	var columns [][]fields.Row
+	for _, driver := range drivers.All() {
+		fmt.Fprintf(page, " %s |", strings.ToUpper(string(driver.ID())))
+		columns = append(columns, rowsOf(driver.Traits().Fields))
 	}
-}
-
-func (h handling) String() string {
-	return strings.TrimSuffix(fmt.Sprintf("**%s**: %s", h.fate, h.text), ": ")
+	fmt.Fprintf(page, "\n|---|%s\n", strings.Repeat("---|", len(columns)))
+	for i, first := range columns[0] {
+		fmt.Fprintf(page, "| `%s` |", first.Field)
+		for n, column := range columns {
+			h := column[i].Handling
+			cell := strings.TrimSuffix(fmt.Sprintf("**%s**: %s", cmp.Or(h.Effect, "no meaning"), h.Text), ": ")
+			if n > 0 && h == columns[n-1][i].Handling {
+				cell = "the same"
+			}
+			fmt.Fprintf(page, " %s |", cell)
+		}
+		page.WriteString("\n")
+	}
 }
 
 // leaves lists the paths of all the fields below a type that have no fields of kOps's own below them.
