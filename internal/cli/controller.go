@@ -13,11 +13,12 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/controller"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/operator"
 )
 
 func (a *app) newControllerCommand() *cobra.Command {
-	var options controller.Options
+	options := operator.Options{Drivers: drivers.All()}
 	var configBase string
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	cmd := &cobra.Command{
@@ -44,7 +45,7 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 			if err != nil {
 				return err
 			}
-			if options.REST, err = controllerConfig(rules, options.ClusterName); err != nil {
+			if options.REST, err = operatorConfig(rules, options.ClusterName); err != nil {
 				return fmt.Errorf("finding the API server (set KUBECONFIG or --kubeconfig): %w", err)
 			}
 			// The controller idles on a control-plane node, where memory is scarcer than the CPU that this costs.
@@ -52,7 +53,7 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 				debug.SetGCPercent(25)
 			}
 			log.SetLogger(klog.Background())
-			return controller.Run(cmd.Context(), options)
+			return operator.Run(cmd.Context(), options)
 		},
 	}
 	// Karpenter's own controller takes the usual ports, and a second replica on one machine needs its own.
@@ -67,7 +68,7 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 	return cmd
 }
 
-func controllerConfig(rules clientcmd.ClientConfigLoader, cluster string) (*rest.Config, error) {
+func operatorConfig(rules clientcmd.ClientConfigLoader, cluster string) (*rest.Config, error) {
 	kubeconfig, err := rules.Load()
 	if err != nil {
 		return nil, err

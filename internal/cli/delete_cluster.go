@@ -12,12 +12,10 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/pkg/resources"
-	"k8s.io/kops/upup/pkg/fi"
 	kopscloudup "k8s.io/kops/upup/pkg/fi/cloudup"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 	"k8s.io/kops/util/pkg/tables"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/teardown"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
@@ -25,7 +23,7 @@ import (
 type deleteClusterOptions struct {
 	yes, unregister, external bool
 	region                    string
-	teardown.Patience
+	teardown.Retry
 }
 
 func (a *app) newDeleteClusterCommand() *cobra.Command {
@@ -140,22 +138,24 @@ func (a *app) deleteCloudResources(ctx context.Context, cluster *kops.Cluster, o
 }
 
 func (a *app) newTeardown(ctx context.Context, cluster *kops.Cluster, o deleteClusterOptions) (*teardown.Teardown, error) {
-	var cloud fi.Cloud
+	options := teardown.Options{Cluster: cluster, Retry: o.Retry, Progress: a.errOut}
 	var err error
 	if o.external {
-		cloud, err = awsup.NewAWSCloud(o.region, map[string]string{awsup.TagClusterName: cluster.Name})
+		driver, unknown := drivers.All().External()
+		if unknown != nil {
+			return nil, unknown
+		}
+		options.Driver = driver
+		options.Cloud, err = driver.ExternalCloud(o.region, cluster.Name)
 	} else {
-		cloud, err = kopscloudup.BuildCloud(cluster)
+		// An update refuses Karpenter on a cloud that has no driver, so kOps's own deletion is all that is needed there.
+		options.Driver, _ = drivers.All().For(cluster)
+		options.Cloud, err = kopscloudup.BuildCloud(cluster)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the cloud: %w", err)
 	}
-	// Karpenter's instances are swept even if the spec has it off: turning it off removes none of them.
-	instances, err := fleet.InstancesOf(ctx, cloud, cluster.Name)
-	if err != nil {
-		return nil, err
-	}
-	return teardown.New(teardown.Options{Cluster: cluster, Cloud: cloud, Instances: instances, Patience: o.Patience, Progress: a.errOut}), nil
+	return teardown.New(ctx, options)
 }
 
 func (a *app) lockForDeletion(ctx context.Context, cluster *kops.Cluster) (*published.Lease, error) {

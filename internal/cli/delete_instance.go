@@ -7,11 +7,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/commands/commandutils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 )
 
 func (a *app) newDeleteInstanceCommand() *cobra.Command {
-	o := fleet.DefaultRollOptions()
+	o := rolling.DefaultOptions()
 	var reach fleetFlags
 	var surge bool
 	cmd := &cobra.Command{
@@ -37,7 +37,7 @@ For one of Karpenter's, the command ends when the cloud no longer has it.`,
 				fmt.Fprintln(a.out, "\nMust specify --yes to delete instance")
 				return nil
 			}
-			if err := f.DeleteInstance(ctx, instance, surge, o); err != nil {
+			if err := rolling.DeleteInstance(ctx, f, instance, surge, o); err != nil {
 				return fmt.Errorf("deleting instance %s: %w", instance, err)
 			}
 			_, err = fmt.Fprintf(a.out, "\nDeleted instance %s\n", instance)

@@ -8,17 +8,19 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 type deleteGroupOptions struct {
 	fleetFlags
-	drain                 fleet.DrainOptions
+	drain                 drain.Options
 	yes, failOnDrainError bool
 }
 
 func (a *app) newDeleteInstanceGroupCommand() *cobra.Command {
-	o := deleteGroupOptions{drain: fleet.DefaultDrainOptions()}
+	o := deleteGroupOptions{drain: drain.DefaultOptions()}
 	cmd := &cobra.Command{
 		Use:     "instancegroup INSTANCE_GROUP",
 		Aliases: []string{"instancegroups", "ig"},
@@ -50,18 +52,18 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 	if err != nil {
 		return err
 	}
-	group, err := f.GroupToDelete(ctx, name)
+	group, err := deletion.GroupToDelete(ctx, f, name)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(a.out, "InstanceGroup %q found for deletion\n", name)
 	karpenter := group.Spec.Manager == kops.InstanceManagerKarpenter
-	var members []*fleet.Member
+	var machines []*fleet.Machine
 	if karpenter {
-		if members, err = f.Members(ctx, group); err != nil {
+		if machines, err = deletion.Machines(ctx, f, group); err != nil {
 			return err
 		}
-		fmt.Fprintf(a.out, "Instances that go with it: %d\n", len(members))
+		fmt.Fprintf(a.out, "Instances that go with it: %d\n", len(machines))
 	}
 	if !o.yes {
 		if answer, _ := a.ask(ctx, fmt.Sprintf("Delete instance group %q for good? [y/N]", name)); answer != "y" && answer != "yes" {
@@ -73,14 +75,14 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 		switch connected, err := a.reachForDeletion(ctx, f, cluster, o.fleetFlags); {
 		case err == nil:
 			f = connected
-		case len(members) > 0 || ctx.Err() != nil:
+		case len(machines) > 0 || ctx.Err() != nil:
 			return fmt.Errorf("%w. With --cloudonly, the group is deleted without a drain", err)
 		default:
 			fmt.Fprintf(a.errOut, "warning: the group has no instances, so its NodePool is left for kops-channels to prune: %v\n", err)
 		}
 	}
 	o.drain.Overrule = !o.failOnDrainError
-	if err := f.DeleteGroup(ctx, name, o.drain); err != nil {
+	if err := deletion.DeleteGroup(ctx, f, name, o.drain); err != nil {
 		return fmt.Errorf("deleting InstanceGroup %q: %w", name, err)
 	}
 	if karpenter && o.cloudOnly {

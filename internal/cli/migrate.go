@@ -18,7 +18,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
@@ -69,7 +69,7 @@ It previews until --yes. It can be interrupted and run again, and leaves the old
 	flags.StringSliceVar(&o.Pools, "node-pool", nil, "the pools to convert (default all)")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "carry the migration out")
 	flags.DurationVar(&o.JoinTimeout, "join-timeout", 15*time.Minute, "how long new nodes may take to join")
-	flags.DurationVar(&o.DrainTimeout, "drain-timeout", fleet.DefaultDrainOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
+	flags.DurationVar(&o.DrainTimeout, "drain-timeout", drain.DefaultOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
 	o.access.AddCommonFlags(flags)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
 	completeFlag(cmd, "to", oneOf("karpenter", "cloudgroup"))

@@ -11,7 +11,8 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -23,11 +24,11 @@ type reconciliation struct {
 	access  kubeconfig.CreateKubecfgOptions
 	options cloudup.ApplyOptions
 	output  planOutput
-	roll    fleet.RollOptions
+	roll    rolling.Options
 }
 
 func (a *app) newReconcileClusterCommand() *cobra.Command {
-	r := &reconciliation{app: a, output: planOutput{app: a}, roll: fleet.DefaultRollOptions()}
+	r := &reconciliation{app: a, output: planOutput{app: a}, roll: rolling.DefaultOptions()}
 	cmd := &cobra.Command{
 		Use:   "cluster [CLUSTER]",
 		Short: "Update and roll the control plane, then the nodes",
@@ -127,9 +128,9 @@ func (r *reconciliation) awaitAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	result, err := f.ValidateUntil(ctx,
-		fleet.ValidateOptions{Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }},
-		fleet.Patience{Wait: 10 * time.Minute, Interval: 10 * time.Second})
+	result, err := validate.Until(ctx, f,
+		validate.Options{Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }},
+		validate.Wait{Timeout: 10 * time.Minute, Interval: 10 * time.Second})
 	if err != nil {
 		return fmt.Errorf("waiting for the Kubernetes API: %w", err)
 	}
@@ -148,7 +149,7 @@ func (r *reconciliation) rollRoles(ctx context.Context, roles ...kops.InstanceGr
 	for _, role := range roles {
 		options.Roles = append(options.Roles, role.ToLowerString())
 	}
-	return f.Roll(ctx, options)
+	return rolling.Roll(ctx, f, options)
 }
 
 // updateAll reads the control plane's version the way the roller reached it, so that it does not depend on a kubeconfig.

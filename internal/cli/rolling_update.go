@@ -11,14 +11,14 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 )
 
 // exitDeclined is kOps's exit code when the user stops an interactive rolling update.
 const exitDeclined = 3
 
 func (a *app) newRollingUpdateClusterCommand() *cobra.Command {
-	o := fleet.DefaultRollOptions()
+	o := rolling.DefaultOptions()
 	var reach fleetFlags
 	var interactive bool
 	cmd := &cobra.Command{
@@ -44,7 +44,7 @@ are honoured, and the run stops if new nodes fail to join. After an interrupt, r
 			if o.Out = a.out; interactive {
 				o.Confirm = func(replaced string) (bool, error) { return a.confirmNext(ctx, replaced) }
 			}
-			return f.Roll(ctx, o)
+			return rolling.Roll(ctx, f, o)
 		},
 	}
 
@@ -81,7 +81,7 @@ are honoured, and the run stops if new nodes fail to join. After an interrupt, r
 }
 
 // addReplacementFlags adds the flags that "rolling-update cluster" and "delete instance" share.
-func addReplacementFlags(flags *pflag.FlagSet, o *fleet.RollOptions, reach *fleetFlags) {
+func addReplacementFlags(flags *pflag.FlagSet, o *rolling.Options, reach *fleetFlags) {
 	flags.BoolVar(&reach.cloudOnly, "cloudonly", false, "leave the API server alone: no drain, no validation, and so downtime")
 	flags.DurationVar(&o.ValidationTimeout, "validation-timeout", o.ValidationTimeout, "how long to wait for new nodes to join, and for the cluster to validate")
 	flags.IntVar(&o.ValidateCount, "validate-count", o.ValidateCount, "how many validations in a row must pass after a step")

@@ -15,14 +15,15 @@ import (
 	"k8s.io/kops/pkg/validation"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 )
 
 // exitInvalid is the exit code of a validation that was made, and failed.
 const exitInvalid = 2
 
 type validateClusterOptions struct {
-	fleet.ValidateOptions
-	patience   fleet.Patience
+	validate.Options
+	wait       validate.Wait
 	format     reportFormat
 	kubeconfig string
 	access     kubeconfig.CreateKubecfgOptions
@@ -43,9 +44,9 @@ The exit code is 0 for a healthy cluster, 2 for a failed validation, and 1 if th
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.validateCluster(cmd.Context(), args, o) },
 	}
 	flags := cmd.Flags()
-	flags.DurationVar(&o.patience.Wait, "wait", 0, "how long to keep trying")
-	flags.IntVar(&o.patience.Count, "count", 0, "how many validations in a row must pass")
-	flags.DurationVar(&o.patience.Interval, "interval", 10*time.Second, "the pause between validations")
+	flags.DurationVar(&o.wait.Timeout, "wait", 0, "how long to keep trying")
+	flags.IntVar(&o.wait.Count, "count", 0, "how many validations in a row must pass")
+	flags.DurationVar(&o.wait.Interval, "interval", 10*time.Second, "the pause between validations")
 	flags.IntVar(&o.MaxUnreadyNodes, "max-unready-nodes", 0, "how many workers may be joining or not ready")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by the context of its name in this file")
 	o.format.addFlag(cmd)
@@ -65,7 +66,7 @@ func (a *app) validateCluster(ctx context.Context, args []string, o validateClus
 	if o.format == "table" {
 		fmt.Fprintf(a.out, "Validating cluster %s\n\n", cluster.Name)
 	}
-	result, err := f.ValidateUntil(ctx, o.ValidateOptions, o.patience)
+	result, err := validate.Until(ctx, f, o.Options, o.wait)
 	if err != nil {
 		return fmt.Errorf("validating %s: %w", cluster.Name, err)
 	}

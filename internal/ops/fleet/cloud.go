@@ -5,31 +5,35 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // Cloud returns kOps's cloud, taught about Karpenter groups. Its methods take no context, so they use this one.
-func (f *Fleet) Cloud(ctx context.Context) fi.Cloud {
-	return &groupCloud{Cloud: f.cloud, ctx: ctx, fleet: f}
+func (f *Fleet) Cloud(ctx context.Context) *GroupCloud {
+	return &GroupCloud{Cloud: f.KopsCloud, ctx: ctx, fleet: f}
 }
 
-type groupCloud struct {
+// GroupCloud shows kOps's validator and roller a cloud group for each Karpenter group.
+type GroupCloud struct {
 	fi.Cloud
+	// Seen, if set, receives the status behind each answer.
+	Seen  func(*Status)
 	ctx   context.Context
 	fleet *Fleet
-	// seen, if set, receives the status behind each answer.
-	seen func(*Status)
 }
 
-func (c *groupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.InstanceGroup, warnUnmatched bool, nodes []corev1.Node) (map[string]*cloudinstances.CloudInstanceGroup, error) {
+// GetCloudGroups implements fi.Cloud.
+func (c *GroupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.InstanceGroup, warnUnmatched bool, nodes []corev1.Node) (map[string]*cloudinstances.CloudInstanceGroup, error) {
 	// Stock on AWS would query the Karpenter groups one by one.
-	ordinary, err := c.Cloud.GetCloudGroups(cluster, filter(specs, isOrdinary), warnUnmatched, nodes)
+	ordinary, err := c.Cloud.GetCloudGroups(cluster, Filter(specs, isOrdinary), warnUnmatched, nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +45,8 @@ func (c *groupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.Instanc
 	if err != nil {
 		return nil, err
 	}
-	if c.seen != nil {
-		c.seen(status)
+	if c.Seen != nil {
+		c.Seen(status)
 	}
 	groups := make(map[string]*cloudinstances.CloudInstanceGroup, len(specs))
 	maps.Copy(groups, ordinary)
@@ -52,13 +56,13 @@ func (c *groupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.Instanc
 	return groups, nil
 }
 
-func isOrdinary(group *kops.InstanceGroup) bool { return !isKarpenter(group) }
+func isOrdinary(group *kops.InstanceGroup) bool { return !api.IsKarpenter(group) }
 
 func (g *Group) cloudGroup() *cloudinstances.CloudInstanceGroup {
 	group := &cloudinstances.CloudInstanceGroup{HumanName: g.Spec.Name, InstanceGroup: g.Spec, Raw: g}
 	group.MinSize, group.TargetSize, group.MaxSize = g.Sizes()
-	for _, m := range g.Members {
-		if m.providerID() == "" || m.Claim == nil && !staying(m) {
+	for _, m := range g.Machines {
+		if m.ProviderID() == "" || m.Claim == nil && !m.Staying() {
 			continue
 		}
 		instance := &cloudinstances.CloudInstance{
@@ -69,13 +73,13 @@ func (g *Group) cloudGroup() *cloudinstances.CloudInstanceGroup {
 			instance.MachineType, instance.PrivateIP, instance.ExternalIP = m.Instance.MachineType, m.Instance.PrivateIP, m.Instance.ExternalIP
 		}
 		switch {
-		case !staying(m):
+		case !m.Staying():
 			// Karpenter removes nodes all the time, and one on its way out is no fault of the cluster.
 			instance.Status = cloudinstances.CloudInstanceStatusDetached
-			if !nodeReady(m.Node) {
+			if !NodeReady(m.Node) {
 				instance.Node = nil
 			}
-		case outdated(m):
+		case m.Outdated():
 			instance.Status = cloudinstances.CloudInstanceStatusNeedsUpdate
 		default:
 			group.Ready = append(group.Ready, instance)
@@ -86,7 +90,8 @@ func (g *Group) cloudGroup() *cloudinstances.CloudInstanceGroup {
 	return group
 }
 
-func (c *groupCloud) DeleteInstance(instance *cloudinstances.CloudInstance) error {
+// DeleteInstance implements fi.Cloud.
+func (c *GroupCloud) DeleteInstance(instance *cloudinstances.CloudInstance) error {
 	// kOps's roller does not look at its context between instances.
 	if err := c.ctx.Err(); err != nil {
 		return err
@@ -95,54 +100,39 @@ func (c *groupCloud) DeleteInstance(instance *cloudinstances.CloudInstance) erro
 	if !ok {
 		return c.Cloud.DeleteInstance(instance)
 	}
-	members := filter(group.Members, func(m *Member) bool { return m.ID() == instance.ID })
-	if len(members) == 0 {
+	machines := Filter(group.Machines, func(m *Machine) bool { return m.ID() == instance.ID })
+	if len(machines) == 0 {
 		return fmt.Errorf("instance %s is not in group %s", instance.ID, group.Spec.Name)
 	}
 	// Without its claim's deletion, Karpenter would take minutes to notice and replace it.
-	if err := c.fleet.deleteClaims(c.ctx, members); err != nil {
+	if err := c.fleet.DeleteClaims(c.ctx, machines); err != nil {
 		return err
 	}
-	return c.fleet.instances.Delete(c.ctx, instancesOf(members))
+	return c.fleet.Launched.Delete(c.ctx, InstancesOf(machines))
 }
 
-func instancesOf(members []*Member) []provider.Instance {
-	var instances []provider.Instance
-	for _, m := range members {
-		if m.Instance != nil {
-			instances = append(instances, *m.Instance)
-		}
-	}
-	return instances
-}
-
-func (c *groupCloud) DeregisterInstance(instance *cloudinstances.CloudInstance) error {
-	if isKarpenter(instance.CloudInstanceGroup.InstanceGroup) {
+// DeregisterInstance implements fi.Cloud.
+func (c *GroupCloud) DeregisterInstance(instance *cloudinstances.CloudInstance) error {
+	if api.IsKarpenter(instance.CloudInstanceGroup.InstanceGroup) {
 		return nil // no load balancer is attached to the group
 	}
 	return c.Cloud.DeregisterInstance(instance)
 }
 
-func (c *groupCloud) DetachInstance(instance *cloudinstances.CloudInstance) error {
+// DetachInstance implements fi.Cloud.
+func (c *GroupCloud) DetachInstance(instance *cloudinstances.CloudInstance) error {
 	if err := c.ctx.Err(); err != nil {
 		return err
 	}
-	if isKarpenter(instance.CloudInstanceGroup.InstanceGroup) {
+	if api.IsKarpenter(instance.CloudInstanceGroup.InstanceGroup) {
 		return errors.New("an instance cannot be detached from a NodePool")
 	}
 	return c.Cloud.DetachInstance(instance)
 }
 
-func (c *groupCloud) DeleteGroup(group *cloudinstances.CloudInstanceGroup) error {
-	if isKarpenter(group.InstanceGroup) {
-		return c.fleet.removeGroup(c.ctx, group.InstanceGroup, DefaultDrainOptions(), nil)
-	}
-	return c.Cloud.DeleteGroup(group)
-}
-
-// ordinaryGroups asks kOps about the groups that Karpenter does not manage.
-func (f *Fleet) ordinaryGroups(specs []*kops.InstanceGroup, status *Status, warnUnmatched bool) (map[string]*cloudinstances.CloudInstanceGroup, error) {
-	if specs = filter(specs, isOrdinary); len(specs) == 0 {
+// OrdinaryGroups asks kOps about the groups that Karpenter does not manage.
+func (f *Fleet) OrdinaryGroups(specs []*kops.InstanceGroup, status *Status, warnUnmatched bool) (map[string]*cloudinstances.CloudInstanceGroup, error) {
+	if specs = Filter(specs, isOrdinary); len(specs) == 0 {
 		return nil, nil
 	}
 	var nodes []corev1.Node
@@ -151,7 +141,7 @@ func (f *Fleet) ordinaryGroups(specs []*kops.InstanceGroup, status *Status, warn
 			nodes = append(nodes, *node)
 		}
 	}
-	groups, err := f.cloud.GetCloudGroups(f.cluster, specs, warnUnmatched, nodes)
+	groups, err := f.KopsCloud.GetCloudGroups(f.Cluster, specs, warnUnmatched, nodes)
 	if err != nil {
 		return nil, fmt.Errorf("listing the cloud's groups: %w", err)
 	}
@@ -159,4 +149,28 @@ func (f *Fleet) ordinaryGroups(specs []*kops.InstanceGroup, status *Status, warn
 		group.AdjustNeedUpdate()
 	}
 	return groups, nil
+}
+
+// OrdinaryMachines returns the group's instances that have joined, the cordoned ones first.
+func (f *Fleet) OrdinaryMachines(ctx context.Context, spec *kops.InstanceGroup) ([]*Machine, error) {
+	nodes, err := f.ReadNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := f.OrdinaryGroups([]*kops.InstanceGroup{spec}, &Status{live: &live{nodes: nodes}}, false)
+	var cordoned, rest []*Machine
+	for _, group := range groups {
+		for _, instance := range slices.Concat(group.NeedUpdate, group.Ready) {
+			if instance.Node == nil {
+				continue
+			}
+			m := &Machine{Node: instance.Node, Instance: &provider.Instance{ID: instance.ID, ProviderID: instance.Node.Spec.ProviderID}}
+			if m.Node.Spec.Unschedulable {
+				cordoned = append(cordoned, m)
+			} else {
+				rest = append(rest, m)
+			}
+		}
+	}
+	return append(cordoned, rest...), err
 }

@@ -1,5 +1,5 @@
-// Package fleet looks after the nodes of a running cluster: their status, validation, rolling updates and deletion.
-// Ordinary groups go through kOps's own libraries, in the same run as the Karpenter groups.
+// Package fleet is the inventory of a running cluster: its groups, and their NodeClaims, instances and Nodes.
+// It holds the clients with which the other operations reach the cloud, the state store and the API server.
 package fleet
 
 import (
@@ -9,7 +9,6 @@ import (
 	"io"
 	"slices"
 
-	"google.golang.org/api/compute/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -17,16 +16,14 @@ import (
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
-	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
 // Options says how to reach a cluster.
@@ -44,47 +41,56 @@ type Options struct {
 
 // Fleet is the nodes of one cluster, in the groups that the state store held when it was opened.
 type Fleet struct {
-	clientset simple.Clientset
-	cluster   *kops.Cluster
-	base      vfs.Path
-	// list owns the groups. kOps tells groups apart by address, so groups points into it.
-	list   *kops.InstanceGroupList
+	Clientset simple.Clientset
+	Cluster   *kops.Cluster
+	// Base is the cluster's folder in the state store.
+	Base vfs.Path
+	// List owns the groups. kOps tells groups apart by address, so groups points into it.
+	List   *kops.InstanceGroupList
 	groups []*kops.InstanceGroup
 
-	cloud     fi.Cloud
-	instances provider.Instances
+	KopsCloud fi.Cloud
+	// Driver and Launched, the instances that Karpenter launched, are nil for a cluster without Karpenter on a cloud that has no driver.
+	Driver   cloud.Driver
+	Launched provider.Instances
 
-	// rest, api and kube are nil when the Fleet sees the cloud alone.
-	rest *rest.Config
-	api  client.Client
-	kube kubernetes.Interface
+	// REST, API and Kube are nil when the Fleet sees the cloud alone.
+	REST *rest.Config
+	API  client.Client
+	Kube kubernetes.Interface
 
-	log io.Writer
+	Log io.Writer
 }
 
-var errCloudOnly = errors.New("this needs the cluster's API server")
+// ErrCloudOnly is the error for work that a Fleet cannot do with the cloud alone.
+var ErrCloudOnly = errors.New("this needs the cluster's API server")
 
 // Open reads the cluster's groups and makes the clients. It does not call the API server.
 func Open(ctx context.Context, o Options) (*Fleet, error) {
-	f := &Fleet{clientset: o.Clientset, cluster: o.Cluster, cloud: o.Cloud, log: o.Progress}
-	if f.log == nil {
-		f.log = io.Discard
+	f := &Fleet{Clientset: o.Clientset, Cluster: o.Cluster, KopsCloud: o.Cloud, Log: o.Progress}
+	if f.Log == nil {
+		f.Log = io.Discard
 	}
 	groups, err := store.Groups(ctx, o.Clientset, o.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	f.setGroups(groups)
-	if f.base, err = o.Clientset.ConfigBaseFor(o.Cluster); err != nil {
+	if f.Driver, err = o.Drivers.For(o.Cluster); err != nil && f.usesKarpenter(groups) {
+		return nil, err
+	}
+	if f.Base, err = o.Clientset.ConfigBaseFor(o.Cluster); err != nil {
 		return nil, fmt.Errorf("finding the config base of %s: %w", o.Cluster.Name, err)
 	}
-	if f.cloud == nil {
-		if f.cloud, err = cloudup.BuildCloud(o.Cluster); err != nil {
+	if f.KopsCloud == nil {
+		if f.KopsCloud, err = cloudup.BuildCloud(o.Cluster); err != nil {
 			return nil, fmt.Errorf("connecting to the cloud: %w", err)
 		}
 	}
-	if f.instances, err = InstancesOf(ctx, f.cloud, o.Cluster.Name); err != nil {
-		return nil, err
+	if f.Driver != nil {
+		if f.Launched, err = f.Driver.Instances(ctx, f.KopsCloud, o.Cluster.Name); err != nil {
+			return nil, err
+		}
 	}
 	if o.REST != nil {
 		if err := f.connect(o.REST); err != nil {
@@ -95,38 +101,13 @@ func Open(ctx context.Context, o Options) (*Fleet, error) {
 }
 
 func (f *Fleet) setGroups(groups []*kops.InstanceGroup) {
-	f.list = &kops.InstanceGroupList{Items: make([]kops.InstanceGroup, len(groups))}
+	f.List = &kops.InstanceGroupList{Items: make([]kops.InstanceGroup, len(groups))}
 	f.groups = make([]*kops.InstanceGroup, len(groups))
 	for i, group := range groups {
-		f.list.Items[i] = *group
-		f.groups[i] = &f.list.Items[i]
+		f.List.Items[i] = *group
+		f.groups[i] = &f.List.Items[i]
 	}
 }
-
-// InstancesOf returns the Karpenter instances of a cluster on that cloud. Clouds without Karpenter have none.
-func InstancesOf(ctx context.Context, cloud fi.Cloud, clusterName string) (provider.Instances, error) {
-	switch cloud := cloud.(type) {
-	case awsup.AWSCloud:
-		return aws.NewInstances(cloud.EC2(), clusterName), nil
-	case kopsgce.GCECloud:
-		// kOps's own client can neither filter VMs nor list them across zones.
-		service, err := compute.NewService(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("making a Compute client: %w", err)
-		}
-		return gce.NewInstances(service, cloud.Project(), cloud.Region(), clusterName), nil
-	}
-	return noInstances{}, nil
-}
-
-type noInstances struct{}
-
-func (noInstances) List(context.Context) ([]provider.Instance, error) { return nil, nil }
-func (noInstances) Delete(context.Context, []provider.Instance) error { return nil }
-func (noInstances) BootScript(context.Context, provider.Instance) (string, error) {
-	return "", errors.ErrUnsupported
-}
-func (noInstances) DeleteLaunchTemplates(context.Context, string) ([]string, error) { return nil, nil }
 
 // Groups returns the cluster's InstanceGroups by name.
 func (f *Fleet) Groups() []*kops.InstanceGroup { return f.groups }
@@ -139,13 +120,14 @@ func (f *Fleet) Reach(ctx context.Context, config *rest.Config) (*Fleet, error) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	if _, err := connected.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		return nil, apiError{err}
+	if _, err := connected.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+		return nil, APIError{Err: err}
 	}
 	return &connected, nil
 }
 
-func (f *Fleet) group(name string) (*kops.InstanceGroup, error) {
+// Group returns the InstanceGroup of that name.
+func (f *Fleet) Group(name string) (*kops.InstanceGroup, error) {
 	i := slices.IndexFunc(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("InstanceGroup %q not found", name)
@@ -153,11 +135,23 @@ func (f *Fleet) group(name string) (*kops.InstanceGroup, error) {
 	return f.groups[i], nil
 }
 
-func isKarpenter(group *kops.InstanceGroup) bool {
-	return group.Spec.Manager == kops.InstanceManagerKarpenter
+// Filter returns the items that keep accepts, in a new slice.
+func Filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }
 
-// filter returns the items that keep accepts, in a new slice.
-func filter[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+// KarpenterGroup returns an InstanceGroup for nodes that have none in the state store.
+func KarpenterGroup(name string) *kops.InstanceGroup {
+	return &kops.InstanceGroup{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       kops.InstanceGroupSpec{Manager: kops.InstanceManagerKarpenter, Role: kops.InstanceGroupRoleNode},
+	}
+}
+
+// Progress returns a reporter for work on the whole cluster.
+func (f *Fleet) Progress() *progress.Reporter { return progress.New(f.Log, f.Cluster.Name) }
+
+func (f *Fleet) usesKarpenter(groups []*kops.InstanceGroup) bool {
+	spec := f.Cluster.Spec.Karpenter
+	return spec != nil && spec.Enabled || slices.ContainsFunc(groups, api.IsKarpenter)
 }

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/cloudinstances"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // StatusUnknown is the status of a Karpenter instance when the API server was not asked.
@@ -37,10 +39,10 @@ type Instance struct {
 	Zone         string    `json:"zone,omitempty"`
 	Created      time.Time `json:"created,omitzero"`
 
-	// An instance has either a member, and a group unless it is one of the Others, or a cloud instance.
-	member   *Member
-	group    *Group
-	ordinary *cloudinstances.CloudInstance
+	// An instance has either a Machine, and a Group unless it is one of the Others, or is Ordinary.
+	Machine  *Machine                      `json:"-"`
+	Group    *Group                        `json:"-"`
+	Ordinary *cloudinstances.CloudInstance `json:"-"`
 }
 
 // String names the instance as kOps does: by its ID, and its node if it has one.
@@ -57,7 +59,7 @@ func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	ordinary, err := f.ordinaryGroups(f.groups, status, false)
+	ordinary, err := f.OrdinaryGroups(f.groups, status, false)
 	if err != nil {
 		return nil, err
 	}
@@ -68,12 +70,12 @@ func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 		}
 	}
 	for _, group := range status.Groups {
-		for _, m := range group.Members {
-			rows = append(rows, memberRow(m, group, f.api != nil))
+		for _, m := range group.Machines {
+			rows = append(rows, machineRow(m, group, f.API != nil))
 		}
 	}
 	for _, m := range status.Others {
-		rows = append(rows, memberRow(m, nil, f.api != nil))
+		rows = append(rows, machineRow(m, nil, f.API != nil))
 	}
 	slices.SortFunc(rows, func(a, b Instance) int {
 		return cmp.Or(cmp.Compare(a.InstanceGroup, b.InstanceGroup), cmp.Compare(a.ID, b.ID), cmp.Compare(a.NodeClaim, b.NodeClaim))
@@ -84,9 +86,9 @@ func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 func ordinaryRow(in *cloudinstances.CloudInstance) Instance {
 	row := Instance{
 		ID: in.ID, Status: in.Status, Roles: slices.Compact(in.Roles), InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
-		InstanceGroup: in.CloudInstanceGroup.HumanName, MachineType: in.MachineType, State: string(in.State), ordinary: in,
+		InstanceGroup: in.CloudInstanceGroup.HumanName, MachineType: in.MachineType, State: string(in.State), Ordinary: in,
 	}
-	// On GCE, kOps puts the VM's state in the status, and calls every running VM up to date.
+	// On some clouds kOps puts the instance's state in the status, and calls every running one up to date.
 	if !slices.Contains([]string{cloudinstances.CloudInstanceStatusUpToDate, cloudinstances.CloudInstanceStatusNeedsUpdate, cloudinstances.CloudInstanceStatusDetached}, in.Status) {
 		row.Status, row.State = cloudinstances.CloudInstanceStatusUpToDate, in.Status
 		if slices.Contains(in.CloudInstanceGroup.NeedUpdate, in) {
@@ -95,20 +97,20 @@ func ordinaryRow(in *cloudinstances.CloudInstance) Instance {
 	}
 	if node := in.Node; node != nil {
 		row.NodeName, row.Zone, row.Created = node.Name, node.Labels[corev1.LabelTopologyZone], node.CreationTimestamp.UTC()
-		if _, marked := node.Annotations[needsUpdateAnnotation]; marked {
+		if _, marked := node.Annotations[api.NeedsUpdateAnnotation]; marked {
 			row.Reason = ReasonAnnotated
 		}
 	}
 	return row
 }
 
-func memberRow(m *Member, group *Group, judged bool) Instance {
+func machineRow(m *Machine, group *Group, judged bool) Instance {
 	row := Instance{
 		Status: cloudinstances.CloudInstanceStatusUpToDate, Roles: []string{"node"}, State: m.State(),
-		Reason: m.Reason, NodePool: m.PoolName(), Created: m.Created().UTC(), member: m, group: group,
+		Reason: m.Reason, NodePool: m.PoolName(), Created: m.Created().UTC(), Machine: m, Group: group,
 	}
 	switch {
-	case outdated(m):
+	case m.Outdated():
 		row.Status = cloudinstances.CloudInstanceStatusNeedsUpdate
 	case !judged:
 		row.Status = StatusUnknown
@@ -116,7 +118,7 @@ func memberRow(m *Member, group *Group, judged bool) Instance {
 	if group != nil {
 		row.InstanceGroup = group.Spec.Name
 	}
-	if m.providerID() != "" {
+	if m.ProviderID() != "" {
 		row.ID = m.ID()
 	}
 	if m.Node != nil {
@@ -143,7 +145,7 @@ func (f *Fleet) FindInstance(ctx context.Context, name string) (*Instance, error
 	if err != nil {
 		return nil, err
 	}
-	rows = filter(rows, func(row Instance) bool {
+	rows = Filter(rows, func(row Instance) bool {
 		return name != "" && (name == row.ID || name == row.NodeName || name == row.NodeClaim || row.ID != "" && name == path.Base(row.ID))
 	})
 	switch {
@@ -151,7 +153,7 @@ func (f *Fleet) FindInstance(ctx context.Context, name string) (*Instance, error
 		return nil, fmt.Errorf("could not find instance %s", name)
 	case len(rows) > 1:
 		return nil, fmt.Errorf("%s names %d instances", name, len(rows))
-	case rows[0].ordinary != nil && rows[0].NodeName == "" && f.api != nil:
+	case rows[0].Ordinary != nil && rows[0].NodeName == "" && f.API != nil:
 		return nil, fmt.Errorf("instance %s is not a member of the cluster: use --cloudonly to delete it without the API server", name)
 	}
 	return &rows[0], nil

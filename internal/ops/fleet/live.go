@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,48 +24,49 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 )
 
 const (
 	pageSize       = 500
 	requestTimeout = time.Minute
 	reachTimeout   = 20 * time.Second
+
+	// FieldManager is the name under which operations write.
+	FieldManager = "kops-karpenter-fleet"
 )
 
+// The kinds that every cloud shares.
 var (
-	poolKind  = schema.GroupVersionKind{Group: "karpenter.sh", Version: "v1", Kind: api.KindNodePool}
-	claimKind = poolKind.GroupVersion().WithKind("NodeClaim")
-	crdKind   = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
-
-	classKinds = map[kops.CloudProviderID]schema.GroupVersionKind{
-		kops.CloudProviderAWS: {Group: "karpenter.k8s.aws", Version: "v1", Kind: api.KindEC2NodeClass},
-		kops.CloudProviderGCE: {Group: "karpenter.k8s.gcp", Version: "v1alpha1", Kind: api.KindGCENodeClass},
-	}
+	PoolKind  = schema.GroupVersionKind{Group: "karpenter.sh", Version: "v1", Kind: api.KindNodePool}
+	ClaimKind = PoolKind.GroupVersion().WithKind("NodeClaim")
+	CRDKind   = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
 )
 
 func (f *Fleet) connect(config *rest.Config) (err error) {
-	f.rest = rest.CopyConfig(config)
-	f.rest.Timeout = cmp.Or(f.rest.Timeout, requestTimeout)
-	f.rest.WarningHandlerWithContext = rest.NoWarnings{}
-	if f.kube, err = kubernetes.NewForConfig(f.rest); err != nil {
+	f.REST = rest.CopyConfig(config)
+	f.REST.Timeout = cmp.Or(f.REST.Timeout, requestTimeout)
+	f.REST.WarningHandlerWithContext = rest.NoWarnings{}
+	if f.Kube, err = kubernetes.NewForConfig(f.REST); err != nil {
 		return err
 	}
 	// kOps asks for protobuf, which custom resources lack. Left alone, the client chooses by kind.
-	anyKind := rest.CopyConfig(f.rest)
+	anyKind := rest.CopyConfig(f.REST)
 	anyKind.ContentType, anyKind.AcceptContentTypes = "", ""
-	f.api, err = client.New(anyKind, client.Options{Mapper: knownKinds(), FieldOwner: fieldManager})
+	f.API, err = client.New(anyKind, client.Options{Mapper: f.knownKinds(), FieldOwner: FieldManager})
 	return err
 }
 
 // knownKinds spares the client discovery, which would also remember a CRD as missing.
-func knownKinds() meta.RESTMapper {
+func (f *Fleet) knownKinds() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range classKinds {
-		mapper.Add(kind, meta.RESTScopeRoot)
+	if f.Driver != nil {
+		mapper.Add(f.Driver.NodeClassKind(), meta.RESTScopeRoot)
 	}
-	for _, kind := range []schema.GroupVersionKind{poolKind, claimKind, crdKind, corev1.SchemeGroupVersion.WithKind("Node")} {
+	for _, kind := range []schema.GroupVersionKind{PoolKind, ClaimKind, CRDKind, corev1.SchemeGroupVersion.WithKind("Node")} {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
@@ -85,8 +87,8 @@ type lister interface {
 	List(context.Context, client.ObjectList, ...client.ListOption) error
 }
 
-// list reads every page, or fails. A kind whose CRD is not installed has no objects.
-func list[T client.Object](ctx context.Context, api lister, empty client.ObjectList, options ...client.ListOption) ([]T, error) {
+// List reads every page, or fails. A kind whose CRD is not installed has no objects.
+func List[T client.Object](ctx context.Context, api lister, empty client.ObjectList, options ...client.ListOption) ([]T, error) {
 	var items []T
 	for next := ""; ; {
 		page := empty.DeepCopyObject().(client.ObjectList)
@@ -101,7 +103,7 @@ func list[T client.Object](ctx context.Context, api lister, empty client.ObjectL
 			})
 		}
 		if err != nil {
-			return nil, apiError{err}
+			return nil, APIError{Err: err}
 		}
 		if next = page.GetContinue(); next == "" {
 			return items, nil
@@ -109,11 +111,12 @@ func list[T client.Object](ctx context.Context, api lister, empty client.ObjectL
 	}
 }
 
-// apiError is a failed read from the API server.
-type apiError struct{ err error }
+// APIError is a failed read from the API server.
+type APIError struct{ Err error }
 
-func (e apiError) Error() string { return "reading from the API server: " + e.err.Error() }
-func (e apiError) Unwrap() error { return e.err }
+func (e APIError) Error() string { return "reading from the API server: " + e.Err.Error() }
+
+func (e APIError) Unwrap() error { return e.Err }
 
 func newObject(kind schema.GroupVersionKind, name string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
@@ -125,28 +128,24 @@ func newObject(kind schema.GroupVersionKind, name string) *unstructured.Unstruct
 func listKind(ctx context.Context, api client.Client, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
 	empty := &unstructured.UnstructuredList{}
 	empty.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	return list[*unstructured.Unstructured](ctx, api, empty)
+	return List[*unstructured.Unstructured](ctx, api, empty)
 }
 
-// getObject returns nil for an object that does not exist.
-func (f *Fleet) getObject(ctx context.Context, kind schema.GroupVersionKind, name string) (*unstructured.Unstructured, error) {
+// GetObject returns nil for an object that does not exist.
+func (f *Fleet) GetObject(ctx context.Context, kind schema.GroupVersionKind, name string) (*unstructured.Unstructured, error) {
 	object := newObject(kind, name)
-	if err := f.api.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
+	if err := f.API.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
 		if apierrors.IsNotFound(err) {
 			return nil, nil
 		}
-		return nil, apiError{err}
+		return nil, APIError{Err: err}
 	}
 	return object, nil
 }
 
 // readObjects reads every NodePool and NodeClass.
 func (f *Fleet) readObjects(ctx context.Context) (*live, error) {
-	classKind, ok := classKinds[f.cluster.GetCloudProvider()]
-	if !ok {
-		return &live{}, nil
-	}
-	pools, err := listKind(ctx, f.api, poolKind)
+	pools, err := listKind(ctx, f.API, PoolKind)
 	if err != nil {
 		return nil, err
 	}
@@ -154,14 +153,23 @@ func (f *Fleet) readObjects(ctx context.Context) (*live, error) {
 	if err := state.addPools(pools...); err != nil {
 		return nil, err
 	}
-	state.classes, err = listKind(ctx, f.api, classKind)
+	state.classes, err = listKind(ctx, f.API, f.Driver.NodeClassKind())
 	return state, err
+}
+
+// ObserveObjects reads the NodePools and the NodeClass of every Karpenter group, and none of the machines.
+func (f *Fleet) ObserveObjects(ctx context.Context) (map[string]*Group, error) {
+	state, err := f.readObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return join(f.groups, state, nil, time.Now()).Groups, nil
 }
 
 func (l *live) addPools(objects ...*unstructured.Unstructured) error {
 	for _, object := range objects {
 		pool := &Pool{NodePool: &karpv1.NodePool{}, Object: object}
-		if err := decode(object.Object, pool.NodePool); err != nil {
+		if err := Decode(object.Object, pool.NodePool); err != nil {
 			return fmt.Errorf("decoding NodePool %s: %w", object.GetName(), err)
 		}
 		l.pools = append(l.pools, pool)
@@ -169,8 +177,8 @@ func (l *live) addPools(objects ...*unstructured.Unstructured) error {
 	return nil
 }
 
-// decode goes through JSON, since the reflective converter mishandles Karpenter's durations.
-func decode(from, into any) error {
+// Decode goes through JSON, since the reflective converter mishandles Karpenter's durations.
+func Decode(from, into any) error {
 	data, err := json.Marshal(from)
 	if err != nil {
 		return err
@@ -179,14 +187,14 @@ func decode(from, into any) error {
 }
 
 func (f *Fleet) readClaims(ctx context.Context, options ...client.ListOption) ([]*karpv1.NodeClaim, error) {
-	return list[*karpv1.NodeClaim](ctx, claimLister{f.kube.CoreV1().RESTClient()}, &karpv1.NodeClaimList{}, options...)
+	return List[*karpv1.NodeClaim](ctx, claimLister{f.Kube.CoreV1().RESTClient()}, &karpv1.NodeClaimList{}, options...)
 }
 
 // claimLister decodes a page in one pass, where the usual codec takes two. Claims are the bulk of what a status reads.
 type claimLister struct{ client rest.Interface }
 
 func (l claimLister) List(ctx context.Context, page client.ObjectList, options ...client.ListOption) error {
-	result := l.client.Get().AbsPath("/apis", claimKind.Group, claimKind.Version, "nodeclaims").
+	result := l.client.Get().AbsPath("/apis", ClaimKind.Group, ClaimKind.Version, "nodeclaims").
 		VersionedParams((&client.ListOptions{}).ApplyOptions(options).AsListOptions(), scheme.ParameterCodec).
 		SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
 	if err := result.Error(); err != nil {
@@ -196,16 +204,17 @@ func (l claimLister) List(ctx context.Context, page client.ObjectList, options .
 	return json.Unmarshal(data, page)
 }
 
-func (f *Fleet) readNodes(ctx context.Context, options ...client.ListOption) ([]*corev1.Node, error) {
-	return list[*corev1.Node](ctx, f.api, &corev1.NodeList{}, options...)
+// ReadNodes lists Nodes.
+func (f *Fleet) ReadNodes(ctx context.Context, options ...client.ListOption) ([]*corev1.Node, error) {
+	return List[*corev1.Node](ctx, f.API, &corev1.NodeList{}, options...)
 }
 
-// observe reads one group from the API server alone, which is cheap enough to poll. Its members have no Instance.
-func (f *Fleet) observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, error) {
+// Observe reads one group from the API server alone, which is cheap enough to poll. Its machines have no Instance.
+func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, error) {
 	names := []string{spec.Name, spec.Name + api.BurstSuffix}
 	state := &live{}
 	for _, name := range names {
-		pool, err := f.getObject(ctx, poolKind, name)
+		pool, err := f.GetObject(ctx, PoolKind, name)
 		if err == nil && pool != nil {
 			err = state.addPools(pool)
 		}
@@ -213,7 +222,7 @@ func (f *Fleet) observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 			return nil, err
 		}
 	}
-	class, err := f.getObject(ctx, classKinds[f.cluster.GetCloudProvider()], spec.Name)
+	class, err := f.GetObject(ctx, f.Driver.NodeClassKind(), spec.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -225,17 +234,26 @@ func (f *Fleet) observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 	inPools, err := labels.NewRequirement(karpv1.NodePoolLabelKey, selection.In, names)
 	if err != nil {
 		if inPools, err = labels.NewRequirement(karpv1.NodePoolLabelKey, selection.In, names[:1]); err != nil {
-			return nil, permanent{fmt.Errorf("%q cannot name a NodePool: %w", spec.Name, err)}
+			return nil, progress.Permanent(fmt.Errorf("%q cannot name a NodePool: %w", spec.Name, err))
 		}
 	}
 	selector := client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*inPools)}
 	if state.claims, err = f.readClaims(ctx, selector); err != nil {
 		return nil, err
 	}
-	if state.nodes, err = f.readNodes(ctx, selector); err != nil {
+	if state.nodes, err = f.ReadNodes(ctx, selector); err != nil {
 		return nil, err
 	}
 	// Another group may bear the burst pool's name.
-	specs := append(filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == names[1] }), spec)
+	specs := append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == names[1] }), spec)
 	return join(specs, state, nil, time.Now()).Groups[spec.Name], nil
+}
+
+// PodsOn returns the pods that run on a node, which may be nil.
+func (f *Fleet) PodsOn(ctx context.Context, node *corev1.Node) ([]*corev1.Pod, error) {
+	if node == nil {
+		return nil, nil
+	}
+	pods, err := List[*corev1.Pod](ctx, f.API, &corev1.PodList{}, client.MatchingFields{"spec.nodeName": node.Name})
+	return slices.DeleteFunc(pods, podutil.IsTerminal), err
 }

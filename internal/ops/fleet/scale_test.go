@@ -29,6 +29,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
@@ -60,15 +62,15 @@ func repeated(n int, pattern, separator string) string {
 	return strings.Join(parts, separator)
 }
 
-func newBigCluster(tb testing.TB, cloud kops.CloudProviderID, nodes, groups int) (*Fleet, *bigCluster) {
+func newBigCluster(tb testing.TB, id kops.CloudProviderID, nodes, groups int) (*Fleet, *bigCluster) {
 	c := &bigCluster{pages: map[string][][]byte{}}
 	// add serves n items, made from a template that may hold $N, $GROUP and $ID.
 	add := func(resource string, n, perPage int, item string, wrap func(items []string, next string) []byte) {
 		for first := 0; first < n; first += perPage {
 			var items []string
 			for i := first; i < min(first+perPage, n); i++ {
-				id := map[kops.CloudProviderID]string{"aws": "aws:///r-a/i-", "gce": "gce://p/r-a/i-"}[cloud] + strconv.Itoa(i)
-				items = append(items, strings.NewReplacer("$N", strconv.Itoa(i), "$GROUP", "g"+strconv.Itoa(i%groups), "$ID", id).Replace(item))
+				providerID := map[kops.CloudProviderID]string{"aws": "aws:///r-a/i-", "gce": "gce://p/r-a/i-"}[id] + strconv.Itoa(i)
+				items = append(items, strings.NewReplacer("$N", strconv.Itoa(i), "$GROUP", "g"+strconv.Itoa(i%groups), "$ID", providerID).Replace(item))
 			}
 			next := ""
 			if first+perPage < n {
@@ -94,19 +96,22 @@ func newBigCluster(tb testing.TB, cloud kops.CloudProviderID, nodes, groups int)
 	status := `"capacity":` + amounts + `,"allocatable":` + amounts + `,` + conditions
 
 	add("nodepools", groups, pageSize, `{`+metadata("$GROUP", "0")+`,"spec":{"limits":{"nodes":100}}}`, listOf("karpenter.sh/v1", "NodePool"))
-	class := classKinds[cloud]
+	driver := drivers.All()[slices.IndexFunc(drivers.All(), func(d cloud.Driver) bool { return d.ID() == id })]
+	class := driver.NodeClassKind()
 	add(strings.ToLower(class.Kind)+"es", groups, pageSize, `{`+metadata("$GROUP", "")+`,"spec":{"userData":"`+script+`"}}`, listOf(class.GroupVersion().String(), class.Kind))
 	add("nodeclaims", nodes, pageSize, `{`+metadata("claim-$N", "$N")+`,"spec":{"requirements":[{"key":"type","operator":"In","values":[`+
 		repeated(60, `"m%d.xlarge"`, ",")+`]}]},"status":{"providerID":"$ID",`+status+`}}`, listOf("karpenter.sh/v1", "NodeClaim"))
 	add("nodes", nodes, pageSize, `{`+metadata("node-$N", "")+`,"spec":{"providerID":"$ID"},"status":{`+status+`,"images":[`+
 		repeated(20, `{"names":["registry.example.com/image-%d@sha256:`+script[:64]+`"]}`, ",")+`]}}`, func(items []string, next string) []byte {
 		var encoded bytes.Buffer
-		return must(&encoded, protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(parse[corev1.NodeList](listOf("v1", "Node")(items, next)), &encoded)).Bytes()
+		nodes := &corev1.NodeList{}
+		must(0, json.Unmarshal(listOf("v1", "Node")(items, next), nodes))
+		return must(&encoded, protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(nodes, &encoded)).Bytes()
 	})
 
 	url, web := "http://127.0.0.1", &http.Client{Transport: c}
-	f := &Fleet{cluster: &kops.Cluster{}, log: io.Discard}
-	if cloud == kops.CloudProviderAWS {
+	f := &Fleet{Driver: driver, Cluster: &kops.Cluster{}, Log: io.Discard}
+	if id == kops.CloudProviderAWS {
 		add("/", nodes, 1000, `<item><instancesSet><item><instanceId>i-$N</instanceId><instanceState><name>running</name></instanceState>
 			<launchTime>2026-01-01T00:00:00Z</launchTime><placement><availabilityZone>r-a</availabilityZone></placement><groupSet>`+
 			repeated(30, `<item><groupId>sg-%d</groupId><groupName>in place of other fields</groupName></item>`, "")+`</groupSet><tagSet>`+
@@ -114,21 +119,21 @@ func newBigCluster(tb testing.TB, cloud kops.CloudProviderID, nodes, groups int)
 			func(items []string, next string) []byte {
 				return fmt.Appendf(nil, "<Response><reservationSet>%s</reservationSet><nextToken>%s</nextToken></Response>", strings.Join(items, ""), next)
 			})
-		f.cluster.Spec.CloudProvider.AWS = &kops.AWSSpec{}
-		f.instances = aws.NewInstances(ec2.New(ec2.Options{Region: "r", BaseEndpoint: &url, HTTPClient: web, Credentials: awssdk.AnonymousCredentials{}}), "c")
+		f.Cluster.Spec.CloudProvider.AWS = &kops.AWSSpec{}
+		f.Launched = aws.NewInstances(ec2.New(ec2.Options{Region: "r", BaseEndpoint: &url, HTTPClient: web, Credentials: awssdk.AnonymousCredentials{}}), "c")
 	} else {
 		add("instances", nodes, 500, `{"name":"i-$N","status":"RUNNING","labels":{"karpenter-sh-nodepool":"$GROUP","karpenter-k8s-gcp-gcenodeclass":"$GROUP"},
 			"disks":[`+repeated(20, `{"index":%d,"source":"`+script[:100]+`"}`, ",")+`],
 			"metadata":{"items":[{"key":"cluster-name","value":"c"},{"key":"startup-script","value":"`+script+`"}]}}`,
 			func(items []string, next string) []byte {
-				return mustJSON(json.RawMessage(fmt.Sprintf(`{"nextPageToken":%q,"items":{"zones/r-a":{"instances":[%s]}}}`, next, strings.Join(items, ","))))
+				return must(json.Marshal(json.RawMessage(fmt.Sprintf(`{"nextPageToken":%q,"items":{"zones/r-a":{"instances":[%s]}}}`, next, strings.Join(items, ",")))))
 			})
-		f.cluster.Spec.CloudProvider.GCE = &kops.GCESpec{}
-		f.instances = gce.NewInstances(must(compute.NewService(tb.Context(), option.WithEndpoint(url), option.WithHTTPClient(web))), "p", "r", "c")
+		f.Cluster.Spec.CloudProvider.GCE = &kops.GCESpec{}
+		f.Launched = gce.NewInstances(must(compute.NewService(tb.Context(), option.WithEndpoint(url), option.WithHTTPClient(web))), "p", "r", "c")
 	}
 	var specs []*kops.InstanceGroup
 	for i := range groups {
-		specs = append(specs, karpenterGroup("g"+strconv.Itoa(i)))
+		specs = append(specs, KarpenterGroup("g"+strconv.Itoa(i)))
 	}
 	f.setGroups(specs)
 	return must(f, f.connect(&rest.Config{Host: url, Transport: c, QPS: -1})), c
@@ -136,7 +141,7 @@ func newBigCluster(tb testing.TB, cloud kops.CloudProviderID, nodes, groups int)
 
 func checkBigStatus(tb testing.TB, f *Fleet, nodes int) {
 	rows := must(f.Instances(tb.Context()))
-	joined := filter(rows, func(i Instance) bool { return i.NodeName != "" && i.Zone == "r-a" && i.InstanceGroup != "" })
+	joined := Filter(rows, func(i Instance) bool { return i.NodeName != "" && i.Zone == "r-a" && i.InstanceGroup != "" })
 	current := slices.DeleteFunc(rows, func(i Instance) bool { return i.Reason == ReasonPoolHash })
 	if len(joined) != nodes || len(current) != 1 {
 		tb.Fatalf("%d of %d nodes were matched, and %d are up to date", len(joined), nodes, len(current))
@@ -145,10 +150,10 @@ func checkBigStatus(tb testing.TB, f *Fleet, nodes int) {
 
 func TestStatusCallsGrowOnlyWithPages(t *testing.T) {
 	// Three pages each of claims and nodes, one each of pools and classes, and the cloud's.
-	for cloud, want := range map[kops.CloudProviderID]int64{kops.CloudProviderAWS: 8 + 2, kops.CloudProviderGCE: 8 + 3} {
-		f, server := newBigCluster(t, cloud, 1001, 300)
+	for id, want := range map[kops.CloudProviderID]int64{kops.CloudProviderAWS: 8 + 2, kops.CloudProviderGCE: 8 + 3} {
+		f, server := newBigCluster(t, id, 1001, 300)
 		if checkBigStatus(t, f, 1001); server.requests.Load() != want {
-			t.Errorf("%s took %d requests, want %d", cloud, server.requests.Load(), want)
+			t.Errorf("%s took %d requests, want %d", id, server.requests.Load(), want)
 		}
 	}
 }
@@ -161,9 +166,9 @@ func BenchmarkStatus(b *testing.B) {
 		must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
-	for _, cloud := range []kops.CloudProviderID{kops.CloudProviderAWS, kops.CloudProviderGCE} {
-		b.Run(string(cloud), func(b *testing.B) {
-			f, server := newBigCluster(b, cloud, 5000, 300)
+	for _, id := range []kops.CloudProviderID{kops.CloudProviderAWS, kops.CloudProviderGCE} {
+		b.Run(string(id), func(b *testing.B) {
+			f, server := newBigCluster(b, id, 5000, 300)
 			runtime.GC()
 			start := cpu()
 			for b.Loop() {
@@ -176,4 +181,11 @@ func BenchmarkStatus(b *testing.B) {
 			b.ReportMetric(float64(server.requests.Load())/float64(b.N), "requests/op")
 		})
 	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

@@ -22,28 +22,11 @@ type Status struct {
 	// Groups has an entry for every Karpenter group, by name.
 	Groups map[string]*Group
 	// Others belong to no group: their NodePool was written by hand, or its group is gone.
-	Others []*Member
+	Others []*Machine
 
 	// live is nil when the API server was not asked.
 	live  *live
 	pools map[string]*Pool
-}
-
-// Group is a Karpenter group as it runs.
-type Group struct {
-	Spec *kops.InstanceGroup
-	// Pools and Class are the live objects. Either may be missing.
-	Pools []*Pool
-	Class *unstructured.Unstructured
-	// Members are sorted oldest first.
-	Members []*Member
-}
-
-// Pool is a live NodePool.
-type Pool struct {
-	*karpv1.NodePool
-	// Object is the same pool as the API server sent it.
-	Object *unstructured.Unstructured
 }
 
 // Status reads the cloud and the API server, with a number of calls that grows only with the pages.
@@ -52,9 +35,9 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) { return f.statusOf
 
 func (f *Fleet) statusOf(ctx context.Context, groups []*kops.InstanceGroup) (*Status, error) {
 	var nodes []*corev1.Node
-	if f.api != nil {
+	if f.API != nil {
 		var err error
-		if nodes, err = f.readNodes(ctx); err != nil {
+		if nodes, err = f.ReadNodes(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -63,15 +46,15 @@ func (f *Fleet) statusOf(ctx context.Context, groups []*kops.InstanceGroup) (*St
 
 func (f *Fleet) statusWith(ctx context.Context, groups []*kops.InstanceGroup, nodes []*corev1.Node) (*Status, error) {
 	// A cluster without Karpenter costs no more calls, and needs no more rights, than with kOps.
-	if spec := f.cluster.Spec.Karpenter; (spec == nil || !spec.Enabled) && !slices.ContainsFunc(groups, isKarpenter) {
+	if !f.usesKarpenter(groups) {
 		return join(nil, &live{nodes: nodes}, nil, time.Now()), nil
 	}
 	// Instances come before claims, so that one launched meanwhile does not seem to lack its claim.
-	instances, err := f.instances.List(ctx)
+	instances, err := f.Launched.List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if f.api == nil {
+	if f.API == nil {
 		status := join(groups, nil, instances, time.Now())
 		status.attachNodes(nodes)
 		return status, nil
@@ -90,7 +73,7 @@ func (f *Fleet) statusWith(ctx context.Context, groups []*kops.InstanceGroup, no
 // join matches claims, instances and nodes by provider ID, and sorts them into groups.
 func join(specs []*kops.InstanceGroup, state *live, instances []provider.Instance, now time.Time) *Status {
 	s := &Status{Groups: map[string]*Group{}, live: state, pools: map[string]*Pool{}}
-	for _, spec := range filter(specs, isKarpenter) {
+	for _, spec := range Filter(specs, api.IsKarpenter) {
 		s.Groups[spec.Name] = &Group{Spec: spec}
 	}
 	state = cmp.Or(state, &live{})
@@ -115,8 +98,8 @@ func join(specs []*kops.InstanceGroup, state *live, instances []provider.Instanc
 		case s.live != nil && isStray(m.Instance, now):
 			m.Reason = ReasonNoNodeClaim
 		}
-		if group := s.groupOf(m); group != nil {
-			group.Members = append(group.Members, m)
+		if group := s.GroupOf(m); group != nil {
+			group.Machines = append(group.Machines, m)
 		} else {
 			s.Others = append(s.Others, m)
 		}
@@ -125,33 +108,33 @@ func join(specs []*kops.InstanceGroup, state *live, instances []provider.Instanc
 	return s
 }
 
-// pair returns a member for each claim, and for each instance that has none, oldest first.
-func pair(claims []*karpv1.NodeClaim, instances []provider.Instance) []*Member {
-	members := make([]*Member, 0, max(len(claims), len(instances)))
-	byProviderID := make(map[string]*Member, len(claims))
+// pair returns a machine for each claim, and for each instance that has none, oldest first.
+func pair(claims []*karpv1.NodeClaim, instances []provider.Instance) []*Machine {
+	machines := make([]*Machine, 0, max(len(claims), len(instances)))
+	byProviderID := make(map[string]*Machine, len(claims))
 	for _, claim := range claims {
-		m := &Member{Claim: claim}
-		members = append(members, m)
+		m := &Machine{Claim: claim}
+		machines = append(machines, m)
 		byProviderID[claim.Status.ProviderID] = m
 	}
 	for i := range instances {
 		if m := byProviderID[instances[i].ProviderID]; m != nil {
 			m.Instance = &instances[i]
 		} else {
-			members = append(members, &Member{Instance: &instances[i]})
+			machines = append(machines, &Machine{Instance: &instances[i]})
 		}
 	}
-	slices.SortFunc(members, func(a, b *Member) int {
+	slices.SortFunc(machines, func(a, b *Machine) int {
 		if order := a.Created().Compare(b.Created()); order != 0 {
 			return order
 		}
 		return cmp.Compare(a.ID(), b.ID())
 	})
-	return members
+	return machines
 }
 
-// groupOf goes by the pool, because a pool written by hand may borrow a group's NodeClass and with it the group's tag.
-func (s *Status) groupOf(m *Member) *Group {
+// GroupOf goes by the pool, because a pool written by hand may borrow a group's NodeClass and with it the group's tag.
+func (s *Status) GroupOf(m *Machine) *Group {
 	name := m.PoolName()
 	switch pool := s.pools[name]; {
 	case pool != nil:
@@ -168,57 +151,26 @@ func (s *Status) attachNodes(nodes []*corev1.Node) {
 		byProviderID[node.Spec.ProviderID] = node
 	}
 	delete(byProviderID, "")
-	attach := func(members []*Member) {
-		for _, m := range members {
-			if m.Node = byProviderID[m.providerID()]; m.Node == nil || m.Reason != "" {
+	attach := func(machines []*Machine) {
+		for _, m := range machines {
+			if m.Node = byProviderID[m.ProviderID()]; m.Node == nil || m.Reason != "" {
 				continue
 			}
-			if _, marked := m.Node.Annotations[needsUpdateAnnotation]; marked {
+			if _, marked := m.Node.Annotations[api.NeedsUpdateAnnotation]; marked {
 				m.Reason = ReasonAnnotated
 			}
 		}
 	}
 	attach(s.Others)
 	for _, group := range s.Groups {
-		attach(group.Members)
+		attach(group.Machines)
 	}
 }
 
-func (g *Group) pool(name string) *Pool {
-	if i := slices.IndexFunc(g.Pools, func(p *Pool) bool { return p.Name == name }); i >= 0 {
-		return g.Pools[i]
-	}
-	return nil
+// StatusIncluding is the status with that group in it, whether or not the store has it.
+func (f *Fleet) StatusIncluding(ctx context.Context, spec *kops.InstanceGroup) (*Status, error) {
+	return f.statusOf(ctx, append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name != spec.Name }), spec))
 }
 
-func (g *Group) membersOf(pool string) []*Member {
-	return filter(g.Members, func(m *Member) bool { return m.Claim != nil && m.PoolName() == pool })
-}
-
-// Sizes returns the fewest nodes that the group keeps, how many it wants now, and the most it may have.
-// A group without a limit has a maximum of 0.
-func (g *Group) Sizes() (minimum, target, maximum int) {
-	if g.Spec.Spec.MaxSize != nil {
-		maximum = int(*g.Spec.Spec.MaxSize)
-	}
-	if len(g.Pools) == 0 {
-		if g.Spec.Spec.MinSize != nil {
-			minimum = int(*g.Spec.Spec.MinSize)
-		}
-		return minimum, max(minimum, len(filter(g.Members, staying))), maximum
-	}
-	dynamic := false
-	for _, pool := range g.Pools {
-		if pool.Spec.Replicas == nil {
-			dynamic = true
-			target += len(filter(g.membersOf(pool.Name), staying))
-			continue
-		}
-		minimum += pool.restingReplicas()
-		target += int(*pool.Spec.Replicas)
-	}
-	if !dynamic {
-		maximum = minimum
-	}
-	return minimum, target, maximum
-}
+// Pools returns every live NodePool, whether or not it is a group's.
+func (s *Status) Pools() []*Pool { return cmp.Or(s.live, &live{}).pools }

@@ -11,6 +11,8 @@ import (
 	"k8s.io/kops/pkg/resources"
 	resourceops "k8s.io/kops/pkg/resources/ops"
 	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
 // onePass is the count with which kOps gives up after one pass, without sleeping.
@@ -45,37 +47,37 @@ func (l *ledger) failures(keys []string) error {
 }
 
 // deleteOnce tries each resource that is not yet deleted, once those it depends on are. It returns the keys of those that remain.
-func (l *ledger) deleteOnce(ctx context.Context, cloud fi.Cloud, found listing) []string {
+func (l *ledger) deleteOnce(ctx context.Context, c fi.Cloud, found cloud.Listing) []string {
 	remaining := maps.Clone(found)
 	maps.DeleteFunc(remaining, func(key string, _ *resources.Resource) bool { return l.deleted(key) })
-	pass := listing{}
+	pass := cloud.Listing{}
 	for key, original := range remaining {
 		r := *original
 		// kOps would wait for ever on something that is not in the listing. The cloud itself refuses what is still in use.
 		r.Blocked = slices.DeleteFunc(slices.Clone(r.Blocked), func(other string) bool { return remaining[other] == nil })
-		r.GroupDeleter = func(cloud fi.Cloud, batch []*resources.Resource) error { return l.remove(ctx, cloud, original, batch) }
+		r.GroupDeleter = func(c fi.Cloud, batch []*resources.Resource) error { return l.remove(ctx, c, original, batch) }
 		pass[key] = &r
 	}
-	if resourceops.DeleteResources(cloud, pass, onePass, 0, 0) == nil {
+	if resourceops.DeleteResources(c, pass, onePass, 0, 0) == nil {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(pass)), l.deleted)
 }
 
 // remove deletes a batch with the deleter of its first resource.
-func (l *ledger) remove(ctx context.Context, cloud fi.Cloud, first *resources.Resource, batch []*resources.Resource) error {
+func (l *ledger) remove(ctx context.Context, c fi.Cloud, first *resources.Resource, batch []*resources.Resource) error {
 	err := ctx.Err()
 	switch {
 	case err != nil:
 	case first.GroupDeleter != nil:
-		err = first.GroupDeleter(cloud, batch)
+		err = first.GroupDeleter(c, batch)
 	default:
-		err = first.Deleter(cloud, first)
+		err = first.Deleter(c, first)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, r := range batch {
-		l.outcomes[keyOf(r)] = err
+		l.outcomes[cloud.ResourceKey(r)] = err
 	}
 	return err
 }

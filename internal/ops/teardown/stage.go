@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// Patience says how long each stage of a deletion keeps trying.
-type Patience struct {
+// Retry says how long each stage of a deletion keeps trying.
+type Retry struct {
 	// Wait is the time for a stage. Zero means no limit.
 	Wait time.Duration
 	// Count is how many attempts in a row may get no further. Zero means no limit.
@@ -19,7 +19,7 @@ type Patience struct {
 	Interval time.Duration
 }
 
-func (p Patience) pause(ctx context.Context) error {
+func (p Retry) pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()

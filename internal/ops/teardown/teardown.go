@@ -17,9 +17,8 @@ import (
 	"k8s.io/kops/pkg/resources"
 	resourceops "k8s.io/kops/pkg/resources/ops"
 	"k8s.io/kops/upup/pkg/fi"
-	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
-	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -28,83 +27,44 @@ const listAttempts = 4
 
 // Options describes a deletion.
 type Options struct {
-	// Cluster need hold no more than a name on AWS.
-	Cluster   *kops.Cluster
-	Cloud     fi.Cloud
-	Instances provider.Instances
-	Patience
+	// Driver is nil on a cloud without Karpenter.
+	Driver cloud.Driver
+	// Cluster need hold no more than a name if the driver is a cloud.ExternalDriver.
+	Cluster *kops.Cluster
+	Cloud   fi.Cloud
+	Retry
 	Progress io.Writer
 }
 
 // Teardown is one deletion of one cluster.
 type Teardown struct {
 	Options
-	// extras is nil on a cloud without Karpenter.
-	extras cloudExtras
-	ledger *ledger
-}
-
-// listing holds resources by kOps's key for them.
-type listing map[string]*resources.Resource
-
-func keyOf(r *resources.Resource) string { return r.Type + ":" + r.ID }
-
-func (l listing) add(r *resources.Resource) { l[keyOf(r)] = r }
-
-// addNew keeps an entry of kOps's, which knows more of the resource's dependencies.
-func (l listing) addNew(r *resources.Resource) {
-	if l[keyOf(r)] == nil {
-		l.add(r)
-	}
-}
-
-// ofType returns the resources of a type, in a stable order.
-func (l listing) ofType(resourceType string) []*resources.Resource {
-	var found []*resources.Resource
-	for _, key := range slices.Sorted(maps.Keys(l)) {
-		if l[key].Type == resourceType {
-			found = append(found, l[key])
-		}
-	}
-	return found
-}
-
-// cloudExtras is what AWS and GCE need beyond kOps's listing and deleters.
-type cloudExtras interface {
-	// mend adds what kOps's listing misses, and removes what is not the cluster's alone. It returns what it removed.
-	mend(ctx context.Context, found listing) ([]Spared, error)
-	// stopGroups has every cloud group give up its machines for good, and names those that still exist.
-	stopGroups(ctx context.Context, found listing, done *ledger) ([]string, error)
-	// row shows one of Karpenter's instances as kOps would show an instance.
-	row(provider.Instance) *resources.Resource
-}
-
-// Spared is a resource that kOps takes for the cluster's, but that belongs to another cluster or to both.
-type Spared struct {
-	Type, Name string
-	// Cluster is the other cluster.
-	Cluster string
+	// extras and instances are nil without a driver.
+	extras    cloud.Teardown
+	instances provider.Instances
+	ledger    *ledger
 }
 
 // Plan is what a deletion would remove.
 type Plan struct {
 	// Resources is sorted by type and ID.
 	Resources []*resources.Resource
-	Spared    []Spared
+	Spared    []cloud.Spared
 
-	found listing
+	found cloud.Listing
 }
 
-// New prepares a deletion. It makes no request.
-func New(options Options) *Teardown {
-	t := &Teardown{Options: options, ledger: &ledger{outcomes: map[string]error{}}}
-	switch cloud := options.Cloud.(type) {
-	case awsup.AWSCloud:
-		t.extras = &awsExtras{cloud: cloud, cluster: options.Cluster.Name}
-	case gce.GCECloud:
-		t.extras = &gceExtras{cloud: cloud, cluster: options.Cluster}
+// New prepares a deletion. Karpenter's instances are swept even if the spec has it off: turning it off removes none of them.
+func New(ctx context.Context, o Options) (t *Teardown, err error) {
+	t = &Teardown{Options: o, ledger: &ledger{outcomes: map[string]error{}}}
+	if o.Driver == nil {
+		return t, nil
 	}
-	return t
+	if t.extras, err = o.Driver.Teardown(o.Cloud, o.Cluster); err != nil {
+		return nil, err
+	}
+	t.instances, err = o.Driver.Instances(ctx, o.Cloud, o.Cluster.Name)
+	return t, err
 }
 
 // Plan lists the cluster's resources, and changes nothing. It fails rather than return a partial list.
@@ -114,14 +74,16 @@ func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	shown := maps.Clone(plan.found)
-	instances, err := t.Instances.List(ctx)
-	if err != nil {
-		return nil, err
+	if t.instances != nil {
+		instances, err := t.instances.List(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, instance := range instances {
+			shown.AddNew(t.extras.Resource(instance))
+		}
 	}
-	for _, instance := range instances {
-		shown.addNew(t.extras.row(instance))
-	}
-	plan.Resources = slices.SortedFunc(maps.Values(shown), func(a, b *resources.Resource) int { return cmp.Compare(keyOf(a), keyOf(b)) })
+	plan.Resources = slices.SortedFunc(maps.Values(shown), func(a, b *resources.Resource) int { return cmp.Compare(cloud.ResourceKey(a), cloud.ResourceKey(b)) })
 	return plan, nil
 }
 
@@ -148,7 +110,7 @@ func (t *Teardown) listOnce(ctx context.Context) (*Plan, error) {
 	}
 	plan := &Plan{found: found}
 	if t.extras != nil {
-		if plan.Spared, err = t.extras.mend(ctx, found); err != nil {
+		if plan.Spared, err = t.extras.CorrectListing(ctx, found); err != nil {
 			return nil, err
 		}
 	}
@@ -161,7 +123,7 @@ func (t *Teardown) Run(ctx context.Context, plan *Plan) error {
 	found := plan.found
 	if t.extras != nil {
 		err := t.stage(ctx, "Stopping the control plane, and Karpenter with it", func() ([]string, error) {
-			return t.extras.stopGroups(ctx, found, t.ledger)
+			return t.extras.StopGroups(ctx, found, func(groups cloud.Listing) []string { return t.ledger.deleteOnce(ctx, t.Cloud, groups) })
 		})
 		if err != nil {
 			return err
@@ -198,15 +160,18 @@ func (t *Teardown) Run(ctx context.Context, plan *Plan) error {
 
 // sweep deletes Karpenter's instances, and its launch templates once they are gone. It names the instances that still exist.
 func (t *Teardown) sweep(ctx context.Context) ([]string, error) {
-	instances, err := t.Instances.List(ctx)
+	if t.instances == nil {
+		return nil, nil
+	}
+	instances, err := t.instances.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var deleteErr error
 	doomed := slices.DeleteFunc(slices.Clone(instances), func(in provider.Instance) bool { return in.State == provider.InstanceTerminating })
 	if len(doomed) > 0 {
-		deleteErr = t.Instances.Delete(ctx, doomed)
-		if instances, err = t.Instances.List(ctx); err != nil {
+		deleteErr = t.instances.Delete(ctx, doomed)
+		if instances, err = t.instances.List(ctx); err != nil {
 			return nil, errors.Join(deleteErr, err)
 		}
 	}
@@ -217,6 +182,6 @@ func (t *Teardown) sweep(ctx context.Context) ([]string, error) {
 	if len(left) > 0 {
 		return left, deleteErr
 	}
-	_, err = t.Instances.DeleteLaunchTemplates(ctx, "")
+	_, err = t.instances.DeleteLaunchTemplates(ctx, "")
 	return nil, err
 }

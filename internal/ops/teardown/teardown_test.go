@@ -15,19 +15,20 @@ import (
 	"k8s.io/kops/pkg/resources"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 var errDenied = errors.New("denied")
 
-func newTestTeardown(patience Patience, instances provider.Instances) *Teardown {
-	return New(Options{Patience: patience, Instances: instances, Progress: io.Discard})
+func newTestTeardown(retry Retry, instances provider.Instances) *Teardown {
+	return &Teardown{Options: Options{Retry: retry, Progress: io.Discard}, instances: instances, ledger: &ledger{outcomes: map[string]error{}}}
 }
 
 func TestStage(t *testing.T) {
 	for _, tc := range []struct {
-		name     string
-		patience Patience
+		name  string
+		retry Retry
 		// left is what each attempt leaves, and the last repeats. -1 stands for a listing that fails.
 		left     []int
 		attempts int
@@ -36,16 +37,16 @@ func TestStage(t *testing.T) {
 		{name: "done at once", left: []int{0}, attempts: 1},
 		{name: "no limits", left: []int{2, 2, 2, 2, 2, 0}, attempts: 6},
 		{name: "a failed listing is not an empty one", left: []int{-1, 0}, attempts: 2},
-		{name: "progress restarts the count", patience: Patience{Count: 2}, left: []int{3, 3, 2, 2, 1, 1, 0}, attempts: 7},
-		{name: "count", patience: Patience{Count: 2}, left: []int{3}, attempts: 3, want: "no progress in --count=2 attempts: 3 left"},
-		{name: "relaunches are no progress", patience: Patience{Count: 3}, left: []int{1, 2, 1, 2, 1, 0}, attempts: 4, want: "--count=3"},
-		{name: "failed listings are no progress", patience: Patience{Count: 2}, left: []int{-1}, attempts: 2, want: "denied"},
-		{name: "wait", patience: Patience{Wait: time.Minute, Interval: 25 * time.Second}, left: []int{20}, attempts: 3, want: "--wait=1m0s: 20 left: x, x, x, x, x, x, x, x, ..."},
+		{name: "progress restarts the count", retry: Retry{Count: 2}, left: []int{3, 3, 2, 2, 1, 1, 0}, attempts: 7},
+		{name: "count", retry: Retry{Count: 2}, left: []int{3}, attempts: 3, want: "no progress in --count=2 attempts: 3 left"},
+		{name: "relaunches are no progress", retry: Retry{Count: 3}, left: []int{1, 2, 1, 2, 1, 0}, attempts: 4, want: "--count=3"},
+		{name: "failed listings are no progress", retry: Retry{Count: 2}, left: []int{-1}, attempts: 2, want: "denied"},
+		{name: "wait", retry: Retry{Wait: time.Minute, Interval: 25 * time.Second}, left: []int{20}, attempts: 3, want: "--wait=1m0s: 20 left: x, x, x, x, x, x, x, x, ..."},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				attempts := 0
-				err := newTestTeardown(tc.patience, nil).stage(t.Context(), "Deleting", func() ([]string, error) {
+				err := newTestTeardown(tc.retry, nil).stage(t.Context(), "Deleting", func() ([]string, error) {
 					n := tc.left[min(attempts, len(tc.left)-1)]
 					if attempts++; n < 0 {
 						return nil, errDenied
@@ -65,7 +66,7 @@ func TestStageEndsWithItsContext(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()
-		err := newTestTeardown(Patience{Interval: time.Hour}, nil).stage(ctx, "Deleting", func() ([]string, error) { return []string{"x"}, nil })
+		err := newTestTeardown(Retry{Interval: time.Hour}, nil).stage(ctx, "Deleting", func() ([]string, error) { return []string{"x"}, nil })
 		if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != time.Second {
 			t.Errorf("got %v after %s", err, time.Since(start))
 		}
@@ -90,10 +91,10 @@ func (rec *recorder) resource(id string, blocked ...string) *resources.Resource 
 	}}
 }
 
-func listingOf(all ...*resources.Resource) listing {
-	l := listing{}
+func listingOf(all ...*resources.Resource) cloud.Listing {
+	l := cloud.Listing{}
 	for _, r := range all {
-		l.add(r)
+		l.Add(r)
 	}
 	return l
 }
@@ -102,7 +103,7 @@ func listingOf(all ...*resources.Resource) listing {
 func TestDeleteOnce(t *testing.T) {
 	rec := &recorder{refused: "subnet"}
 	found := listingOf(rec.resource("disk", "t:unlisted-vm"), rec.resource("subnet", "t:disk"), rec.resource("network", "t:subnet"))
-	l := newTestTeardown(Patience{}, nil).ledger
+	l := newTestTeardown(Retry{}, nil).ledger
 
 	left := l.deleteOnce(t.Context(), nil, found)
 	if diff := cmp.Diff([]string{"t:network", "t:subnet"}, left); diff != "" {
@@ -134,7 +135,7 @@ func TestDeleteOnceKeepsBatches(t *testing.T) {
 			return nil
 		}}
 	}
-	l := newTestTeardown(Patience{}, nil).ledger
+	l := newTestTeardown(Retry{}, nil).ledger
 	left := l.deleteOnce(t.Context(), nil, listingOf(batched("a"), batched("b")))
 	if len(left) > 0 || !slices.Equal(sizes, []int{2}) || !l.deleted("t:a") || !l.deleted("t:b") {
 		t.Errorf("left %q after batches of %v", left, sizes)
@@ -177,7 +178,7 @@ func TestSweepWaitsUntilInstancesHaveGone(t *testing.T) {
 		cloud := &slowCloud{instances: []provider.Instance{
 			{ID: "pending", State: provider.InstancePending}, {ID: "stopped", State: provider.InstanceStopped}, {ID: "going", State: provider.InstanceTerminating},
 		}}
-		teardown, start := newTestTeardown(Patience{Interval: 10 * time.Second}, cloud), time.Now()
+		teardown, start := newTestTeardown(Retry{Interval: 10 * time.Second}, cloud), time.Now()
 		if err := teardown.stage(t.Context(), "Sweeping", func() ([]string, error) { return teardown.sweep(t.Context()) }); err != nil {
 			t.Fatal(err)
 		}

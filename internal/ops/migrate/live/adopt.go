@@ -67,7 +67,7 @@ func (m *Migration) removeClasses(ctx context.Context, f *fleet.Fleet, groups []
 	if err != nil {
 		return err
 	}
-	return f.Await(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
+	return f.Progress().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
 		objects, _, err := m.kube.karpenterObjects(ctx)
 		if err != nil {
 			return "", err

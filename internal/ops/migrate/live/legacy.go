@@ -19,6 +19,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/takeover"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
@@ -74,7 +76,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 		return err
 	}
 	// Its pods have no version label. They are the ones that no Deployment wants.
-	err := f.Await(ctx, m.o.JoinTimeout, func() (string, error) {
+	err := f.Progress().Until(ctx, m.o.JoinTimeout, func() (string, error) {
 		wanted, err := m.kube.list(ctx, deployments, ofKarpenter)
 		if err != nil || len(wanted) > 0 {
 			return "", err
@@ -115,7 +117,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 
 // removeKinds deletes CRDs, and with them their objects, whose finalizers no controller will release.
 func (m *Migration) removeKinds(ctx context.Context, f *fleet.Fleet, kinds []kind) error {
-	return f.Await(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
+	return f.Progress().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
 		installed, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
 		for _, kind := range where(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
 			err := m.kube.each(ctx, kind.resource, metav1.ListOptions{}, func(o *unstructured.Unstructured) error {
@@ -140,7 +142,7 @@ func (m *Migration) proveLegacy(ctx context.Context, f *fleet.Fleet) error {
 		return err
 	}
 	// While the old addon was still published, kops-channels may have put its controller back, and that blocks the new one.
-	err = f.Await(ctx, m.o.JoinTimeout, func() (string, error) {
+	err = f.Progress().Until(ctx, m.o.JoinTimeout, func() (string, error) {
 		if err := m.kube.removeParts(ctx, runningParts); err != nil || len(m.Groups) == 0 {
 			return "", err
 		}
@@ -151,7 +153,7 @@ func (m *Migration) proveLegacy(ctx context.Context, f *fleet.Fleet) error {
 		return "", err
 	})
 	if err == nil {
-		err = f.WaitPublished(ctx, m.o.JoinTimeout, namesOf(m.Groups)...)
+		err = validate.WaitPublished(ctx, f, m.o.JoinTimeout, namesOf(m.Groups)...)
 	}
 	if err != nil {
 		return fmt.Errorf("the new controller does not run, so the old nodes are left as they are: %w", err)
@@ -177,12 +179,12 @@ func (m *Migration) drainLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	return f.EvacuateLabelled(ctx, pools.ProvisionerLabel, m.drainOptions())
+	return takeover.EvacuateLabelled(ctx, f, pools.ProvisionerLabel, m.drainOptions())
 }
 
 // removeLegacy releases each finalizer only once the instance behind it is gone. The CRDs go last: they tell a rerun that work is left.
 func (m *Migration) removeLegacy(ctx context.Context, f *fleet.Fleet) error {
-	if err := f.Await(ctx, m.o.JoinTimeout, func() (string, error) { return m.legacyCloud.Terminate(ctx) }); err != nil {
+	if err := f.Progress().Until(ctx, m.o.JoinTimeout, func() (string, error) { return m.legacyCloud.Terminate(ctx) }); err != nil {
 		return err
 	}
 	err := m.kube.each(ctx, nodes, oldNodes, func(node *unstructured.Unstructured) error {

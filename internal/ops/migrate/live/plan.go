@@ -216,7 +216,7 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 	}
 	request.Nodes = map[string]int{}
 	for name, group := range status.Groups {
-		request.Nodes[name] = len(group.Members)
+		request.Nodes[name] = len(group.Machines)
 	}
 	return nil
 }
@@ -275,7 +275,7 @@ func (m *Migration) CloudGroups() []string {
 }
 
 func (m *Migration) openFleet(ctx context.Context) (*fleet.Fleet, error) {
-	return fleet.Open(ctx, fleet.Options{Clientset: m.o.Clientset, Cluster: m.o.Cluster, Cloud: m.o.Cloud, REST: m.o.REST, Progress: m.o.Progress})
+	return fleet.Open(ctx, fleet.Options{Drivers: cloud.Registry{m.o.Driver}, Clientset: m.o.Clientset, Cluster: m.o.Cluster, Cloud: m.o.Cloud, REST: m.o.REST, Progress: m.o.Progress})
 }
 
 func (m *Migration) say(format string, args ...any) { fmt.Fprintf(m.o.Progress, format+"\n", args...) }

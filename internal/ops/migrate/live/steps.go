@@ -9,7 +9,11 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/takeover"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 )
@@ -64,9 +68,9 @@ func (m *Migration) steps() []step {
 		return m.o.Update(ctx, f.Groups(), namesOf(m.Groups), false)
 	})
 	add(len(adopted) > 0, "Replace the nodes of "+list(adopted)+", each new one first", func(ctx context.Context, f *fleet.Fleet) error {
-		o := fleet.DefaultRollOptions()
+		o := rolling.DefaultOptions()
 		o.Yes, o.Groups, o.ValidationTimeout, o.DrainTimeout, o.ValidateCount = true, namesOf(adopted), m.o.JoinTimeout, m.o.DrainTimeout, 1
-		return f.Roll(ctx, o)
+		return rolling.Roll(ctx, f, o)
 	})
 	add(len(adopted) > 0, "Delete the hand-written classes that no pool uses any more", func(ctx context.Context, f *fleet.Fleet) error {
 		return m.removeClasses(ctx, f, adopted)
@@ -122,26 +126,26 @@ func (m *Migration) storeGroups(ctx context.Context, _ *fleet.Fleet) error {
 }
 
 func (m *Migration) prove(ctx context.Context, f *fleet.Fleet, name string) error {
-	err := f.ProveJoins(ctx, name, m.o.JoinTimeout)
+	err := takeover.ProveJoins(ctx, f, name, m.o.JoinTimeout)
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf(`the nodes of %s do not join, so the old ones are left as they are. Mend it with "edit instancegroup %[1]s": %w`, name, err)
 	}
 	return err
 }
 
-func (m *Migration) drainOptions() fleet.DrainOptions {
-	return fleet.DrainOptions{Timeout: m.o.DrainTimeout}
+func (m *Migration) drainOptions() drain.Options {
+	return drain.Options{Timeout: m.o.DrainTimeout}
 }
 
 func (m *Migration) retireGroup(ctx context.Context, f *fleet.Fleet, name string) error {
 	if old := named(f.Groups(), name); old != nil {
 		// Deleting a Karpenter group drains it.
 		if !old.IsKarpenterManaged() {
-			if err := f.EvacuateGroup(ctx, name, m.drainOptions()); err != nil {
+			if err := takeover.EvacuateGroup(ctx, f, name, m.drainOptions()); err != nil {
 				return err
 			}
 		}
-		if err := f.DeleteGroup(ctx, name, m.drainOptions()); err != nil {
+		if err := deletion.DeleteGroup(ctx, f, name, m.drainOptions()); err != nil {
 			return err
 		}
 	}

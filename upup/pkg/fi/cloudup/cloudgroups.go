@@ -9,6 +9,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
@@ -27,5 +28,5 @@ func WithKarpenterGroups(ctx context.Context, cloud fi.Cloud, clientset simple.C
 	if err != nil {
 		return nil, err
 	}
-	return f.Cloud(ctx), nil
+	return deletion.Cloud(ctx, f), nil
 }

@@ -1,0 +1,45 @@
+package gce
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/apis/kops"
+	kopsidentity "k8s.io/kops/pkg/nodeidentity"
+	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/nodeidentity"
+)
+
+// NodeTraits implements cloud.Operations.
+func (Driver) NodeTraits() cloud.NodeTraits {
+	return cloud.NodeTraits{LabelDomains: []string{"k8s.gcp", "gke.io", "cloud.google.com"}, GroupPerZone: true}
+}
+
+// PinnedImages implements cloud.Operations. A VM does not tell its image, which is a property of its disk.
+func (Driver) PinnedImages(*unstructured.Unstructured) []string { return nil }
+
+// Teardown implements cloud.Operations.
+func (Driver) Teardown(c fi.Cloud, cluster *kops.Cluster) (cloud.Teardown, error) {
+	client, err := clientOf(c)
+	if err != nil {
+		return nil, err
+	}
+	return &teardown{client: client, cluster: cluster}, nil
+}
+
+// NodeIdentifier implements cloud.NodeLabeler. kops-controller knows a node by its MIG, and Karpenter's VMs have none.
+func (Driver) NodeIdentifier(ctx context.Context, cluster *kops.Cluster, isGroup func(string) bool) (kopsidentity.Identifier, error) {
+	return nodeidentity.NewGCE(ctx, nodeidentity.GCEOptions{
+		Project: cluster.Spec.CloudProvider.GCE.Project, ClusterName: cluster.Name, MIG: leaveToKops{}, IsGroup: isGroup,
+	})
+}
+
+// leaveToKops is the identifier for the nodes of a MIG, which kops-controller labels.
+type leaveToKops struct{}
+
+func (leaveToKops) IdentifyNode(context.Context, *corev1.Node) (*kopsidentity.Info, error) {
+	return &kopsidentity.Info{}, nil
+}

@@ -1,0 +1,134 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
+)
+
+// Group is a Karpenter group as it runs.
+type Group struct {
+	Spec *kops.InstanceGroup
+	// Pools and Class are the live objects. Either may be missing.
+	Pools []*Pool
+	Class *unstructured.Unstructured
+	// Machines are sorted oldest first.
+	Machines []*Machine
+}
+
+// Pool is a live NodePool.
+type Pool struct {
+	*karpv1.NodePool
+	// Object is the same pool as the API server sent it.
+	Object *unstructured.Unstructured
+}
+
+// Pool returns the group's pool of that name, or nil.
+func (g *Group) Pool(name string) *Pool {
+	if i := slices.IndexFunc(g.Pools, func(p *Pool) bool { return p.Name == name }); i >= 0 {
+		return g.Pools[i]
+	}
+	return nil
+}
+
+// MachinesOf returns the machines that have a NodeClaim of that pool.
+func (g *Group) MachinesOf(pool string) []*Machine {
+	return Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && m.PoolName() == pool })
+}
+
+// Claimed returns the machines whose NodeClaims have those names.
+func (g *Group) Claimed(names sets.Set[string]) []*Machine {
+	return Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && names.Has(m.Claim.Name) })
+}
+
+// Objects returns the group's live class and pools, without the changes that a run makes for a while.
+func (g *Group) Objects() []*unstructured.Unstructured {
+	var objects []*unstructured.Unstructured
+	if g.Class != nil {
+		objects = append(objects, g.Class)
+	}
+	for _, pool := range g.Pools {
+		objects = append(objects, override.Without(pool.Object))
+	}
+	return objects
+}
+
+// Sizes returns the fewest nodes that the group keeps, how many it wants now, and the most it may have.
+// A group without a limit has a maximum of 0.
+func (g *Group) Sizes() (minimum, target, maximum int) {
+	if g.Spec.Spec.MaxSize != nil {
+		maximum = int(*g.Spec.Spec.MaxSize)
+	}
+	if len(g.Pools) == 0 {
+		if g.Spec.Spec.MinSize != nil {
+			minimum = int(*g.Spec.Spec.MinSize)
+		}
+		return minimum, max(minimum, len(Filter(g.Machines, (*Machine).Staying))), maximum
+	}
+	dynamic := false
+	for _, pool := range g.Pools {
+		if pool.Spec.Replicas == nil {
+			dynamic = true
+			target += len(Filter(g.MachinesOf(pool.Name), (*Machine).Staying))
+			continue
+		}
+		minimum += pool.OwnReplicas()
+		target += int(*pool.Spec.Replicas)
+	}
+	if !dynamic {
+		maximum = minimum
+	}
+	return minimum, target, maximum
+}
+
+// OwnReplicas is the size of a static pool without any surge.
+func (p *Pool) OwnReplicas() int {
+	replicas, _, _ := unstructured.NestedInt64(override.Without(p.Object).Object, "spec", "replicas")
+	return int(replicas)
+}
+
+// Marked reports whether a run is working on the pool, or died doing so.
+func (p *Pool) Marked() bool {
+	return p.Annotations[api.HoldAnnotation] != "" || p.Annotations[api.RestoreAnnotation] != ""
+}
+
+// Abandoned reports whether a run died while it was working on the pool.
+func (p *Pool) Abandoned() bool { return p.Marked() && HeldUntil(p).Before(time.Now()) }
+
+// LaunchHealth says, as the end of a sentence, that the pool's launches fail. It is empty if they do not.
+func (p *Pool) LaunchHealth() string {
+	if c := FindCondition(p.Status.Conditions, karpv1.ConditionTypeNodeRegistrationHealthy); c.Status == metav1.ConditionFalse {
+		return ", and its recent launches have failed" + Detail(c)
+	}
+	return ""
+}
+
+// HeldUntil returns when the hold on a NodePool expires, or the zero time if it has none.
+func HeldUntil(pool metav1.Object) time.Time {
+	expiry, _ := time.Parse(time.RFC3339, pool.GetAnnotations()[api.HoldAnnotation])
+	return expiry
+}
+
+// WhyNotReady says which claims are not ready, as the end of a sentence.
+func (g *Group) WhyNotReady() string {
+	var causes []string
+	for _, m := range Filter(g.Machines, func(m *Machine) bool { return m.Staying() && !m.ClaimIs(karpv1.ConditionTypeInitialized) }) {
+		causes = append(causes, m.WhyNotReady())
+	}
+	return progress.Because("", causes)
+}
+
+// Lags reports whether a condition predates the object's last change.
+func Lags(c status.Condition, object metav1.Object) bool {
+	return c.ObservedGeneration != 0 && c.ObservedGeneration < object.GetGeneration()
+}

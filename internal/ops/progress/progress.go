@@ -1,0 +1,163 @@
+// Package progress waits for things to happen in a cluster, and tells people what it is waiting for.
+package progress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	// PollInterval is the first pause between two polls. It grows to maxPollInterval as a wait drags on.
+	PollInterval    = time.Second
+	maxPollInterval = 10 * time.Second
+	// ReminderInterval is how often a wait that has not changed is announced again.
+	ReminderInterval = 30 * time.Second
+	// Forever stands for a timeout of zero where kOps takes that as no limit.
+	Forever = 100 * 365 * 24 * time.Hour
+	// RetryTimeout is how long a single call is repeated before its failure counts.
+	RetryTimeout = time.Minute
+	// ParallelCalls bounds the requests in flight to the state store and the API server.
+	ParallelCalls = 16
+	// maxListed keeps a message about thousands of nodes readable.
+	maxListed = 5
+)
+
+// Reporter tells people how far a job is, and what it waits for.
+type Reporter struct {
+	// Done and Total count the job's nodes.
+	Done, Total int
+
+	out     io.Writer
+	subject string
+	start   time.Time
+	// awaited is the last wait that was announced, and when.
+	awaited   string
+	awaitedAt time.Time
+}
+
+// New returns a Reporter whose lines start with the subject.
+func New(out io.Writer, subject string) *Reporter {
+	return &Reporter{out: out, subject: subject, start: time.Now()}
+}
+
+// Say writes a line.
+func (p *Reporter) Say(format string, args ...any) {
+	count := ""
+	if p.Total > 0 {
+		count = fmt.Sprintf("%d/%d, ", p.Done, p.Total)
+	}
+	fmt.Fprintf(p.out, "%s [%s%s] %s\n", p.subject, count, time.Since(p.start).Round(time.Second), fmt.Sprintf(format, args...))
+}
+
+// WaitingFor announces a wait when it changes, and now and then while it lasts.
+func (p *Reporter) WaitingFor(what string) {
+	if what != p.awaited || time.Since(p.awaitedAt) >= ReminderInterval {
+		p.Say("waiting for %s", what)
+		p.awaited, p.awaitedAt = what, time.Now()
+	}
+}
+
+// Permanent marks an error that will not pass with waiting.
+func Permanent(err error) error { return permanent{err} }
+
+type permanent struct{ error }
+
+func (e permanent) Unwrap() error { return e.error }
+
+// TimeoutError is a wait that was given up.
+type TimeoutError struct {
+	Timeout    time.Duration
+	WaitingFor string
+}
+
+func (e TimeoutError) Error() string {
+	return fmt.Sprintf("gave up after %s waiting for %s", e.Timeout, e.WaitingFor)
+}
+
+// IsTimeout reports whether a wait was given up.
+func IsTimeout(err error) bool { return errors.As(err, &TimeoutError{}) }
+
+// Until calls check, at least once, until it has nothing left to wait for.
+// Its errors are waited out too, unless they are permanent: the API server comes and goes while the control plane rolls.
+func (p *Reporter) Until(ctx context.Context, timeout time.Duration, check func() (waitingFor string, err error)) error {
+	start := time.Now()
+	for {
+		waitingFor, err := check()
+		switch {
+		case err == nil && waitingFor == "":
+			return nil
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.As(err, &permanent{}), apierrors.IsForbidden(err), apierrors.IsInvalid(err):
+			return err
+		case err != nil:
+			waitingFor = "an error to pass: " + err.Error()
+		}
+		waited := time.Since(start)
+		if waited >= timeout {
+			if err != nil {
+				return fmt.Errorf("gave up after %s: %w", timeout, err)
+			}
+			return TimeoutError{timeout, waitingFor}
+		}
+		p.WaitingFor(waitingFor)
+		if err := Sleep(ctx, min(max(PollInterval, waited/20), maxPollInterval, timeout-waited)); err != nil {
+			return err
+		}
+	}
+}
+
+// Retry repeats a call that is safe to repeat.
+func (p *Reporter) Retry(ctx context.Context, call func() error) error {
+	return p.Until(ctx, RetryTimeout, func() (string, error) { return "", call() })
+}
+
+// Sleep pauses, or returns why the context ended.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// Brief joins the first few items, and counts the rest.
+func Brief[T any](items []T, separator string) string {
+	var parts []string
+	for _, item := range items[:min(len(items), maxListed)] {
+		parts = append(parts, fmt.Sprint(item))
+	}
+	if len(items) > maxListed {
+		parts = append(parts, fmt.Sprintf("and %d more", len(items)-maxListed))
+	}
+	return strings.Join(parts, separator)
+}
+
+// Because returns a goal with what stands in its way, or nothing if nothing does.
+func Because[T any](goal string, causes []T) string {
+	if len(causes) == 0 {
+		return ""
+	}
+	return goal + ": " + Brief(causes, "; ")
+}
+
+// Each runs a call that is safe to repeat for every item, several at a time.
+func Each[T any](ctx context.Context, p *Reporter, items []T, call func(T) error) error {
+	return p.Retry(ctx, func() error {
+		var calls errgroup.Group
+		calls.SetLimit(ParallelCalls)
+		for _, item := range items {
+			calls.Go(func() error { return client.IgnoreNotFound(call(item)) })
+		}
+		return calls.Wait()
+	})
+}

@@ -1,0 +1,64 @@
+package rolling
+
+import (
+	"context"
+	"maps"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/cloudinstances"
+	"k8s.io/kops/pkg/instancegroups"
+	"k8s.io/kops/pkg/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
+)
+
+// rollOrdinary hands the chosen cloud groups to kOps's roller.
+func rollOrdinary(ctx context.Context, f *fleet.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *Options, chosen func(*kops.InstanceGroup) bool) error {
+	groups := maps.Clone(all)
+	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
+		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
+	})
+	if len(groups) == 0 {
+		return nil
+	}
+	roller, err := kopsRoller(ctx, f, o)
+	if err != nil {
+		return err
+	}
+	err = fleet.Interruptible(ctx, func() error { return roller.RollingUpdate(ctx, groups, f.List) })
+	if err == nil && !roller.Interactive {
+		o.Confirm = nil // the user may have answered "always"
+	}
+	return err
+}
+
+func kopsRoller(ctx context.Context, f *fleet.Fleet, o *Options) (*instancegroups.RollingUpdateCluster, error) {
+	roller := &instancegroups.RollingUpdateCluster{
+		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, K8sClient: f.Kube, CloudOnly: f.API == nil,
+		Force: o.Force, Interactive: o.Confirm != nil, FailOnDrainError: o.FailOnDrainError, FailOnValidate: o.FailOnValidate,
+		MasterInterval: o.ControlPlaneInterval, NodeInterval: o.NodeInterval, BastionInterval: o.BastionInterval,
+		PostDrainDelay: o.PostDrainDelay, DrainTimeout: o.DrainTimeout, ValidationTimeout: o.ValidationTimeout, ValidateCount: o.ValidateCount,
+		ValidateTickDuration: progress.ReminderInterval, ValidateSuccessDuration: validate.Interval,
+	}
+	// On other clouds the roller needs the cloud's own type.
+	if f.Driver != nil {
+		roller.Cloud = f.Cloud(ctx)
+	}
+	// A lone API server cannot be drained once it is out of its load balancer.
+	servers := 0
+	for _, group := range f.Groups() {
+		if role := group.Spec.Role; role == kops.InstanceGroupRoleControlPlane || role == kops.InstanceGroupRoleAPIServer {
+			servers += int(ptr.Deref(group.Spec.MinSize, 1))
+		}
+	}
+	roller.Options.DeregisterControlPlaneNodes = servers > 1
+	if f.API == nil {
+		return roller, nil
+	}
+	var err error
+	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.REST, f.Kube)
+	return roller, err
+}

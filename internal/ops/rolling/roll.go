@@ -1,0 +1,208 @@
+// Package rolling replaces nodes. Ordinary groups go through kOps's own roller, in the same run as the Karpenter groups.
+package rolling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/cloudinstances"
+	"k8s.io/kops/pkg/instancegroups"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
+)
+
+// Options are the flags of "rolling-update cluster".
+type Options struct {
+	// Yes replaces the nodes. Without it Roll only prints its table.
+	Yes   bool
+	Force bool
+	// Groups and Roles choose the groups. Empty chooses all.
+	Groups, Roles []string
+
+	FailOnDrainError, FailOnValidate                    bool
+	DrainTimeout, PostDrainDelay, ValidationTimeout     time.Duration
+	ValidateCount                                       int
+	ControlPlaneInterval, NodeInterval, BastionInterval time.Duration
+
+	// Confirm, if set, makes the run interactive: one node at a time, and a call after each.
+	// It returns whether to go on asking, or an error to stop.
+	Confirm func(replaced string) (askAgain bool, err error)
+	// Out receives the table and the verdict. It may be nil.
+	Out io.Writer
+}
+
+// DefaultOptions has kOps's defaults.
+func DefaultOptions() Options {
+	return Options{
+		FailOnDrainError: true, FailOnValidate: true,
+		DrainTimeout: drain.DefaultOptions().Timeout, PostDrainDelay: 5 * time.Second, ValidationTimeout: 15 * time.Minute, ValidateCount: 2,
+		ControlPlaneInterval: 15 * time.Second, NodeInterval: 15 * time.Second, BastionInterval: 15 * time.Second,
+	}
+}
+
+func (o *Options) drain() drain.Options {
+	return drain.Options{Timeout: o.DrainTimeout, Overrule: !o.FailOnDrainError}
+}
+
+// Roll replaces the nodes that need it, in kOps's order: bastions, the control plane, API servers, then workers by group name.
+func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
+	if o.Out == nil {
+		o.Out = io.Discard
+	}
+	specs, err := choose(f, o.Groups, o.Roles)
+	if err != nil {
+		return err
+	}
+	plan, err := planRoll(ctx, f, specs, len(specs) == len(f.Groups()))
+	if errors.As(err, &fleet.APIError{}) {
+		return fmt.Errorf("%w. With --cloudonly, nodes are replaced without it, and without a drain", err)
+	}
+	if err != nil {
+		return err
+	}
+	// A control plane that is to be replaced may be what keeps the addon from being applied.
+	controlPlaneFirst := slices.ContainsFunc(slices.Collect(maps.Values(plan.ordinary)), func(g *cloudinstances.CloudInstanceGroup) bool {
+		return !isWorker(g.InstanceGroup) && (o.Force || len(g.NeedUpdate) > 0)
+	})
+	if o.Yes && !controlPlaneFirst {
+		if plan, err = replan(ctx, f, plan, &o); err != nil {
+			return err
+		}
+	}
+	if needed, err := plan.print(&o, f.Log); err != nil || !needed || !o.Yes {
+		return err
+	}
+
+	if err := rollOrdinary(ctx, f, plan.ordinary, &o, func(g *kops.InstanceGroup) bool { return !isWorker(g) }); err != nil {
+		return err
+	}
+	if controlPlaneFirst {
+		if plan, err = replan(ctx, f, plan, &o); err != nil {
+			return err
+		}
+	}
+	if err := rollWorkers(ctx, f, plan, &o); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(o.Out, "\nRolling update completed for cluster %q.\n", f.Cluster.Name)
+	return err
+}
+
+func isWorker(group *kops.InstanceGroup) bool { return group.Spec.Role.HasNode() }
+
+func choose(f *fleet.Fleet, names, roleNames []string) ([]*kops.InstanceGroup, error) {
+	for _, name := range names {
+		if _, err := f.Group(name); err != nil {
+			return nil, err
+		}
+	}
+	var roles []kops.InstanceGroupRole
+	for _, name := range roleNames {
+		role, ok := kops.ParseInstanceGroupRole(name, true)
+		if !ok {
+			return nil, fmt.Errorf("invalid instance group role %q", name)
+		}
+		roles = append(roles, role)
+	}
+	return fleet.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+		return (len(names) == 0 || slices.Contains(names, g.Name)) && (len(roles) == 0 || slices.Contains(roles, g.Spec.Role))
+	}), nil
+}
+
+// replan waits for the published objects, and looks again.
+func replan(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options) (*rollPlan, error) {
+	if f.API == nil || len(plan.karpenter) == 0 {
+		return plan, nil
+	}
+	var names []string
+	for _, group := range plan.karpenter {
+		names = append(names, group.Spec.Name)
+	}
+	if err := tolerate(f, validate.WaitPublished(ctx, f, o.ValidationTimeout, names...), o); err != nil {
+		return nil, err
+	}
+	return planRoll(ctx, f, plan.specs, false)
+}
+
+// tolerate applies --fail-on-validate-error.
+func tolerate(f *fleet.Fleet, err error, o *Options) error {
+	if progress.IsTimeout(err) && !o.FailOnValidate {
+		fmt.Fprintf(f.Log, "Going on, as --fail-on-validate-error is false: %v\n", err)
+		return nil
+	}
+	return err
+}
+
+// rollWorkers goes on after a group that could not be drained, as kOps does, and stops at any other failure.
+func rollWorkers(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options) error {
+	if o.Force {
+		if err := markForced(ctx, f, plan.karpenter); err != nil {
+			return err
+		}
+	}
+	var errs []error
+	for _, spec := range fleet.Filter(plan.specs, isWorker) {
+		var err error
+		var fatal bool
+		if i := slices.IndexFunc(plan.karpenter, func(g *fleet.Group) bool { return g.Spec == spec }); i >= 0 {
+			err = rollKarpenter(ctx, f, plan.karpenter[i], o)
+			fatal = !errors.As(err, &drain.Error{})
+		} else {
+			err = rollOrdinary(ctx, f, plan.ordinary, o, func(g *kops.InstanceGroup) bool { return g == spec })
+			fatal = errors.Is(err, &instancegroups.ValidationTimeoutError{}) || errors.Is(err, &instancegroups.DeregisterError{})
+		}
+		if err == nil {
+			continue
+		}
+		errs = append(errs, fmt.Errorf("rolling %s: %w", spec.Name, err))
+		if fatal || ctx.Err() != nil {
+			break
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// markForced marks the claims that a forced run replaces, so that a rerun can tell them from their replacements.
+func markForced(ctx context.Context, f *fleet.Fleet, groups []*fleet.Group) error {
+	var machines []*fleet.Machine
+	for _, group := range groups {
+		if !pace.Of(f.Cluster, group.Spec, 0).Disabled {
+			machines = append(machines, group.Machines...)
+		}
+	}
+	var newest, earlier time.Time
+	for _, m := range machines {
+		if m.Created().After(newest) {
+			newest = m.Created()
+		}
+		if m.Claim != nil {
+			if mark, err := time.Parse(time.RFC3339, m.Claim.Annotations[api.ForcedAnnotation]); err == nil && mark.After(earlier) {
+				earlier = mark
+			}
+		}
+	}
+	if !earlier.IsZero() {
+		newest = earlier
+		fmt.Fprintf(f.Log, "Carrying on with an earlier forced update: nodes created after %s are kept.\n", newest.Format(time.RFC3339))
+	}
+	machines = fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Created().After(newest) })
+	for _, m := range fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Outdated() && (f.API == nil || m.Claim != nil) }) {
+		m.Reason = fleet.ReasonForced
+	}
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.ForcedAnnotation, newest.UTC().Format(time.RFC3339)))
+	unmarked := fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Claim != nil && m.Claim.Annotations[api.ForcedAnnotation] == "" })
+	return progress.Each(ctx, f.Progress(), unmarked, func(m *fleet.Machine) error { return f.API.Patch(ctx, m.Claim.DeepCopy(), patch) })
+}

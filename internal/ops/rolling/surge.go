@@ -1,0 +1,188 @@
+package rolling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
+)
+
+// miscountAfter outlasts the 30 seconds after which Karpenter looks again at a static pool that it found at its limit.
+// If it deletes a claim that it has only just made, it can go on counting that claim against the limit until it restarts.
+const miscountAfter = 45 * time.Second
+
+// step is one round of replacements in one pool.
+type step struct {
+	pool *fleet.Pool
+	// old are the nodes to replace. The first surge of them get their replacement beforehand.
+	old   []*fleet.Machine
+	surge int
+}
+
+// replace brings up the step's replacements, checks the cluster with them in it, and then retires the old nodes.
+// If the replacements fail, they are removed and the old nodes stay.
+func (r *roller) replace(ctx context.Context, st step, joinTimeout time.Duration, check func() error) error {
+	if st.surge == 0 {
+		return r.Retire(ctx, st.old)
+	}
+	surge := r.surgeDynamic
+	if st.pool.Spec.Replicas != nil {
+		surge = r.surgeStatic
+	}
+	launched, err := surge(ctx, st, joinTimeout)
+	if progress.IsTimeout(err) {
+		return fmt.Errorf("new nodes fail to join, so the old ones stay: %w", err)
+	}
+	if err == nil && launched {
+		err = check()
+	}
+	if err == nil {
+		err = r.hold.EndSurge(ctx, st.pool.Name, st.old)
+	}
+	if err != nil {
+		return err
+	}
+	return r.AwaitGone(ctx, st.old)
+}
+
+// surgeStatic raises the replicas, as Karpenter deletes any claim of a static pool beyond them.
+func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+	group, err := r.Look(ctx)
+	if err != nil {
+		return false, err
+	}
+	// A spare fills the raised replicas, so it counts as new.
+	before := fleet.ClaimNames(group.Machines).Difference(fleet.ClaimNames(spares(group, st.pool, st.old)))
+	bystanders := before.Difference(fleet.ClaimNames(st.old))
+	var replicas int64
+	err = r.hold.EditPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
+		override.Set(pool, override.Replicas, func(own any) any {
+			count, _ := own.(int64)
+			replicas = count + int64(st.surge)
+			return replicas
+		})
+		return nil
+	})
+	if err != nil {
+		return false, err
+	}
+	idleSince := time.Now()
+	return true, r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+		pool := g.Pool(st.pool.Name)
+		if pool == nil || pool.Spec.Replicas == nil || *pool.Spec.Replicas != replicas {
+			return "", progress.Permanent(fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name))
+		}
+		machines := g.MachinesOf(pool.Name)
+		fresh := fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
+		// A new node that stands in for one that has begun to go meanwhile is no surge.
+		others := fleet.Filter(machines, func(m *fleet.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.Going() })
+		want := max(st.surge, int(replicas)-len(st.old)-len(others))
+
+		if roomUnused := len(fresh) < want && len(pool.Spec.Limits) > 0 && room(g, pool, st.old) > 0; !roomUnused {
+			idleSince = time.Now()
+		} else if time.Since(idleSince) >= miscountAfter {
+			r.Say("lifting the node limit of NodePool %s for this step, as Karpenter leaves room under it unused", pool.Name)
+			if err := r.hold.EditPoolOnce(ctx, pool.Name, override.LiftNodeLimit); err != nil {
+				return "", err
+			}
+		}
+		return awaited(pool, fresh, want), nil
+	})
+}
+
+// spares returns the replacements that the pool has already: those that an earlier run made for the old nodes,
+// or in a static pool any that Karpenter began and gave up on.
+func spares(g *fleet.Group, pool *fleet.Pool, old []*fleet.Machine) []*fleet.Machine {
+	machines := g.MachinesOf(pool.Name)
+	if pool.Spec.Replicas != nil {
+		return fleet.Filter(hold.Excess(machines, nil, pool.OwnReplicas()), func(m *fleet.Machine) bool { return !m.Outdated() })
+	}
+	names := fleet.ClaimNames(old)
+	return fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && names.Has(m.Replaces()) })
+}
+
+// awaited says what keeps that many of the new machines from being ready.
+func awaited(pool *fleet.Pool, fresh []*fleet.Machine, want int) string {
+	unready := fleet.Filter(fresh, func(m *fleet.Machine) bool { return !m.Ready() })
+	if len(fresh)-len(unready) >= want {
+		return ""
+	}
+	var causes []string
+	for _, m := range unready {
+		causes = append(causes, m.WhyNotReady())
+	}
+	if len(fresh) < want {
+		causes = append(causes, "Karpenter has yet to create a NodeClaim")
+	}
+	return progress.Because("the replacement", causes) + pool.LaunchHealth()
+}
+
+// surgeDynamic creates a claim for the pods of each old node, as Karpenter does for a node that has drifted.
+func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+	names := sets.New[string]()
+	for _, old := range st.old[:st.surge] {
+		err := r.Watch(ctx, progress.RetryTimeout, func(g *fleet.Group) (string, error) {
+			// An earlier try, or a run that was killed, may have made it already.
+			if made := spares(g, st.pool, []*fleet.Machine{old}); len(made) > 0 {
+				names.Insert(made[0].Claim.Name)
+				return "", nil
+			}
+			pods, err := r.PodsOn(ctx, old.Node)
+			claim := replacementFor(st.pool, old, pods, r.Driver.NodeTraits().LabelDomains)
+			if err != nil || claim == nil {
+				return "", err
+			}
+			if err := r.API.Create(ctx, claim); err != nil {
+				return "", fmt.Errorf("creating a NodeClaim to replace %s: %w", old, err)
+			}
+			names.Insert(claim.Name)
+			return "", nil
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	last := ""
+	return len(names) > 0, r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+		fresh, pool := fleet.Filter(g.Claimed(names), (*fleet.Machine).Staying), g.Pool(st.pool.Name)
+		if pool == nil || len(fresh) < len(names) {
+			text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " +
+				progress.Brief(sets.List(names.Difference(fleet.ClaimNames(fresh))), ", ") + ", and its events say why"
+			if last != "" {
+				text += ". It was last waiting for " + last
+			}
+			return "", progress.Permanent(errors.New(text))
+		}
+		last = awaited(pool, fresh, len(names))
+		return last, nil
+	})
+}
+
+// room is how many nodes like these, taken in order, fit under the pool's limits beside those that it has.
+func room(g *fleet.Group, pool *fleet.Pool, like []*fleet.Machine) int {
+	room := math.MaxInt
+	if limit, ok := pool.Spec.Limits[resources.Node]; ok {
+		room = max(int(limit.Value())-len(g.MachinesOf(pool.Name)), 0)
+	}
+	used := corev1.ResourceList{}
+	for _, m := range g.MachinesOf(pool.Name) {
+		resources.MergeInto(used, m.Claim.Status.Capacity)
+	}
+	for i, m := range like {
+		if resources.MergeInto(used, m.Claim.Status.Capacity); i == room || pool.Spec.Limits.ExceededBy(used) != nil {
+			return i
+		}
+	}
+	return len(like)
+}

@@ -1,0 +1,187 @@
+package validate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+)
+
+// settleTime is how long Karpenter is given to look for drift after an object has changed. Nothing shows that it has.
+const settleTime = 10 * time.Second
+
+// Problem is something wrong with one object.
+type Problem struct{ kind, name, message string }
+
+func (p Problem) String() string { return p.message }
+
+func problemWith(object *unstructured.Unstructured, format string, args ...any) Problem {
+	kind, name := object.GetKind(), object.GetName()
+	return Problem{kind, name, kind + " " + name + " " + fmt.Sprintf(format, args...)}
+}
+
+// Expected is what the state store says that the cluster should hold.
+type Expected struct {
+	Manifest *published.Manifest
+	// defaults knows the cluster's own CRDs, which need not be the published ones.
+	defaults addon.Defaults
+}
+
+// ReadExpected reads the published addon and the cluster's CRDs.
+func ReadExpected(ctx context.Context, f *fleet.Fleet) (*Expected, error) {
+	manifest, err := published.ReadManifest(ctx, f.Base)
+	if err != nil {
+		return nil, err
+	}
+	var crds []*unstructured.Unstructured
+	if f.API != nil && f.Driver != nil && len(manifest.Groups) > 0 {
+		for _, kind := range []schema.GroupVersionKind{fleet.PoolKind, f.Driver.NodeClassKind()} {
+			resource, _ := meta.UnsafeGuessKindToResource(kind)
+			crd, err := f.GetObject(ctx, fleet.CRDKind, resource.GroupResource().String())
+			if err != nil {
+				return nil, err
+			}
+			if crd != nil {
+				crds = append(crds, crd)
+			}
+		}
+	}
+	defaults, err := addon.NewDefaults(crds)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's CRDs: %w", err)
+	}
+	return &Expected{Manifest: manifest, defaults: defaults}, nil
+}
+
+// Differences compares a group's live objects with the published ones.
+func (e *Expected) Differences(g *fleet.Group) []Problem {
+	var wanted []*unstructured.Unstructured
+	if group := e.Manifest.Groups[g.Spec.Name]; group != nil {
+		wanted = group.Objects()
+	}
+	var problems []Problem
+	have := g.Objects()
+	for _, want := range wanted {
+		i := slices.IndexFunc(have, func(o *unstructured.Unstructured) bool {
+			return o.GetKind() == want.GetKind() && o.GetName() == want.GetName()
+		})
+		if i < 0 {
+			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
+			continue
+		}
+		if fields := fieldpath.Differences("spec", e.defaults.SpecOf(want), have[i].Object["spec"]); len(fields) > 0 {
+			problems = append(problems, problemWith(want, "differs from the published one in %s", progress.Brief(fields, ", ")))
+		}
+		have = slices.Delete(have, i, i+1)
+	}
+	for _, extra := range have {
+		problems = append(problems, problemWith(extra, "is in the cluster, but is not published"))
+	}
+	return problems
+}
+
+// unreadyObjects lists the group's objects that Karpenter has not found Ready as they now are.
+func unreadyObjects(g *fleet.Group) []Problem {
+	var problems []Problem
+	for _, object := range g.Objects() {
+		var conditions []status.Condition
+		raw, _, _ := unstructured.NestedFieldNoCopy(object.Object, "status", "conditions")
+		_ = fleet.Decode(raw, &conditions) // unreadable conditions are not Ready
+		ready := fleet.FindCondition(conditions, status.ConditionReady)
+		switch {
+		case object.GetDeletionTimestamp() != nil:
+			problems = append(problems, problemWith(object, "is being deleted"))
+		case ready.Status == "":
+			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at it"))
+		case ready.Status != metav1.ConditionTrue:
+			problems = append(problems, problemWith(object, "is not Ready%s", fleet.Detail(rootCause(conditions, ready))))
+		case fleet.Lags(ready, object):
+			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at its last change"))
+		}
+	}
+	return problems
+}
+
+// rootCause finds the condition that Ready only names.
+func rootCause(conditions []status.Condition, ready status.Condition) status.Condition {
+	for _, c := range conditions {
+		if c.Status == metav1.ConditionFalse && c.Type != ready.Type && strings.Contains(ready.Message, c.Type+"=") {
+			return c
+		}
+	}
+	return ready
+}
+
+// lastWritten is when the addon last changed one of the group's objects.
+func lastWritten(g *fleet.Group) time.Time {
+	var last time.Time
+	for _, object := range g.Objects() {
+		for _, entry := range object.GetManagedFields() {
+			if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil && entry.Time.After(last) {
+				last = entry.Time.Time
+			}
+		}
+	}
+	return last
+}
+
+// WaitPublished waits until the cluster holds what was published for those Karpenter groups, or for all if none
+// is named, and Karpenter has found it Ready and had time to look for drift.
+func WaitPublished(ctx context.Context, f *fleet.Fleet, timeout time.Duration, names ...string) error {
+	if f.API == nil {
+		return fleet.ErrCloudOnly
+	}
+	specs := fleet.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+		return api.IsKarpenter(g) && (len(names) == 0 || slices.Contains(names, g.Name))
+	})
+	if len(specs) == 0 {
+		return nil
+	}
+	p := f.Progress()
+	var written time.Time
+	err := p.Until(ctx, timeout, func() (string, error) {
+		want, err := ReadExpected(ctx, f)
+		if err != nil {
+			return "", err
+		}
+		groups, err := f.ObserveObjects(ctx)
+		if err != nil {
+			return "", err
+		}
+		var problems []Problem
+		for _, spec := range specs {
+			group := groups[spec.Name]
+			problems = slices.Concat(problems, want.Differences(group), unreadyObjects(group))
+			if last := lastWritten(group); last.After(written) {
+				written = last
+			}
+		}
+		return progress.Because("the cluster to hold what was published", problems), nil
+	})
+	if progress.IsTimeout(err) {
+		return fmt.Errorf("%w. The log of kops-channels shows why an object is not applied; an edit made in the cluster must be undone there", err)
+	}
+	if err != nil {
+		return err
+	}
+	if left := min(settleTime-time.Since(written), settleTime); !written.IsZero() && left > 0 {
+		p.Say("waiting %s for Karpenter to look for drift", left.Round(time.Second))
+		return progress.Sleep(ctx, left)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package validate
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/validation"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+)
+
+// Interval is kOps's pause between two validations of a rolling update that pass.
+const Interval = 10 * time.Second
+
+// Wait says how long a validation is repeated.
+type Wait struct {
+	// Timeout is how long failures are waited out.
+	Timeout time.Duration
+	// Count is how many validations in a row must pass. One is made in any case.
+	Count int
+	// Interval is the pause between two validations.
+	Interval time.Duration
+}
+
+// Until validates until enough validations have passed or the time is up, and returns the last.
+func Until(ctx context.Context, f *fleet.Fleet, o Options, wait Wait) (*validation.ValidationCluster, error) {
+	return repeat(ctx, f.Progress(), wait, wait.Interval, func() (*validation.ValidationCluster, error) {
+		return Cluster(ctx, f, o)
+	})
+}
+
+// repeat pauses for retry after a validation that failed.
+func repeat(ctx context.Context, p *progress.Reporter, wait Wait, retry time.Duration, validate func() (*validation.ValidationCluster, error)) (*validation.ValidationCluster, error) {
+	deadline := time.Now().Add(wait.Timeout)
+	for passed := 0; ; {
+		result, err := validate()
+		pause := min(retry, time.Until(deadline))
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err == nil && len(result.Failures) == 0:
+			if passed++; passed >= wait.Count {
+				return result, nil
+			}
+			pause = wait.Interval
+			p.Say("validated %d of %d times; checking again in %s", passed, wait.Count, pause)
+		case !time.Now().Before(deadline) || errors.Is(err, fleet.ErrCloudOnly):
+			return result, err
+		case err != nil:
+			passed = 0
+			p.WaitingFor("an error to pass: " + err.Error())
+		default:
+			passed = 0
+			p.WaitingFor(validity(result))
+		}
+		if err := progress.Sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func validity(result *validation.ValidationCluster) string {
+	messages := make([]string, len(result.Failures))
+	for i, failure := range result.Failures {
+		messages[i] = failure.Message
+	}
+	slices.Sort(messages)
+	return progress.Because("the cluster to validate", messages)
+}
+
+// AwaitValid waits until the cluster has passed validation count times in a row, but for the failures that do not matter.
+func AwaitValid(ctx context.Context, s *fleet.Operation, timeout time.Duration, count int, matters func(*validation.ValidationError) bool) error {
+	if count <= 0 {
+		return nil
+	}
+	wait := Wait{Timeout: timeout, Count: count, Interval: Interval}
+	result, err := repeat(ctx, s.Reporter, wait, Interval/2, func() (*validation.ValidationCluster, error) {
+		result, err := validate(ctx, s.Fleet, Options{}, func(g *kops.InstanceGroup) bool { return g == s.Spec })
+		if err == nil {
+			result.Failures = fleet.Filter(result.Failures, matters)
+		}
+		return result, err
+	})
+	if err == nil && len(result.Failures) > 0 {
+		return progress.TimeoutError{Timeout: timeout, WaitingFor: validity(result)}
+	}
+	return err
+}
