@@ -48,7 +48,7 @@ func BenchmarkController(b *testing.B) {
 	}
 	r.must(adding.Wait())
 
-	process := r.start("10s", r.podArgs()...)
+	process := r.startPod("10s")
 	process.awaitMetric("kops_karpenter_last_successful_sync_timestamp_seconds", 1)
 	process.awaitMetric(`controller_runtime_reconcile_total{controller="nodes",result="success"}`, nodes)
 	gauge := func(name string) float64 { return process.awaitMetric(name, 0) }

@@ -111,7 +111,7 @@ func TestControllerIdentifiesGCENodes(t *testing.T) {
 	worker := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker", Labels: map[string]string{"team": "ours"}}}
 	r.must(l.Kube.Client.Create(t.Context(), worker))
 
-	process := r.start("1s", r.podArgs()...)
+	process := r.startPod("1s")
 	for _, refusal := range refusals {
 		r.awaitEvent(refusal.name, "NotIdentified", refusal.says)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -93,20 +94,27 @@ type controllerProcess struct {
 }
 
 // start runs a command line. A later flag wins, so the ports and the interval are the test's.
-func (r *controllerRig) start(interval string, args ...string) *controllerProcess {
+func (r *controllerRig) start(interval string, env map[string]string, args ...string) *controllerProcess {
 	p := &controllerProcess{rig: r, metrics: "127.0.0.1:" + lab.FreePort(), probes: "127.0.0.1:" + lab.FreePort()}
-	p.Process = r.lab.Exec(lab.Command{
+	command := lab.Command{
 		Args: slices.Concat(args, []string{"--interval", interval, "--metrics-bind-address", p.metrics, "--health-probe-bind-address", p.probes}),
 		Env:  map[string]string{"KUBECONFIG": r.kubeconfig},
-	})
+	}
+	maps.Copy(command.Env, env)
+	p.Process = r.lab.Exec(command)
 	return p
 }
 
-// podArgs returns the command line that the addon's Deployment gives the controller.
-func (r *controllerRig) podArgs() []string {
+// startPod runs the controller with the command line, and on AWS the IAM role, that the addon's Deployment gives it.
+func (r *controllerRig) startPod(interval string) *controllerProcess {
 	deployment := &appsv1.Deployment{}
 	r.must(r.lab.Kube.Client.Get(r.t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "kops-karpenter"}, deployment))
-	return deployment.Spec.Template.Spec.Containers[0].Args
+	pod := &deployment.Spec.Template.Spec
+	var env map[string]string
+	if r.lab.AWS != nil {
+		env = r.lab.AWS.PodCredentials(pod)
+	}
+	return r.start(interval, env, pod.Containers[0].Args...)
 }
 
 func (p *controllerProcess) get(address, path string) (string, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,6 +52,11 @@ func TestControllerKeepsThePoolsAsPublished(t *testing.T) {
 	} {
 		step()
 	}
+	// Karpenter may have tried to make a profile for the role that one step puts into a class by hand.
+	refusals := slices.DeleteFunc(l.AWS.Refusals(), func(refusal string) bool { return strings.HasSuffix(refusal, "iam:CreateInstanceProfile") })
+	if len(refusals) > 0 {
+		t.Errorf("the published roles fell short: %q", refusals)
+	}
 	if claims := l.Kube.NodeClaims("ingress"); len(claims) != 1 || claims[0].Name != node || claims[0].DeletionTimestamp != nil {
 		t.Errorf("the node of a group that nobody touched was replaced")
 	}
@@ -58,7 +64,7 @@ func TestControllerKeepsThePoolsAsPublished(t *testing.T) {
 
 // restoresOnWatchEvents runs the pod's own command line, with an interval too long to explain anything.
 func (s *controllerStory) restoresOnWatchEvents() {
-	s.process = s.start("1h", s.podArgs()...)
+	s.process = s.startPod("1h")
 	s.process.awaitMetric("kops_karpenter_last_successful_sync_timestamp_seconds", 1)
 	s.process.awaitMetric("kops_karpenter_groups", 3)
 	s.process.awaitProbe("/readyz")
@@ -95,7 +101,7 @@ func (s *controllerStory) survivesAKillInMidSync() {
 	s.lab.Await("the write of the pool", write.Arrived())
 	s.process.Kill()
 
-	s.process = s.start("1s", "controller")
+	s.process = s.start("1s", nil, "controller")
 	s.awaitSpecs(s.pool, s.class)
 }
 
@@ -214,7 +220,7 @@ func (s *controllerStory) leavesOthersObjectsAlone() {
 // handsOver starts a second replica while the state store is away.
 func (s *controllerStory) handsOver() {
 	mend := s.lab.AWS.Fail(hooks.Object(http.MethodGet, "/cluster-completed.spec"), hooks.Fault{Status: http.StatusNotFound, Code: "NoSuchKey"})
-	standby := s.start("1s", s.podArgs()...)
+	standby := s.startPod("1s")
 	standby.awaitProbe("/healthz")
 	if _, err := standby.get(standby.probes, "/readyz"); err == nil {
 		s.t.Error("a replica that has read nothing is ready")

@@ -41,9 +41,12 @@ func TestLifecycle(t *testing.T) {
 
 	lifecycleApply(t, l)
 	lifecycleJoin(t, l)
+	labNodesAreStrict(t, l, lab.AMI)
+	refusals := labRefusesWhatThePolicyLacks(t, l)
 	lifecycleDeleteGroup(t, l)
 	lifecycleDeleteCluster(t, l)
 	lifecycleRBACSufficed(t, l)
+	lifecycleSame(t, "the calls that Karpenter's role did not allow", refusals, l.AWS.Refusals())
 	lifecycleSame(t, "the account after the deletion", neighbour, l.AWS.Resources())
 	lifecycleSame(t, "the state store after the deletion", neighbourState, l.StateKeys())
 

@@ -22,6 +22,7 @@ import (
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/policy"
 )
 
 // The images that exist in the lab's AWS. The example uses the first.
@@ -62,11 +63,15 @@ type AWS struct {
 	apiAddress string
 	// templates holds what each fleet's instances were launched with, of which moto keeps only a part.
 	templates map[string]*ec2types.ResponseLaunchTemplateData
+	// policies holds each role's statements until the next write to IAM.
+	policies map[string]policy.Statements
+	refusals []string
 	// changes counts the requests that may have changed an instance, so that the kubelet asks moto only after one.
-	changes  atomic.Int64
-	listedAt int64
-	listed   []machine
-	types    map[ec2types.InstanceType]ec2types.InstanceTypeInfo
+	changes   atomic.Int64
+	listedAt  int64
+	listed    []machine
+	instances map[string]ec2types.Instance
+	types     map[ec2types.InstanceType]ec2types.InstanceTypeInfo
 }
 
 // StartAWS starts moto and the proxy, creates the buckets of the example, and points commands at them.
@@ -81,6 +86,7 @@ func (l *Lab) StartAWS() *AWS {
 	a := &AWS{
 		lab: l, motoURL: "http://127.0.0.1:" + port,
 		types: map[ec2types.InstanceType]ec2types.InstanceTypeInfo{}, templates: map[string]*ec2types.ResponseLaunchTemplateData{},
+		policies: map[string]policy.Statements{},
 	}
 	moto.waitUntil("an answer", func() error { return probe(l.t.Context(), http.DefaultClient, a.motoURL+"/moto-api/data.json") })
 
@@ -114,7 +120,7 @@ func (l *Lab) motoImages() string {
 	for id, arch := range map[string]string{AMI: "x86_64", NewerAMI: "x86_64", ArmAMI: "arm64"} {
 		images = append(images, map[string]string{
 			"ami_id": id, "name": "lab/" + id, "architecture": arch,
-			"virtualization_type": "hvm", "root_device_type": "ebs", "root_device_name": "/dev/sda1",
+			"virtualization_type": "hvm", "root_device_type": "ebs", "root_device_name": awsRootDevice,
 		})
 	}
 	data, err := json.Marshal(images)
@@ -238,7 +244,9 @@ func (a *AWS) machines(ctx context.Context) ([]machine, error) {
 		return nil, err
 	}
 	machines := make([]machine, len(instances))
+	a.instances = map[string]ec2types.Instance{}
 	for i, instance := range instances {
+		a.instances[*instance.InstanceId] = instance
 		if machines[i], err = a.machine(ctx, instance); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -43,15 +44,22 @@ type answer struct {
 
 func (a *AWS) serve(w http.ResponseWriter, r *http.Request) {
 	c, accessKey, err := readCall(r)
+	caller, role, limited := strings.Cut(accessKey, roleSeparator)
 	var fault *hooks.Fault
-	if err == nil && accessKey == commandKey {
+	if err == nil && caller == commandKey {
 		fault, err = a.Admit(r.Context(), c.Request)
+	}
+	var denial *answer
+	if err == nil && limited {
+		denial, err = a.authorize(r.Context(), role, c)
 	}
 	var reply answer
 	switch {
 	case err != nil:
 	case fault != nil:
 		reply = c.refusal(fault.Status, fault.Code, "the test made this request fail")
+	case denial != nil:
+		reply = *denial
 	case c.Action == "ReceiveMessage":
 		// A long poll must not keep the others waiting.
 		reply, err = a.forward(r.Context(), c)
@@ -110,6 +118,9 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 	if (c.Service == "ec2" || c.Service == "autoscaling") && !strings.HasPrefix(c.Action, "Describe") {
 		defer a.changes.Add(1)
 	}
+	if c.Service == "iam" && !strings.HasPrefix(c.Action, "Get") && !strings.HasPrefix(c.Action, "List") {
+		clear(a.policies)
+	}
 	switch c.Action {
 	case "CreateFleet":
 		return a.createFleet(ctx, c)
@@ -165,17 +176,10 @@ func (a *AWS) createFleet(ctx context.Context, c *call) (answer, error) {
 	if err != nil || reply.status != http.StatusOK {
 		return reply, err
 	}
-	input := &ec2.DescribeLaunchTemplateVersionsInput{}
-	if id := params.Get("LaunchTemplateConfigs.1.LaunchTemplateSpecification.LaunchTemplateId"); id != "" {
-		input.LaunchTemplateId = &id
-	} else {
-		input.LaunchTemplateName = aws.String(params.Get("LaunchTemplateConfigs.1.LaunchTemplateSpecification.LaunchTemplateName"))
-	}
-	versions, err := a.direct.DescribeLaunchTemplateVersions(ctx, input)
+	template, err := a.launchTemplate(ctx, params, fleetTemplate(1))
 	if err != nil {
 		return answer{}, err
 	}
-	template := versions.LaunchTemplateVersions[0].LaunchTemplateData
 	groups := template.SecurityGroupIds
 	if len(template.NetworkInterfaces) > 0 {
 		groups = append(groups, template.NetworkInterfaces[0].Groups...)
@@ -187,6 +191,29 @@ func (a *AWS) createFleet(ctx context.Context, c *call) (answer, error) {
 		}
 	}
 	return reply, nil
+}
+
+// fleetTemplate is the prefix of the parameters that name a fleet's nth launch template.
+func fleetTemplate(n int) string {
+	return fmt.Sprintf("LaunchTemplateConfigs.%d.LaunchTemplateSpecification.", n)
+}
+
+// launchTemplate reads the template that the parameters with a prefix name.
+func (a *AWS) launchTemplate(ctx context.Context, params url.Values, prefix string) (*ec2types.ResponseLaunchTemplateData, error) {
+	input := &ec2.DescribeLaunchTemplateVersionsInput{}
+	switch id, name := params.Get(prefix+"LaunchTemplateId"), params.Get(prefix+"LaunchTemplateName"); {
+	case id != "":
+		input.LaunchTemplateId = &id
+	case name != "":
+		input.LaunchTemplateName = &name
+	default:
+		return nil, errors.New("the call names no launch template")
+	}
+	versions, err := a.direct.DescribeLaunchTemplateVersions(ctx, input)
+	if err != nil {
+		return nil, err
+	}
+	return versions.LaunchTemplateVersions[0].LaunchTemplateData, nil
 }
 
 // cheapestOverride returns a CreateFleet call with only its cheapest override left. The turn chooses among equals.
@@ -216,7 +243,7 @@ func cheapestOverride(params url.Values, turn int) url.Values {
 		if field, ok := strings.CutPrefix(key, chosen.prefix); ok {
 			kept["LaunchTemplateConfigs.1.Overrides.1."+field] = values
 		} else if field, ok := strings.CutPrefix(key, chosen.config+"LaunchTemplateSpecification."); ok {
-			kept["LaunchTemplateConfigs.1.LaunchTemplateSpecification."+field] = values
+			kept[fleetTemplate(1)+field] = values
 		} else if !strings.HasPrefix(key, "LaunchTemplateConfigs.") {
 			kept[key] = values
 		}

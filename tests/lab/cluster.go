@@ -70,7 +70,7 @@ func (l *Lab) runChannels(ctx context.Context) error {
 }
 
 // Settle waits until nothing is under way: each static pool has its size, each NodeClaim has an initialized node,
-// and each Deployment and pod is ready.
+// and each Deployment is ready, as is each pod that has not ended.
 func (l *Lab) Settle() {
 	l.t.Helper()
 	l.Wait("the cluster to settle", func() error {
@@ -116,7 +116,7 @@ func (k *Kube) podsSettled(ctx context.Context) error {
 		}
 	}
 	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp != nil || !podReady(&pod) {
+		if pod.DeletionTimestamp != nil || !podReady(&pod) && !podEnded(&pod) {
 			problems = append(problems, fmt.Errorf("pod %s is coming or going: %v", pod.Name, pod.Status.Conditions))
 		}
 	}

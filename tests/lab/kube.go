@@ -130,7 +130,9 @@ func (k *Kube) KubeconfigFor(namespace, serviceAccount string) string {
 }
 
 func (k *Kube) kubeconfigFor(ctx context.Context, namespace, serviceAccount string) (string, error) {
-	token, err := k.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	// Nothing renews the token, and a shell on the lab may stay open for long.
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 60 * 60))}}
+	token, err := k.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}

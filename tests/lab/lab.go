@@ -18,7 +18,7 @@
 //	l.Boot()                                     // returns once the nodes have joined and every pod runs
 //
 // After a later update, [Lab.ApplyChannel] or [Lab.FollowChannel] brings the addons into the cluster.
-// Commands that talk to the API server need --use-kubeconfig, or they dial the cloud's load balancer.
+// Commands that talk to the API server need --use-kubeconfig, or they dial the cloud's load balancer: see [Lab.ServeLoadBalancer].
 //
 // Every port is chosen afresh and the test's own environment is left alone, so labs run side by side. Children end with
 // the test, and their logs are shown when it fails. With LAB_LOGS set to a folder, the whole logs are kept there.
@@ -88,6 +88,8 @@ type cloud interface {
 	stateKeys(ctx context.Context) ([]string, error)
 	// machines lists the cluster's machines that have not been terminated.
 	machines(ctx context.Context) ([]machine, error)
+	// inspect returns what a machine of the last listing was started with.
+	inspect(ctx context.Context, m machine) (launch, error)
 	// bootScript returns what the machine runs when it starts.
 	bootScript(ctx context.Context, m machine) (string, error)
 	// clusterEnv is what sets apart the environment of a program that runs in the cluster.
@@ -148,6 +150,17 @@ func (l *Lab) Getenv(key string) string {
 	return l.env[key]
 }
 
+// Environ returns the lab's environment, in the form of os.Environ.
+func (l *Lab) Environ() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var env []string
+	for key, value := range l.env {
+		env = append(env, key+"="+value)
+	}
+	return env
+}
+
 func (l *Lab) setenv(env map[string]string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -202,6 +215,7 @@ func (l *Lab) Wait(what string, check func() error) {
 		if time.Now().After(deadline) {
 			l.t.Fatalf("waited %s for %s: %v", patience(), what, err)
 		}
+		l.must(l.t.Context().Err())
 		time.Sleep(pause)
 	}
 }
@@ -211,6 +225,8 @@ func (l *Lab) Await(what string, done <-chan struct{}) {
 	l.t.Helper()
 	select {
 	case <-done:
+	case <-l.t.Context().Done():
+		l.t.Fatal(l.t.Context().Err())
 	case <-time.After(patience()):
 		l.t.Fatalf("waited %s for %s", patience(), what)
 	}

@@ -3,7 +3,6 @@ package lab
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,13 +79,13 @@ func (l *Lab) spawn(c Command) (*Process, error) {
 		started: time.Now(),
 		done:    make(chan struct{}),
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	env := maps.Clone(l.env)
-	maps.Copy(env, c.Env)
-	for key, value := range env {
+	// Of two values for a variable, the later counts.
+	p.cmd.Env = l.Environ()
+	for key, value := range c.Env {
 		p.cmd.Env = append(p.cmd.Env, key+"="+value)
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	p.cmd.Dir = l.Dir
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(c.Stdin), &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = dieWithParent()
