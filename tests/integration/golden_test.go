@@ -91,6 +91,9 @@ func readTree(t testing.TB, dir string) map[string]string {
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			files[name] = string(must(os.ReadFile(filepath.Join(dir, name))))
+			if filepath.Ext(name) == ".tf" {
+				files[name] = sortRanges(files[name])
+			}
 		}
 		return err
 	})

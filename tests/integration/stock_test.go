@@ -29,22 +29,22 @@ func bothTerraforms(t *testing.T, spec cloudup.Spec) (theirs, ours map[string]st
 	}
 	w.applyStock(stock.TargetTerraform, stockDir)
 	w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: ourDir})
-	theirs, ours = readTree(t, stockDir), readTree(t, ourDir)
-	for _, files := range []map[string]string{theirs, ours} {
-		files["kubernetes.tf"] = sortRanges(files["kubernetes.tf"])
-	}
-	return theirs, ours
+	return readTree(t, stockDir), readTree(t, ourDir)
 }
 
 var (
 	rangeBlock  = regexp.MustCompile(`(?m)^  secondary_ip_range \{\n(?:    .*\n)*  \}\n`)
+	rangeName   = regexp.MustCompile(`range_name .*`)
 	rangeBlocks = regexp.MustCompile(`(?:` + rangeBlock.String() + `)+`)
 )
 
-// sortRanges orders each subnet's secondary ranges, which kOps writes in the order of a Go map. It moves only whole blocks, within their subnet.
+// sortRanges orders each subnet's secondary ranges by name, since kOps writes them in the order of a Go map.
+// It moves only whole blocks, within their subnet.
 func sortRanges(terraform string) string {
 	return rangeBlocks.ReplaceAllStringFunc(terraform, func(blocks string) string {
-		return strings.Join(slices.Sorted(slices.Values(rangeBlock.FindAllString(blocks, -1))), "")
+		each := rangeBlock.FindAllString(blocks, -1)
+		slices.SortFunc(each, func(a, b string) int { return strings.Compare(rangeName.FindString(a)+a, rangeName.FindString(b)+b) })
+		return strings.Join(each, "")
 	})
 }
 
