@@ -61,7 +61,7 @@ func (c *Change) checkObjects(ctx context.Context) finding.List {
 	var findings finding.List
 	for _, group := range c.Groups {
 		findings = append(findings, input.FromKops(api.KindInstanceGroup, group.Name, validation.ValidateInstanceGroup(group, nil, false))...)
-		if old := c.Stored.Group(group.Name); old != nil && isKarpenter(old) != isKarpenter(group) {
+		if old := c.Stored.Group(group.Name); old != nil && api.IsKarpenter(old) != api.IsKarpenter(group) {
 			findings.For(api.KindInstanceGroup, group.Name).Error("spec.manager", "the manager of a stored group cannot be changed, as its instances would be left behind",
 				`Move the group with "kops-karpenter migrate"`)
 		}
@@ -154,8 +154,4 @@ func (c *Change) ErasedAnnotations() finding.List {
 		}
 	}
 	return findings
-}
-
-func isKarpenter(group *kops.InstanceGroup) bool {
-	return group.Spec.Manager == kops.InstanceManagerKarpenter
 }

@@ -10,26 +10,28 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/validation"
 	"k8s.io/kops/pkg/assets"
-	kopscloudup "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
-// PopulatedCluster returns the resulting Cluster with all of kOps's defaults, as stock code may see it.
+// PopulatedCluster returns the resulting Cluster with all of kOps's defaults, in a form that kOps's own code takes.
 func (c *Change) PopulatedCluster(ctx context.Context) (*kops.Cluster, error) {
 	cloud, err := c.Cloud()
 	if err != nil {
 		return nil, err
 	}
 	result, vfsContext := c.result(), c.env.Clientset.VFSContext()
-	view := cloudup.StockView(result.Cluster)
-	if err := kopscloudup.PerformAssignments(view, vfsContext, cloud); err != nil {
+	cluster := result.Cluster.DeepCopy()
+	if driver, err := c.env.Drivers.For(cluster); err == nil {
+		cluster = driver.KopsCluster(cluster)
+	}
+	if err := cloudup.PerformAssignments(cluster, vfsContext, cloud); err != nil {
 		return nil, err
 	}
-	return kopscloudup.PopulateClusterSpec(ctx, c.env.Clientset, view, result.Groups, cloud, assets.NewAssetBuilder(vfsContext, view.Spec.Assets, false))
+	return cloudup.PopulateClusterSpec(ctx, c.env.Clientset, cluster, result.Groups, cloud, assets.NewAssetBuilder(vfsContext, cluster.Spec.Assets, false))
 }
 
 // checkPopulated checks the changed groups against the Cluster and the cloud, or all groups if the Cluster changes.
@@ -51,18 +53,18 @@ func (c *Change) checkPopulated(ctx context.Context) (finding.List, error) {
 	}
 	var channel *kops.Channel
 	if slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.Spec.Image == "" }) {
-		if channel, err = kopscloudup.ChannelForCluster(c.env.Clientset.VFSContext(), cluster); err != nil {
+		if channel, err = cloudup.ChannelForCluster(c.env.Clientset.VFSContext(), cluster); err != nil {
 			klog.Warningf("reading the channel for default images: %v", err)
 		}
 	}
 
 	for _, group := range groups {
 		report := findings.For(api.KindInstanceGroup, group.Name)
-		if isKarpenter(group) {
+		if api.IsKarpenter(group) {
 			c.checkMachineTypes(report, group)
 			continue
 		}
-		populated, err := kopscloudup.PopulateInstanceGroupSpec(cluster, group, cloud, channel)
+		populated, err := cloudup.PopulateInstanceGroupSpec(cluster, group, cloud, channel)
 		if err != nil {
 			report.Error("", err.Error(), "")
 			continue

@@ -149,7 +149,7 @@ func (p *Plan) noteKarpenterGroups(groups []*kops.InstanceGroup, newKubernetes b
 	defaults, _ := settings.ForCluster(p.Cluster)
 	for _, group := range groups {
 		newImage := slices.ContainsFunc(p.Groups, func(g *kops.InstanceGroup) bool { return g.Name == group.Name })
-		if group.Spec.Manager != kops.InstanceManagerKarpenter || (!newImage && !newKubernetes) {
+		if !api.IsKarpenter(group) || (!newImage && !newKubernetes) {
 			continue
 		}
 		report := p.Findings.For("InstanceGroup", group.Name)
