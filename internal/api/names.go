@@ -32,6 +32,8 @@ const (
 const (
 	// GroupLabel names the InstanceGroup that owns a NodeClass or NodePool. Stock kOps does not write it.
 	GroupLabel = Prefix + "instance-group"
+	// RevisionAnnotation holds, on a NodeClass, the revision that its group was rendered at. The first revision has none.
+	RevisionAnnotation = Prefix + "revision"
 	// BurstSuffix ends the name of the dynamic pool of a group with "scaling: floor".
 	BurstSuffix = "-burst"
 )

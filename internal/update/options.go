@@ -18,6 +18,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -64,6 +65,8 @@ type Result struct {
 type Request struct {
 	Options
 	Drivers cloud.Registry
+	// Assume is for the spec that a diff starts from.
+	Assume groups.Assumption
 
 	// Retries says how long a failing task is tried again.
 	Retries func(stock.Target) kopsgraph.Retries

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -91,6 +92,8 @@ type Group struct {
 	FollowImage bool
 	// Compatible asks for what kOps 1.37 renders wherever a difference would replace nodes.
 	Compatible bool
+	// Fixes says which corrections the group's revision has. Only this module sets it, and its type may change. Nil has all.
+	Fixes *revision.Set
 	// Patch applies the user's patches to the class.
 	Patch func(class *unstructured.Unstructured)
 	// Report takes findings about the group, and ReportCluster those about the Cluster.

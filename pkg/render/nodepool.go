@@ -49,7 +49,10 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
 	common := append(r.requirements(g), class.Requirements...)
 	staticCapacity, dynamicCapacity := capacities(g, size, class)
-	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity})
+	if size.static == 0 || size.burst {
+		dynamic.sizeFloor = r.dynamicSizeFloor(g, common)
+	}
+	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity}, dynamic.sizeFloor)
 	if size.static == 0 {
 		return []poolValues{dynamic}
 	}
@@ -82,7 +85,10 @@ func (v poolValues) render(table fields.Table, options settings.Group, report fi
 	}
 	findings := options.PatchNodePool(table, pool)
 	dropPermanentStartupTaints(pool)
-	settleSizeFloor(pool, v.sizeFloor, report)
+	if keeps := settleSizeFloor(pool, v.sizeFloor); keeps && v.Replicas != nil {
+		report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
+			"Name a machine type or instanceRequirements to choose for yourself")
+	}
 	return pool, findings, nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -50,6 +51,9 @@ func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGrou
 			options.Compatibility = ""
 			report.Warning(settings.Field(api.SettingsAnnotation, "compatibility"), "has no effect: stock kOps runs no Karpenter groups on this cloud", "Remove the setting")
 		}
+		if options.Compatibility != "" && options.LatestRevision && options.SetBy("revision") == kindGroup+"/"+ig.Name {
+			report.Warning(settings.Field(api.SettingsAnnotation, "revision"), "has no effect under compatibility: kops-1.37", "Remove one of the two settings")
+		}
 		r.groups[ig.Name] = options
 		r.checkGroup(cluster, ig, report)
 		findings = append(findings, options.Accepted(own)...)
@@ -80,6 +84,8 @@ type Input struct {
 	Facts         provider.Facts
 	Script        string
 	SSHPublicKeys [][]byte
+	// Fixes is nil for the newest rendering. Only this module sets it, and its type may change.
+	Fixes *revision.Set
 }
 
 // Output holds a group's objects.
@@ -102,7 +108,11 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	}
 	out := &Output{}
 	compatible := r.Compatible(ig)
+	if compatible {
+		in.Fixes = revision.At(revision.First)
+	}
 	g := &provider.Group{
+		Fixes:   in.Fixes,
 		Cluster: in.Cluster, InstanceGroup: ig, Script: in.Script, SSHPublicKeys: in.SSHPublicKeys,
 		Kubelet: kubeletFigures(ig.Spec.Kubelet), Compatible: compatible, FollowImage: options.FollowImage || compatible,
 		Patch: func(class *unstructured.Unstructured) {

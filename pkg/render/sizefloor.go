@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -32,10 +32,18 @@ func (r *Renderer) sizeFloor(g *provider.Group, requirements []requirement) []re
 	return []requirement{bound(r.traits.CPULabel, karpv1.NodeSelectorOpGte, 2), bound(r.traits.MemoryLabel, karpv1.NodeSelectorOpGte, 4096)}
 }
 
-// settleSizeFloor withdraws the floor from a pool whose patches choose a size, and otherwise announces it.
-func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement, report finding.Reporter) {
+// dynamicSizeFloor keeps one small pod from getting a node too small for the system and the DaemonSets that come with it.
+func (r *Renderer) dynamicSizeFloor(g *provider.Group, requirements []requirement) []requirement {
+	if slices.ContainsFunc(requirements, choosesSize) || !g.Fixes.Has(revision.SizeFloor) {
+		return nil
+	}
+	return r.sizeFloor(g, requirements)
+}
+
+// settleSizeFloor withdraws the floor from a pool whose patches choose a size, and reports whether the pool keeps it.
+func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement) bool {
 	if len(floor) == 0 {
-		return
+		return false
 	}
 	path := []string{"spec", "template", "spec", "requirements"}
 	items, _, _ := unstructured.NestedSlice(pool.Object, path...)
@@ -53,8 +61,6 @@ func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement, repor
 	}
 	if chosen {
 		_ = unstructured.SetNestedSlice(pool.Object, others, path...) // The path was just read.
-	} else if len(others) < len(items) {
-		report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
-			"Name a machine type or instanceRequirements to choose for yourself")
 	}
+	return !chosen && len(others) < len(items)
 }

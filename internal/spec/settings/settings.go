@@ -52,6 +52,8 @@ type Group struct {
 	FollowImage bool
 	// Compatibility is empty or CompatibilityKops137.
 	Compatibility string
+	// LatestRevision takes every correction of the rendering at once, even if that replaces nodes.
+	LatestRevision bool
 	// Accept lists the fields whose warnings and notes the user has read.
 	Accept []string
 
@@ -157,6 +159,7 @@ func (g *Group) fields(d *decoder) readers {
 				g.Compatibility = ""
 			}
 		},
+		"revision": func(at place, value any) { g.LatestRevision = d.choice(at, value, "published", "latest") == "latest" },
 		"images": func(at place, value any) {
 			if value == nil {
 				g.Images = nil

@@ -116,24 +116,32 @@ func leftovers(listed map[string]vfs.Path, groups map[string]bool) Files {
 	return removals
 }
 
-// findAnnounced works out what the cluster runs on. It trusts the journal only where a hash vouches for it,
-// so one that is outdated or damaged does no harm.
-func (s *State) findAnnounced(wanted []byte) {
-	var journal Files
+func (s *State) readJournal() (journal Files) {
 	_ = json.Unmarshal(s.files[api.JournalPath], &journal)
+	return journal
+}
 
+// announced works out what the cluster runs on. It trusts the journal only where a hash vouches for it,
+// so one that is outdated or damaged does no harm.
+func (s *State) announced(journal Files, wanted []byte) (m *Manifest) {
 	switch hash := announcedHash(s.files[api.ChannelPath]); {
 	case hash == "" && s.files[api.JournalPath] != nil && journal[api.ManifestPath] == nil:
-		s.Announced = &Manifest{Groups: map[string]*Group{}}
+		m = &Manifest{Groups: map[string]*Group{}}
 	case hash == "" || isHashOf(hash, s.Stored.Raw):
 		// An addon that was dropped from the channel stays installed.
-		s.Announced = s.Stored
+		m = s.Stored
 	case isHashOf(hash, journal[api.ManifestPath]):
-		s.Announced, _ = ParseManifest(journal[api.ManifestPath])
+		m, _ = ParseManifest(journal[api.ManifestPath])
 	case isHashOf(hash, wanted):
-		s.Announced, _ = ParseManifest(wanted)
+		m, _ = ParseManifest(wanted)
 	}
+	return m
+}
 
+// findAnnounced fills in Announced, and the configs that go with it.
+func (s *State) findAnnounced(wanted []byte) {
+	journal := s.readJournal()
+	s.Announced = s.announced(journal, wanted)
 	for _, group := range s.Baseline().SortedGroups() {
 		expected, err := ConfigHash(group.Script())
 		if err != nil {

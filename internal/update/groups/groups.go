@@ -11,9 +11,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
@@ -36,6 +39,17 @@ type Input struct {
 	Validator   *admission.Validator
 	// Stored is the addon as it was published when the update began.
 	Stored *published.Manifest
+	// Running decides each group's revision, and Ask answers what it takes to know whether a change replaces its nodes.
+	Running published.Running
+	Ask     func(cloud.Questions) (cloud.PlanFacts, error)
+	Assume  Assumption
+}
+
+// Assumption stands in for the state store of a spec that is taken to be published, as the one that a diff starts from.
+type Assumption struct {
+	Published bool
+	// Revisions holds the groups that are not at the latest revision.
+	Revisions map[string]revision.Number
 }
 
 // Addon is what an update publishes for Karpenter.
@@ -43,32 +57,100 @@ type Addon struct {
 	Manifest *published.Manifest
 	// Configs and Scripts hold the files of the groups in this update, by group.
 	Configs, Scripts map[string][]byte
-	Findings         finding.List
+	// Fixes holds what each group takes of a later revision.
+	Fixes    map[string]plan.Fixes
+	Findings finding.List
+
+	// unchanged gives the settings of each group that stays as it is published.
+	unchanged map[string]func() settings.Group
+}
+
+// rendering is one group at one revision.
+type rendering struct {
+	ig *kops.InstanceGroup
+	// group is nil if the findings say that it could not be rendered.
+	group          *published.Group
+	config, script []byte
+	findings       finding.List
+
+	fixes     *revision.Set
+	taken     plan.Fixes
+	unchanged bool
 }
 
 // Render renders and admits the objects of the groups in Nodes, with the files that it computed last.
-func Render(in Input) (_ *Addon, err error) {
-	a := &Addon{Manifest: &published.Manifest{Controller: in.Controllers, Groups: in.keptGroups()}, Configs: map[string][]byte{}, Scripts: map[string][]byte{}}
+func Render(in Input) (*Addon, error) {
+	renderings, err := in.renderAll()
+	if err != nil {
+		return nil, err
+	}
+	a := &Addon{
+		Manifest: &published.Manifest{Controller: in.Controllers, Groups: in.keptGroups()},
+		Configs:  map[string][]byte{}, Scripts: map[string][]byte{}, Fixes: map[string]plan.Fixes{}, unchanged: map[string]func() settings.Group{},
+	}
+	leave := func(name string) { a.unchanged[name] = func() settings.Group { return in.sourceOf(name).Settings } }
+	for name := range a.Manifest.Groups {
+		leave(name)
+	}
+	for _, r := range renderings {
+		name, admission := r.ig.Name, finding.List(nil)
+		a.Configs[name], a.Scripts[name], a.Fixes[name] = r.config, r.script, r.taken
+		if r.group != nil {
+			a.Manifest.Groups[name], admission = r.group, in.admit(r.group)
+		}
+		if r.unchanged {
+			leave(name)
+			// This covers what the group's rendering says about the Cluster.
+			r.findings, admission = tolerate(r.findings, a.unchanged[name]), tolerate(admission, a.unchanged[name])
+		}
+		a.Findings = append(a.Findings, check.Join(r.findings, admission)...)
+	}
+	a.Findings = append(a.Findings, poolNameClashes(a.Manifest)...)
+	return a, nil
+}
+
+// renderAll renders each group at the revision that it is to have.
+func (in Input) renderAll() (renderings []*rendering, err error) {
 	for _, ig := range in.Nodes.Groups {
 		if _, known := in.Facts.Images[ig.Spec.Image]; !known {
 			continue
 		}
-		if a.Configs[ig.Name], a.Scripts[ig.Name], err = in.Nodes.Files(ig.Name); err != nil {
+		number := in.revisionOf(ig)
+		if number > revision.Latest {
+			return nil, fmt.Errorf("a newer release of kops-karpenter has published the group %s (revision %d, and this release knows %d). Use that release", ig.Name, number, revision.Latest)
+		}
+		r, err := in.render(ig, number)
+		if err != nil {
 			return nil, err
 		}
-		out, err := in.Renderer.Group(render.Input{
-			Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(a.Scripts[ig.Name]), SSHPublicKeys: in.Nodes.SSHPublicKeys,
-		})
-		if err != nil {
-			a.Findings.For(api.KindInstanceGroup, ig.Name).Error("spec", err.Error(), "")
-			continue
-		}
-		group := &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}
-		a.Manifest.Groups[ig.Name] = group
-		a.Findings = append(a.Findings, check.Join(out.Findings, in.admit(group))...)
+		r.unchanged = r.group != nil && (in.Assume.Published || in.Running.Unchanged(r.group))
+		renderings = append(renderings, r)
 	}
-	a.Findings = append(a.Findings, poolNameClashes(a.Manifest)...)
-	return a, nil
+	replaced, err := in.replacedAnyway(renderings)
+	for i, r := range renderings {
+		if err == nil && in.behind(r) {
+			renderings[i], err = in.advance(r, replaced[r.ig.Name])
+		}
+	}
+	return renderings, err
+}
+
+// render renders a group at a revision, with some fixes of later ones.
+func (in Input) render(ig *kops.InstanceGroup, number revision.Number, more ...revision.Fix) (_ *rendering, err error) {
+	r := &rendering{ig: ig, fixes: revision.At(number, more...)}
+	if r.config, r.script, err = in.Nodes.Files(ig.Name); err != nil {
+		return nil, err
+	}
+	out, err := in.Renderer.Group(render.Input{
+		Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(r.script), SSHPublicKeys: in.Nodes.SSHPublicKeys, Fixes: r.fixes,
+	})
+	if err != nil {
+		r.findings.For(api.KindInstanceGroup, ig.Name).Error("spec", err.Error(), "")
+		return r, nil
+	}
+	r.group, r.findings = &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}, out.Findings
+	r.group.SetRevision(number)
+	return r, nil
 }
 
 // keptGroups returns what is published for the groups that a partial update leaves alone, those that have left the spec included.

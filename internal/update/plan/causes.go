@@ -8,7 +8,10 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 )
 
-const unannounced = "an update that was cut short takes effect"
+const (
+	unannounced      = "an update that was cut short takes effect"
+	adoptedFromStock = "adopted from stock kOps"
+)
 
 // fieldCause words the change of a generated field. Under adoption the user has most likely changed nothing.
 func (p *planner) fieldCause(path string, adopted bool) string {

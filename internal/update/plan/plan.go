@@ -50,6 +50,8 @@ type Group struct {
 	ReplacesNodes bool `json:"replacesNodes"`
 	// Reasons holds the causes of the action. Changes that are milder than the action are only in Changes.
 	Reasons []string `json:"reasons"`
+	// Fixes names the corrections of a later revision that the group takes. They are among the Reasons too.
+	Fixes []string `json:"fixes,omitempty"`
 	// Adopted says that stock kOps wrote the objects that this update takes over.
 	Adopted bool `json:"adopted,omitempty"`
 	// Stranded says that new nodes cannot join until the update has run.
@@ -78,6 +80,8 @@ type Side struct {
 	// Configs holds each group's nodeup config. Without the old one, a plan cannot name what changed in it.
 	// A group without a new one is not part of the update.
 	Configs map[string][]byte
+	// Fixes holds what each group takes of a later revision.
+	Fixes map[string]Fixes
 }
 
 // Input is all that a plan depends on.
@@ -112,19 +116,7 @@ type Live struct {
 // Compute returns the plan.
 func Compute(in Input) (*Plan, error) {
 	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller)}
-	planner := planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}}
-	// A cluster without Karpenter groups needs no driver.
-	if in.Driver != nil {
-		planner.table, planner.drift = in.Driver.Traits().Fields, in.Driver.Drift()
-	}
-	if in.Live != nil {
-		for i := range in.Live.Claims {
-			claim := &in.Live.Claims[i]
-			if pool := claim.Labels[karpv1.NodePoolLabelKey]; claim.DeletionTimestamp == nil {
-				planner.claims[pool] = append(planner.claims[pool], claim)
-			}
-		}
-	}
+	planner := newPlanner(in)
 	for _, name := range sets.List(sets.KeySet(in.Old.Manifest.Groups).Union(sets.KeySet(in.New.Manifest.Groups))) {
 		group, err := planner.group(name)
 		if err != nil {
@@ -141,6 +133,23 @@ type planner struct {
 	drift cloud.Drift
 	// claims holds the live claims by pool.
 	claims map[string][]*karpv1.NodeClaim
+}
+
+func newPlanner(in Input) *planner {
+	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}}
+	// A cluster without Karpenter groups needs no driver.
+	if in.Driver != nil {
+		p.table, p.drift = in.Driver.Traits().Fields, in.Driver.Drift()
+	}
+	if in.Live != nil {
+		for i := range in.Live.Claims {
+			claim := &in.Live.Claims[i]
+			if pool := claim.Labels[karpv1.NodePoolLabelKey]; claim.DeletionTimestamp == nil {
+				p.claims[pool] = append(p.claims[pool], claim)
+			}
+		}
+	}
+	return p
 }
 
 func (p *planner) group(name string) (Group, error) {
@@ -163,6 +172,9 @@ func (p *planner) group(name string) (Group, error) {
 	g.Adopted = before.WrittenByStock() && !after.WrittenByStock()
 	if p.OldIsUnannounced || p.AddressesChange || !reflect.DeepEqual(before, after) {
 		if err := p.compare(&g, before, after); err != nil {
+			return g, err
+		}
+		if err := p.nameFixes(&g, before); err != nil {
 			return g, err
 		}
 	}
@@ -230,7 +242,7 @@ func (p *planner) compare(g *Group, before, after *published.Group) error {
 		}
 	}
 	if g.Adopted {
-		g.Reasons = slices.Insert(g.Reasons, 0, "adopted from stock kOps")
+		g.Reasons = slices.Insert(g.Reasons, 0, adoptedFromStock)
 	}
 	g.Reasons = unique(g.Reasons)
 	return nil

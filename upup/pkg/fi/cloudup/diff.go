@@ -11,6 +11,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -37,11 +38,11 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 		return nil, fmt.Errorf("the specs are of different clusters: %s on %s, and %s on %s",
 			from.Cluster.Name, from.Cluster.GetCloudProvider(), to.Cluster.Name, to.Cluster.GetCloudProvider())
 	}
-	before, err := prepareSimulated(ctx, from, nil)
+	before, err := prepareSimulated(ctx, from, nil, groups.AssumeBefore(from.Cluster, from.InstanceGroups, to.Cluster, to.InstanceGroups))
 	if err != nil {
 		return nil, &OldSpecError{err}
 	}
-	after, err := prepareSimulated(ctx, to, before.Manifest())
+	after, err := prepareSimulated(ctx, to, before.Manifest(), groups.Assumption{})
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +54,7 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 }
 
 // prepareSimulated prepares an update on a simulated cloud whose store holds the manifest, if there is one.
-func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest) (*update.Prepared, error) {
+func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest, assume groups.Assumption) (*update.Prepared, error) {
 	world, options, err := simulate(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -76,5 +77,7 @@ func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest
 		}
 	}
 	options.Target = stock.TargetDryRun
-	return update.Prepare(ctx, requestFor(options))
+	request := requestFor(options)
+	request.Assume = assume
+	return update.Prepare(ctx, request)
 }

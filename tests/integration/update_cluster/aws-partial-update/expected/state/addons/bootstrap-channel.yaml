@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: ef6f23483ade82ce0bbf01be47cab35a87f8385f04def7a709f9359fbd6714d0
+    manifestHash: e732d0221a2341ce88790031313153c41b9766fe3f8c16d1e562af6bca8ceca0
     name: karpenter.sh
     prune:
       kinds:

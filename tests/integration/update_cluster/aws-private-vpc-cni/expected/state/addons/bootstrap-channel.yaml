@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: bc72dc3d7f1107a99f77bd371fd67fd0c9db77ead8075720fe5a297a174b24a2
+    manifestHash: f588b36da672aacfe00687f79deb14dc26b0143e41f4af215e73a295d5816925
     name: karpenter.sh
     prune:
       kinds:

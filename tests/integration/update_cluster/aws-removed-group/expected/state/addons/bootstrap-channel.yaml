@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: f70737e022538c3b43e1876968cd762abb6057ababb8a6ad98877205ceb77ad9
+    manifestHash: 3156e815ecef79d323f28581bf8a78c4c1d35b77213ca69509b4976e50a5cd8a
     name: karpenter.sh
     prune:
       kinds:

@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: f1b811395e8be8c74c932ac1c348724d22ae96893cd87f6239181554ab2cb3bd
+    manifestHash: b267fb67d3b8f1a97cda9672219778d02df5da7c4ef622f15dadb26695d8e45b
     name: karpenter.sh
     prune:
       kinds:

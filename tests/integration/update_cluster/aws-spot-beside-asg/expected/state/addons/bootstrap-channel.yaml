@@ -104,7 +104,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 7a0090409a5a20ea328e793b318cbd4123abb185b10caf9d86ae0339440e881c
+    manifestHash: 4a5936c8f77ec2b8944aa6d9d50dbdede08f0312ad9f25512cc409fc0dd3b478
     name: karpenter.sh
     prune:
       kinds:

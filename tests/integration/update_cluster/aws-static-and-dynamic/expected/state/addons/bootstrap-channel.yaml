@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 8df097564ced939567360efc946480476b8d63e14c7ea7eea073710e32a60f9b
+    manifestHash: 314c1b9c5578191ea991204bb439c9fbb13e031b5254ea5788e35f33ee6574ba
     name: karpenter.sh
     prune:
       kinds:

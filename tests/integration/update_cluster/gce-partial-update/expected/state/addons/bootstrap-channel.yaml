@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e80070d9556b601fd1089280dc6421107a5e3367e7baa6cca3c630132cebd208
+    manifestHash: e69723fbf8a88854049da29ab4fd8c5d84ebcc2c14d6dd79457f75a4f8e36675
     name: karpenter.sh
     prune:
       kinds:

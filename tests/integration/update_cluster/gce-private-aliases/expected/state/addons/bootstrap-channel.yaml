@@ -137,7 +137,7 @@ spec:
       k8s-addon: gcp-cloud-controller.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 70449cf01b6d1a3c8bbab28e2a1b7f7904c1e3b22fc734e9c36e0cc09c068da3
+    manifestHash: ce85e0a27d265991a43512e471680db40c079183c2ad7f27e1e203752d17fed0
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: c749022088bc220145a982885c19ad5017258c1f9b720502242d9c83a86f20b1
+    manifestHash: b2859e4b18eec7d17f47aadaa88c754eee3761a79be5181492c27e8ef0376112
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 58eb507a61877747b97e8d3017087fbb5b5da458ca1709fb0c0814ee9dda188d
+    manifestHash: 7e2826676217ee85b6169fd5dad4a166ea5561e77aa7e6068ee7be4e219be627
     name: karpenter.sh
     prune:
       kinds:

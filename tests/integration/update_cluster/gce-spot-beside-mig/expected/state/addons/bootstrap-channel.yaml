@@ -150,7 +150,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 783090b39328ff7262ad688db03142f94c064168241d974111269e480d3e2c84
+    manifestHash: 6a9ac04509bc0ac3560e7f686358ce1e5a3f18697495ea59ea8ece40eeec3fa2
     name: karpenter.sh
     prune:
       kinds:

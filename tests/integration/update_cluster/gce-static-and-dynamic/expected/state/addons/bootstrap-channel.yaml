@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e2f1dcf98fd5b4ef27e78812d304a4b8c71ea32c06b9b952df64070d289f755e
+    manifestHash: 315becbd715f8f0416dbecbf2df18a56d2af08fcd18a74b0c575373708976888
     name: karpenter.sh
     prune:
       kinds:

@@ -687,6 +687,8 @@ spec:
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
+  annotations:
+    kops-karpenter/revision: "2"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -940,6 +942,14 @@ spec:
         operator: In
         values:
         - on-demand
+      - key: karpenter.k8s.aws/instance-cpu
+        operator: Gte
+        values:
+        - "2"
+      - key: karpenter.k8s.aws/instance-memory
+        operator: Gte
+        values:
+        - "4096"
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready
@@ -947,6 +957,8 @@ spec:
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
+  annotations:
+    kops-karpenter/revision: "2"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops

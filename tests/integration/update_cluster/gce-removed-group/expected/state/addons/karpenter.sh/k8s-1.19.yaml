@@ -403,6 +403,8 @@ spec:
 apiVersion: karpenter.k8s.gcp/v1alpha1
 kind: GCENodeClass
 metadata:
+  annotations:
+    kops-karpenter/revision: "2"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -644,6 +646,14 @@ spec:
         operator: In
         values:
         - on-demand
+      - key: karpenter.k8s.gcp/instance-cpu
+        operator: Gte
+        values:
+        - "2"
+      - key: karpenter.k8s.gcp/instance-memory
+        operator: Gte
+        values:
+        - "4096"
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready
