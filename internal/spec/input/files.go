@@ -1,6 +1,7 @@
 package input
 
 import (
+	"unicode/utf8"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 // stdinName stands for standard input in findings.
@@ -112,47 +117,53 @@ func (l *loader) readFile(name string, data []byte) {
 		tooLarge(0, "the file is larger than the limit of %d MiB", maxFileSize>>20)
 		return
 	}
-	text, damaged, problem := decodeText(data)
-	if problem != nil {
-		l.error(problem.in(name))
+	// Bytes that are no character become U+FFFD. That is harmless in a comment, and an error in a value.
+	decoded, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), data)
+	if err != nil {
+		l.unreadable(name, err)
 		return
 	}
-	if countEntries(text) > maxEntries {
+	text, problem := document.Tidy(string(decoded))
+	if problem != nil {
+		l.textError(name, problem)
+		return
+	}
+	if document.CountEntries(text) > maxEntries {
 		tooLarge(0, "the file has more than the limit of %d keys and list items", maxEntries)
 		return
 	}
 
-	expansion := &expansion{}
-	for section := range sections(text) {
-		for root, problem := range section.parse() {
-			if l.documents++; l.documents > maxDocuments {
-				tooLarge(section.line, "the input has more than the limit of %d documents", maxDocuments)
-			}
-			if problem == nil {
-				problem = expansion.add(root, 0)
-			}
-			switch {
-			case problem != nil && problem.limit:
-				l.refuse(problem.in(name))
-			case problem != nil:
-				l.error(problem.in(name))
-			default:
-				l.readDocument(source{file: name, damaged: damaged}, root, metaType{})
-			}
-			if l.stopped {
-				return
-			}
+	from := source{file: name, damaged: !utf8.Valid(data)}
+	for root, problem := range document.Read(text, newBudget()) {
+		if l.documents++; problem != nil {
+			l.textError(name, problem)
+		} else if l.documents > maxDocuments {
+			tooLarge(root.Line, "the input has more than the limit of %d documents", maxDocuments)
+		} else {
+			l.readDocument(from, root, metaType{})
+		}
+		if l.stopped {
+			return
 		}
 	}
 }
 
-// fileProblem is a fault in a file's text, which no object can be blamed for.
-type fileProblem struct {
-	line          int
-	cause, remedy string
-	limit         bool
+func newBudget() *document.Budget {
+	return &document.Budget{Values: maxExpandedNodes, Bytes: maxExpandedSize, Depth: maxDepth}
 }
 
-func (p *fileProblem) in(file string) finding.Finding {
-	return finding.Finding{File: file, Line: p.line, Cause: p.cause, Remedy: p.remedy}
+func (l *loader) textError(file string, problem *document.Problem) {
+	f := finding.Finding{File: file, Line: problem.Line}
+	switch problem.Limit {
+	case document.LimitDepth:
+		f.Cause = fmt.Sprintf("values are nested deeper than the limit of %d levels", maxDepth)
+		l.refuse(f)
+	case document.LimitSize:
+		f.Cause = fmt.Sprintf("with its aliases written out, the file passes the limit of %d values or %d MiB", maxExpandedNodes, maxExpandedSize>>20)
+		f.Remedy = "Use fewer aliases, or split the file"
+		l.refuse(f)
+	default:
+		f.Cause, f.Remedy = problem.Cause, problem.Remedy
+		l.error(f)
+	}
 }

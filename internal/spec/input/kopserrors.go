@@ -6,13 +6,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // FromKops restates the errors of kOps's validation as findings, with the fields spelt as the state store does.
 func FromKops(kind, name string, errs field.ErrorList) finding.List {
 	// kOps gives some paths a wrong start.
 	starts := [][2]string{{name + ".spec.", "spec."}, {"spec.metadata.", "metadata."}, {"objectMeta.", "metadata."}}
-	if kind == "InstanceGroup" {
+	if kind == api.KindInstanceGroup {
 		starts = append(starts, [2]string{"spec.networking.", "spec."}, [2]string{"additionalUserData.", "spec.additionalUserData."})
 	}
 	var findings finding.List

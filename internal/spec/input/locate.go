@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 // Locate returns the findings with the file and line of each field that was read from these files, and its path as
@@ -45,27 +46,28 @@ func lineOf(n *yaml.Node, line int, path string) int {
 	segment, rest, _ := nextSegment(path)
 	switch n.Kind {
 	case yaml.MappingNode:
-		for _, e := range entries(n) {
-			if e.key.Value == segment {
-				return lineOf(e.value, e.key.Line, rest)
+		for _, e := range document.Entries(n) {
+			if e.Key.Value == segment {
+				return lineOf(e.Value, e.Key.Line, rest)
 			}
 			// Paths from kOps's validation put a dot before a map key, though the key has dots itself.
-			if rest, ok := cutField(path, "."+e.key.Value); ok {
-				return lineOf(e.value, e.key.Line, rest)
+			if rest, ok := cutField(path, "."+e.Key.Value); ok {
+				return lineOf(e.Value, e.Key.Line, rest)
 			}
 		}
 	case yaml.SequenceNode:
 		for i, item := range n.Content {
-			if item := resolve(item); segment == strconv.Itoa(i) || segment == textAt(item, "name") {
+			if item := document.Resolve(item); segment == strconv.Itoa(i) || segment == document.TextAt(item, "name") {
 				return lineOf(item, item.Line, rest)
 			}
 		}
 	case yaml.ScalarNode:
 		// An annotation holds YAML of its own, and a literal block keeps its lines.
 		if n.Style == yaml.LiteralStyle {
-			root, problem := section{n.Value, n.Line + 1}.parseYAML()
-			if problem == nil && new(expansion).add(root, 0) == nil {
-				return lineOf(root, line, path)
+			for root, problem := range document.Read(n.Value, newBudget()) {
+				if problem == nil {
+					return n.Line + lineOf(root, line-n.Line, path)
+				}
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
 	"k8s.io/kops/pkg/kopscodecs"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -59,6 +60,7 @@ func mistakes(t testing.TB) []mistake {
 		m("text after the document", "  "+groupDoc, "more text follows the end of the document"),
 		m("errors in two documents", edit("zone: us-east-1a}", "zone: [", "maxSize", "maxsize"), "invalid YAML", "spec.maxsize"),
 		m("Latin-1 in a value", edit("é", "\xe9"), "f:20: "+general+"spec.cloudLabels[note]: the text holds bytes that are not valid"),
+		m("UTF-16 without a mark", encode(t, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), cleanFile), "save the file as plain text in UTF-8"),
 		m("binary", "PK\x03\x04", "f:1: the file holds the control character U+0003"),
 		m("kind", edit("kind: InstanceGroup", "kind: Instancegroup"), `kind: "Instancegroup" is not a kind that a spec file can hold. Did you mean "InstanceGroup"?`),
 		m("kind of a list", "apiVersion: v1\nkind: list\nitems:\n"+asItem(groupDoc), `Did you mean "List"?`),

@@ -17,11 +17,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 const (
-	kindCluster       = "Cluster"
-	kindGroup         = "InstanceGroup"
 	kindSSHCredential = "SSHCredential"
 
 	// oldGroupName is the API group of early kOps releases.
@@ -29,7 +29,7 @@ const (
 )
 
 var (
-	kopsKinds       = []string{kindCluster, kindGroup, kindSSHCredential}
+	kopsKinds       = []string{api.KindCluster, api.KindInstanceGroup, kindSSHCredential}
 	kopsAPIVersions = []string{kops.GroupName + "/" + v1alpha2, kops.GroupName + "/" + v1alpha3}
 )
 
@@ -56,36 +56,36 @@ func (o *object) id() string {
 }
 
 func (o *object) isKops() bool    { return o.group == kops.GroupName }
-func (o *object) isCluster() bool { return o.isKops() && o.kind == kindCluster }
+func (o *object) isCluster() bool { return o.isKops() && o.kind == api.KindCluster }
 
 func (o *object) clusterName() string {
 	if o.isCluster() {
 		return o.name
 	}
-	return textAt(o.root, "metadata", "labels", kops.LabelClusterName)
+	return document.TextAt(o.root, "metadata", "labels", kops.LabelClusterName)
 }
 
 // readDocument adds the object, or the items of the list, that root holds. An item may leave its type to the list.
 func (l *loader) readDocument(from source, root *yaml.Node, inherited metaType) {
-	root = resolve(root)
-	written := metaType{textAt(root, "apiVersion"), textAt(root, "kind")}
+	root = document.Resolve(root)
+	written := metaType{document.TextAt(root, "apiVersion"), document.TextAt(root, "kind")}
 	if written == (metaType{}) {
 		written = inherited
 	}
 	o := &object{
 		source: from, root: root, kind: written.kind,
-		name: textAt(root, "metadata", "name"), namespace: textAt(root, "metadata", "namespace"),
+		name: document.TextAt(root, "metadata", "name"), namespace: document.TextAt(root, "metadata", "namespace"),
 	}
 
 	switch {
-	case l.stopped || isNull(root) || (root.Kind == yaml.MappingNode && len(root.Content) == 0):
+	case l.stopped || document.IsNull(root) || (root.Kind == yaml.MappingNode && len(root.Content) == 0):
 	case root.Kind == yaml.SequenceNode:
 		for _, item := range root.Content {
 			l.readDocument(from, item, inherited)
 		}
 	case root.Kind != yaml.MappingNode:
 		l.objectError(o, "", fmt.Sprintf("expected an object with apiVersion and kind, found %s", describe(root)), "")
-	case written.kind == "List" || (strings.HasSuffix(written.kind, "List") && child(root, "items") != nil):
+	case written.kind == "List" || (strings.HasSuffix(written.kind, "List") && document.Child(root, "items") != nil):
 		l.readList(o, written)
 	case l.identify(o, written):
 		l.collect(o)
@@ -105,7 +105,7 @@ func (l *loader) readList(list *object, written metaType) {
 	if written.kind != "List" {
 		itemType = metaType{written.apiVersion, strings.TrimSuffix(written.kind, "List")}
 	}
-	if items := child(list.root, "items"); items != nil && items.Kind == yaml.SequenceNode {
+	if items := document.Child(list.root, "items"); items != nil && items.Kind == yaml.SequenceNode {
 		l.readDocument(list.source, items, itemType)
 	}
 }
@@ -126,8 +126,8 @@ func (l *loader) identify(o *object, written metaType) bool {
 
 	likelyKind := spelling.Closest(o.kind, kopsKinds)
 	likelyVersion := spelling.Closest(gv.String(), kopsAPIVersions)
-	meantForKops := o.isKops() || likelyVersion != "" || o.kind == kindGroup ||
-		(o.kind == kindCluster && (!strings.Contains(o.group, ".") || strings.Contains(o.group, oldGroupName)))
+	meantForKops := o.isKops() || likelyVersion != "" || o.kind == api.KindInstanceGroup ||
+		(o.kind == api.KindCluster && (!strings.Contains(o.group, ".") || strings.Contains(o.group, oldGroupName)))
 	switch {
 	case meantForKops && !slices.Contains(kopsAPIVersions, gv.String()):
 		l.objectError(o, "apiVersion", fmt.Sprintf("unknown API version %q", written.apiVersion), suggest(likelyVersion, kopsAPIVersions))
@@ -135,7 +135,7 @@ func (l *loader) identify(o *object, written metaType) bool {
 		l.objectError(o, "kind", fmt.Sprintf("%q is not a kind that a spec file can hold", o.kind), suggest(likelyKind, kopsKinds))
 	case err != nil:
 		l.objectError(o, "apiVersion", fmt.Sprintf("%q is not of the form group/version", written.apiVersion), "")
-	case spelling.Closest(o.kind, []string{"List"}) != "" && child(o.root, "items") != nil:
+	case spelling.Closest(o.kind, []string{"List"}) != "" && document.Child(o.root, "items") != nil:
 		l.objectError(o, "kind", fmt.Sprintf("unknown kind %q", o.kind), suggest("List", nil))
 	default:
 		return true
@@ -147,9 +147,9 @@ func (l *loader) missingType(o *object, field, value string) {
 	if value != "" {
 		return
 	}
-	for _, e := range entries(o.root) {
-		if e.key.Value != field && spelling.Closest(e.key.Value, []string{field}) != "" {
-			l.objectError(o, e.key.Value, "unknown field", suggest(field, nil))
+	for _, e := range document.Entries(o.root) {
+		if e.Key.Value != field && spelling.Closest(e.Key.Value, []string{field}) != "" {
+			l.objectError(o, e.Key.Value, "unknown field", suggest(field, nil))
 			return
 		}
 	}
@@ -166,7 +166,7 @@ func suggest(likely string, choices []string) string {
 
 // collect adds the object, still without its value.
 func (l *loader) collect(o *object) {
-	if o.isKops() && o.kind == kindGroup {
+	if o.isKops() && o.kind == api.KindInstanceGroup {
 		if l.groups++; l.groups > MaxGroups {
 			l.refuse(finding.Finding{
 				File: o.file, Line: o.root.Line,
@@ -233,7 +233,7 @@ func goType(group, version, kind string) reflect.Type {
 func (l *loader) checkKopsObject(o *object) {
 	switch {
 	case o.kind == kindSSHCredential:
-		if textAt(o.root, "spec", "publicKey") == "" {
+		if document.TextAt(o.root, "spec", "publicKey") == "" {
 			l.objectError(o, "spec.publicKey", "the key is missing", "")
 		}
 	case o.name == "":
@@ -243,17 +243,17 @@ func (l *loader) checkKopsObject(o *object) {
 			l.objectError(o, "metadata.name", err.Error(), "")
 		}
 	}
-	if o.kind != kindGroup {
+	if o.kind != api.KindInstanceGroup {
 		return
 	}
 
 	managers := []string{string(kops.InstanceManagerKarpenter), string(kops.InstanceManagerCloudGroup)}
-	if manager := textAt(o.root, "spec", "manager"); manager != "" && !slices.Contains(managers, manager) {
+	if manager := document.TextAt(o.root, "spec", "manager"); manager != "" && !slices.Contains(managers, manager) {
 		l.objectError(o, "spec.manager", fmt.Sprintf("unknown manager %q", manager), suggest(spelling.Closest(manager, managers), managers))
 	}
 	// v1alpha2 still has this field, but nothing converts it.
 	const dropped = "rootVolumeDeleteOnTermination"
-	if value := child(o.root, "spec", dropped); value != nil && scalar(value) == false {
+	if value := document.Child(o.root, "spec", dropped); value != nil && document.Scalar(value) == false {
 		l.findings = append(l.findings, finding.Finding{
 			Severity: finding.Warning, Object: o.id(), Field: "spec." + dropped, File: o.file, Line: value.Line,
 			Cause: "kOps no longer reads this field, and a root volume is always deleted with its instance", Remedy: "Remove it",

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 // fieldCache maps a struct type to its fields, which never change.
@@ -94,7 +96,7 @@ func describe(n *yaml.Node) string {
 	case yaml.SequenceNode:
 		return "a list"
 	}
-	if _, ok := scalar(n).(string); !ok {
+	if _, ok := document.Scalar(n).(string); !ok {
 		return fmt.Sprintf("%.40s", n.Value)
 	}
 	// A misplaced value may be a key or a password, so a long one is not shown.
@@ -107,7 +109,7 @@ func describe(n *yaml.Node) string {
 // typeRemedy tells how to write the node so that it fits, where that is plain.
 func typeRemedy(n *yaml.Node, t reflect.Type) string {
 	unquoted := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}
-	switch _, fitsUnquoted := fit(scalar(unquoted), unquoted, t); {
+	switch _, fitsUnquoted := fit(document.Scalar(unquoted), unquoted, t); {
 	case t.Kind() == reflect.Slice:
 		return `Start each item with "- "`
 	case t.Kind() == reflect.String && n.Kind == yaml.ScalarNode:

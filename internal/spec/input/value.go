@@ -17,6 +17,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 // unchecked is the type of a value that the checker passes over.
@@ -34,12 +35,12 @@ func (c *checker) error(n *yaml.Node, path, cause, remedy string) {
 
 // value converts the node at path. With a nil type, any shape fits.
 func (c *checker) value(n *yaml.Node, t reflect.Type, path string) any {
-	n = resolve(n)
+	n = document.Resolve(n)
 	for t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	switch {
-	case c.loader.stopped || isNull(n) || t == reflect.TypeFor[unchecked]():
+	case c.loader.stopped || document.IsNull(n) || t == reflect.TypeFor[unchecked]():
 		return nil
 	case t == nil || t.Kind() == reflect.Interface:
 		return c.anything(n, path)
@@ -93,7 +94,7 @@ func (c *checker) sequence(n *yaml.Node, item reflect.Type, path string) []any {
 	values := make([]any, len(n.Content))
 	for i, node := range n.Content {
 		itemPath := path + "[" + strconv.Itoa(i) + "]"
-		if item != nil && item != reflect.TypeFor[unchecked]() && isNull(resolve(node)) {
+		if item != nil && item != reflect.TypeFor[unchecked]() && document.IsNull(document.Resolve(node)) {
 			c.error(node, itemPath, "the list item is empty", "Fill it in or remove it")
 		}
 		values[i] = c.value(node, item, itemPath)
@@ -104,14 +105,14 @@ func (c *checker) sequence(n *yaml.Node, item reflect.Type, path string) []any {
 func (c *checker) mapping(n *yaml.Node, t reflect.Type, path string) map[string]any {
 	values := map[string]any{}
 	lines := map[string]int{}
-	for _, e := range entries(n) {
-		key := e.key.Value
+	for _, e := range document.Entries(n) {
+		key := e.Key.Value
 		keyPath := strings.TrimPrefix(path+"."+key, ".")
 		if (t != nil && t.Kind() == reflect.Map) || strings.Contains(key, ".") {
 			keyPath = path + "[" + key + "]"
 		}
-		if e.key.Kind != yaml.ScalarNode {
-			c.error(e.key, path, "expected a key, found "+describe(e.key), "Quote a value that starts with {{, or fill in the template first")
+		if e.Key.Kind != yaml.ScalarNode {
+			c.error(e.Key, path, "expected a key, found "+describe(e.Key), "Quote a value that starts with {{, or fill in the template first")
 			continue
 		}
 		if first, repeated := lines[key]; repeated {
@@ -119,37 +120,37 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, path string) map[string]
 			if path == "" {
 				remedy += ", or put a line of --- between two objects"
 			}
-			c.error(e.key, keyPath, fmt.Sprintf("duplicate key, first set on line %d", first), remedy)
+			c.error(e.Key, keyPath, fmt.Sprintf("duplicate key, first set on line %d", first), remedy)
 			continue
 		}
-		lines[key] = e.key.Line
-		c.scalar(e.key, keyPath)
+		lines[key] = e.Key.Line
+		c.scalar(e.Key, keyPath)
 
 		switch {
 		case t == nil:
-			values[key] = c.value(e.value, nil, keyPath)
+			values[key] = c.value(e.Value, nil, keyPath)
 		case t.Kind() == reflect.Map:
-			values[key] = c.value(e.value, t.Elem(), keyPath)
+			values[key] = c.value(e.Value, t.Elem(), keyPath)
 		case fieldsOf(t)[key] != nil:
-			values[key] = c.value(e.value, fieldsOf(t)[key], keyPath)
-		case keyPath == gcpNetworking.new && child(n, "gce") == nil:
+			values[key] = c.value(e.Value, fieldsOf(t)[key], keyPath)
+		case keyPath == gcpNetworking.new && document.Child(n, "gce") == nil:
 			// The name in v1alpha3 and in --networking is a common slip in v1alpha2, and can mean nothing else.
-			values["gce"] = c.value(e.value, fieldsOf(t)["gce"], keyPath)
+			values["gce"] = c.value(e.Value, fieldsOf(t)["gce"], keyPath)
 			c.loader.findings = append(c.loader.findings, finding.Finding{
-				Severity: finding.Note, Object: c.object.id(), Field: keyPath, File: c.object.file, Line: e.key.Line,
+				Severity: finding.Note, Object: c.object.id(), Field: keyPath, File: c.object.file, Line: e.Key.Line,
 				Cause: "it is read as " + gcpNetworking.old + ", its name in v1alpha2", Remedy: "Rename it, because stock kOps ignores it",
 			})
 		case path == "" && isAside(e, t):
 		case !c.loader.stopped:
-			c.error(e.key, keyPath, "unknown field", c.unknownFieldRemedy(t, key, keyPath))
+			c.error(e.Key, keyPath, "unknown field", c.unknownFieldRemedy(t, key, keyPath))
 		}
 	}
 	return values
 }
 
 // isAside reports whether an unknown top-level key is a server's status, or is only there to hold anchors.
-func isAside(e entry, t reflect.Type) bool {
-	return e.key.Value == "status" || (hasAnchor(e.value) && closestField(t, e.key.Value) == "")
+func isAside(e document.Entry, t reflect.Type) bool {
+	return e.Key.Value == "status" || (hasAnchor(e.Value) && closestField(t, e.Key.Value) == "")
 }
 
 func closestField(t reflect.Type, key string) string {
@@ -178,43 +179,10 @@ func (c *checker) scalar(n *yaml.Node, path string) any {
 	if c.object.damaged && strings.ContainsRune(n.Value, utf8.RuneError) {
 		c.error(n, path, "the text holds bytes that are not valid in the file's encoding", "Save the file as UTF-8")
 	}
-	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") {
+	if document.HasOwnTag(n) {
 		c.error(n, path, fmt.Sprintf("unknown YAML tag %q", n.Tag), "Quote a value that starts with !")
 	}
-	return scalar(n)
-}
-
-// oldBooleans are plain words that YAML 1.1, which kOps reads, takes for true and false.
-var oldBooleans = map[string]bool{
-	"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
-	"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
-}
-
-// scalar returns a string, bool, int64 or float64, as Kubernetes would read the node.
-func scalar(n *yaml.Node) any {
-	if truth, ok := oldBooleans[n.Value]; ok && n.Style == 0 {
-		return truth
-	}
-	var value any
-	if n.ShortTag() == tagString || n.Decode(&value) != nil {
-		return n.Value
-	}
-	switch v := value.(type) {
-	case bool, string, int64:
-		return v
-	case int:
-		return int64(v)
-	case uint64:
-		return float64(v)
-	case float64:
-		if v == math.Trunc(v) && math.Abs(v) < 1<<53 {
-			return int64(v)
-		}
-		if !math.IsInf(v, 0) && !math.IsNaN(v) {
-			return v
-		}
-	}
-	return n.Value
+	return document.Scalar(n)
 }
 
 // fit reports whether a field of type t can hold the scalar, and returns the value to put there.
@@ -225,7 +193,7 @@ func fit(value any, n *yaml.Node, t reflect.Type) (any, bool) {
 		return v, t.Kind() == reflect.String || t == reflect.TypeFor[[]byte]()
 	case bool:
 		// In a text field, a subnet named "n" or a label "on" is just that word.
-		if _, word := oldBooleans[n.Value]; word && t.Kind() == reflect.String {
+		if document.IsOldBoolean(n) && t.Kind() == reflect.String {
 			return n.Value, true
 		}
 		return v, t.Kind() == reflect.Bool
@@ -234,4 +202,8 @@ func fit(value any, n *yaml.Node, t reflect.Type) (any, bool) {
 	default:
 		return v, zero.CanFloat()
 	}
+}
+
+func hasAnchor(n *yaml.Node) bool {
+	return n.Anchor != "" || slices.ContainsFunc(n.Content, hasAnchor)
 }

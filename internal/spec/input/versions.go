@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 const (
@@ -19,7 +21,7 @@ var gcpNetworking = move{"spec.networking.gce", "spec.networking.gcp"}
 
 // moves lists the fields that changed by more than the case of a letter. The first match counts.
 var moves = map[string][]move{
-	kindGroup: {
+	api.KindInstanceGroup: {
 		{"spec.rootVolumeSize", "spec.rootVolume.size"},
 		{"spec.rootVolumeType", "spec.rootVolume.type"},
 		{"spec.rootVolumeIops", "spec.rootVolume.iops"},
@@ -28,7 +30,7 @@ var moves = map[string][]move{
 		{"spec.rootVolumeEncryption", "spec.rootVolume.encryption"},
 		{"spec.rootVolumeEncryptionKey", "spec.rootVolume.encryptionKey"},
 	},
-	kindCluster: {
+	api.KindCluster: {
 		{"spec.configBase", "spec.configStore.base"},
 		{"spec.keyStore", "spec.configStore.keypairs"},
 		{"spec.secretStore", "spec.configStore.secrets"},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 const (
@@ -148,8 +149,8 @@ func (p patch) apply(object map[string]any) (map[string]any, error) {
 	if err != nil || p.operation.Op != "copy" {
 		return result, err
 	}
-	r := reader{values: maxValues, bytes: maxObjectBytes, depth: maxDepth}
-	if _, err := r.read(toNode(result)); err != nil {
+	budget := document.Budget{Values: maxValues, Bytes: maxObjectBytes, Depth: maxDepth}
+	if budget.Spend(toNode(result)) != nil {
 		return nil, errors.New("the copy makes the object too large")
 	}
 	return result, nil
@@ -181,10 +182,10 @@ func filter(f kio.Filter, object map[string]any) (map[string]any, error) {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return nil, errors.New(strings.TrimSuffix(first, ": node contents:"))
 	}
-	if len(nodes) == 0 {
+	if len(nodes) == 0 || nodes[0].IsNil() {
 		return nil, nil
 	}
-	value, err := fromNode(nodes[0])
+	value, err := document.Value(nodes[0].YNode())
 	result, _ := value.(map[string]any)
 	return result, err
 }

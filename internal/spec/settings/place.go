@@ -7,6 +7,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // Field spells a path inside an annotation as findings do. An empty path gives the annotation itself.
@@ -26,7 +27,7 @@ func (p place) child(path string) place {
 
 func (p place) index(i int) place { return p.child(fmt.Sprintf("[%d]", i)) }
 
-func (p place) onCluster() bool { return strings.HasPrefix(p.object, kindCluster+"/") }
+func (p place) onCluster() bool { return strings.HasPrefix(p.object, api.KindCluster+"/") }
 
 // decoder reads typed values out of parsed YAML and collects what is wrong with them.
 // Null reads as the zero value, which lets a group undo a Cluster's default.

@@ -14,11 +14,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
-const (
-	kindCluster = "Cluster"
-	kindGroup   = "InstanceGroup"
-)
-
 // Rollout says who replaces a group's drifted nodes.
 type Rollout string
 
@@ -81,7 +76,7 @@ type Operator struct {
 func ForCluster(cluster *kops.Cluster) (Cluster, finding.List) {
 	var c Cluster
 	var d decoder
-	c.defaults.read(&d, kindCluster+"/"+cluster.Name, cluster.Annotations, readers{
+	c.defaults.read(&d, api.KindCluster+"/"+cluster.Name, cluster.Annotations, readers{
 		"controller": func(at place, value any) { c.Controller.read(&d, at, value) },
 		"operator": func(at place, value any) {
 			d.fields(at, value, readers{"image": func(at place, value any) { c.Operator.Image = d.text(at, value) }})
@@ -105,7 +100,7 @@ func (c Cluster) ForGroup(group *kops.InstanceGroup) (Group, finding.List) {
 	clusterOnly := func(at place, _ any) {
 		d.fail(at, "this setting is for the whole cluster", "Move it to the same annotation on the Cluster")
 	}
-	g.read(&d, kindGroup+"/"+group.Name, group.Annotations, readers{"controller": clusterOnly, "operator": clusterOnly})
+	g.read(&d, api.KindInstanceGroup+"/"+group.Name, group.Annotations, readers{"controller": clusterOnly, "operator": clusterOnly})
 	return g, d.findings
 }
 

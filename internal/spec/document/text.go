@@ -1,64 +1,42 @@
-package input
+// Package document is the one reader of the YAML and JSON that users write, in spec files and in annotations.
+// It keeps the line of each value, reads scalars as kOps and kubectl do, and bounds what aliases can expand to.
+package document
 
 import (
-	"bytes"
 	"fmt"
 	"iter"
 	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
+
+// Problem is a fault in a text, which no field can be blamed for.
+type Problem struct {
+	Line          int
+	Cause, Remedy string
+	// Limit says which limit the text passes, if that is the fault.
+	Limit Limit
+}
+
+func (p *Problem) Error() string { return fmt.Sprintf("line %d: %s", p.Line, p.Cause) }
 
 // lineEnds also drops the byte order marks that joining files leaves at the start of a line.
 var lineEnds = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-// decodeText returns the file as UTF-8 with plain line ends. Bytes that are no character become U+FFFD,
-// and the text counts as damaged: that is harmless in a comment, and an error in a value.
-func decodeText(data []byte) (text string, damaged bool, problem *fileProblem) {
-	if wide := wideEncoding(data); wide != nil {
-		decoded, err := wide.NewDecoder().Bytes(data)
-		if err != nil {
-			return "", false, &fileProblem{cause: fmt.Sprintf("cannot decode the file: %v", err), remedy: "Save it as UTF-8"}
-		}
-		data, damaged = decoded, bytes.ContainsRune(decoded, utf8.RuneError)
-	} else if !utf8.Valid(data) {
-		data, damaged = bytes.ToValidUTF8(data, []byte(string(utf8.RuneError))), true
-	}
+// Tidy returns the text with plain line ends, as Read takes it.
+func Tidy(text string) (string, *Problem) {
 	// Some Windows tools end a file with Ctrl-Z.
-	text = lineEnds.Replace(strings.TrimRight(strings.TrimLeft(string(data), "\ufeff"), "\x1a\x00"))
-
+	text = lineEnds.Replace(strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a\x00"))
 	if i := strings.IndexFunc(text, func(r rune) bool { return r < ' ' && r != '\n' && r != '\t' }); i >= 0 {
-		return "", false, &fileProblem{
-			line:  1 + strings.Count(text[:i], "\n"),
-			cause: fmt.Sprintf("the file holds the control character %U", text[i]), remedy: "Remove it, or save the file as plain text",
+		return "", &Problem{
+			Line:  1 + strings.Count(text[:i], "\n"),
+			Cause: fmt.Sprintf("the file holds the control character %U", text[i]), Remedy: "Remove it, or save the file as plain text in UTF-8",
 		}
 	}
-	return text, damaged, nil
+	return text, nil
 }
 
-// wideEncoding tells UTF-16 and UTF-32 by the byte order mark, or by the zero bytes of a first character in ASCII.
-func wideEncoding(data []byte) encoding.Encoding {
-	if len(data) < 2 {
-		return nil
-	}
-	switch head := string(data[:min(len(data), 4)]); {
-	case strings.HasPrefix(head, "\x00\x00"):
-		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case head == "\xff\xfe\x00\x00" || head[1:] == "\x00\x00\x00":
-		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case head[:2] == "\xfe\xff" || head[0] == 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case head[:2] == "\xff\xfe" || head[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	return nil
-}
-
-// countEntries bounds the keys and list items of a text from above, before a parser spends memory on each.
-func countEntries(text string) int {
+// CountEntries bounds the keys and list items of a text from above, before a parser spends memory on each.
+func CountEntries(text string) int {
 	count := 0
 	for line := range strings.Lines(text) {
 		// With a quote in it, what looks like a comment could be the end of a string. The parser knows three more line ends.

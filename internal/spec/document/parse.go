@@ -1,4 +1,4 @@
-package input
+package document
 
 import (
 	"encoding/json"
@@ -13,9 +13,25 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// Read yields the root of each document of a tidy text, or what is wrong with the document. It charges each to the budget.
+func Read(text string, budget *Budget) iter.Seq2[*yaml.Node, *Problem] {
+	return func(yield func(*yaml.Node, *Problem) bool) {
+		for section := range sections(text) {
+			for root, problem := range section.parse() {
+				if problem == nil {
+					problem = budget.Spend(root)
+				}
+				if !yield(root, problem) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // parse yields the section's one YAML document, or its JSON values.
-func (s section) parse() iter.Seq2[*yaml.Node, *fileProblem] {
-	return func(yield func(*yaml.Node, *fileProblem) bool) {
+func (s section) parse() iter.Seq2[*yaml.Node, *Problem] {
+	return func(yield func(*yaml.Node, *Problem) bool) {
 		if !isJSON(s.text) {
 			// "create cluster --dry-run -o json" prints the items of an array without its brackets.
 			if !strings.HasPrefix(s.text, "{") || !isJSON("["+s.text+"]") {
@@ -29,7 +45,7 @@ func (s section) parse() iter.Seq2[*yaml.Node, *fileProblem] {
 		for p.decoder.More() {
 			root, err := p.value()
 			if err != nil {
-				yield(nil, &fileProblem{line: p.line, cause: fmt.Sprintf("invalid JSON: %v", err)})
+				yield(nil, &Problem{Line: p.line, Cause: fmt.Sprintf("invalid JSON: %v", err)})
 				return
 			}
 			if !yield(root, nil) {
@@ -39,7 +55,7 @@ func (s section) parse() iter.Seq2[*yaml.Node, *fileProblem] {
 	}
 }
 
-func (s section) parseYAML() (*yaml.Node, *fileProblem) {
+func (s section) parseYAML() (*yaml.Node, *Problem) {
 	var document, rest yaml.Node
 	decoder := yaml.NewDecoder(strings.NewReader(s.text))
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -49,12 +65,12 @@ func (s section) parseYAML() (*yaml.Node, *fileProblem) {
 	}
 	// The decoder stops where the first value ends, as when later lines are indented less than the first.
 	if err := decoder.Decode(&rest); !errors.Is(err, io.EOF) {
-		problem := &fileProblem{line: s.line + max(rest.Line, 1) - 1}
+		problem := &Problem{Line: s.line + max(rest.Line, 1) - 1}
 		if err != nil {
 			problem = s.syntaxProblem(err)
 		}
-		problem.cause = "invalid YAML: more text follows the end of the document"
-		problem.remedy = "Check the indentation, or put a line of --- between two documents"
+		problem.Cause = "invalid YAML: more text follows the end of the document"
+		problem.Remedy = "Check the indentation, or put a line of --- between two documents"
 		return nil, problem
 	}
 	shiftLines(&document, s.line-1)
@@ -83,29 +99,25 @@ var (
 )
 
 // syntaxProblem puts the parser's error into the user's terms.
-func (s section) syntaxProblem(err error) *fileProblem {
+func (s section) syntaxProblem(err error) *Problem {
 	parts := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
-	problem := &fileProblem{line: s.line + max(line, 1) - 1, cause: "invalid YAML: " + parts[2]}
+	problem := &Problem{Line: s.line + max(line, 1) - 1, Cause: "invalid YAML: " + parts[2]}
 	lineAt := func(offset int) int { return s.line + strings.Count(s.text[:max(offset, 0)], "\n") }
 
 	if anchor := unknownAnchor.FindStringSubmatch(parts[2]); anchor != nil {
-		problem.line = lineAt(strings.Index(s.text, "*"+anchor[1]))
-		problem.cause = fmt.Sprintf("the alias *%s has no anchor earlier in its document", anchor[1])
-		problem.remedy = "An anchor does not reach past ---. Repeat it, or make the objects items of one List"
+		problem.Line = lineAt(strings.Index(s.text, "*"+anchor[1]))
+		problem.Cause = fmt.Sprintf("the alias *%s has no anchor earlier in its document", anchor[1])
+		problem.Remedy = "An anchor does not reach past ---. Repeat it, or make the objects items of one List"
 	} else if strings.Contains(parts[2], "exceeded max depth") {
-		return tooDeep(problem.line)
+		problem.Limit = LimitDepth
 	}
 	for _, suspect := range pasted {
-		if at := suspect.pattern.FindStringIndex(s.text); problem.remedy == "" && at != nil && lineAt(at[0]) <= problem.line+1 {
-			problem.remedy = fmt.Sprintf(suspect.remedy, lineAt(at[0]))
+		if at := suspect.pattern.FindStringIndex(s.text); problem.Remedy == "" && at != nil && lineAt(at[0]) <= problem.Line+1 {
+			problem.Remedy = fmt.Sprintf(suspect.remedy, lineAt(at[0]))
 		}
 	}
 	return problem
-}
-
-func tooDeep(line int) *fileProblem {
-	return &fileProblem{line: line, limit: true, cause: fmt.Sprintf("values are nested deeper than the limit of %d levels", maxDepth)}
 }
 
 // isJSON reports whether the text is a series of JSON values. YAML parsers take neither a series nor all of JSON's escapes.
@@ -162,26 +174,37 @@ func (p *jsonParser) value() (*yaml.Node, error) {
 	return n, err
 }
 
-// expansion measures a file as it would be with its aliases written out.
-type expansion struct{ nodes, size int }
+// Limit is one of the limits of a Budget.
+type Limit int
 
-// add counts a value in. Once it has passed, a walk over the value is bounded, aliases or not.
-func (e *expansion) add(n *yaml.Node, depth int) *fileProblem {
+// The limits. A Problem with one has no cause of its own: the caller words it.
+const (
+	LimitDepth Limit = iota + 1
+	LimitSize
+)
+
+// Budget bounds documents as they would be with their aliases written out. Values and Bytes are what is left.
+type Budget struct{ Values, Bytes, Depth int }
+
+// Spend charges a value to the budget. Once it has passed, a walk over the value is bounded, aliases or not.
+func (b *Budget) Spend(n *yaml.Node) *Problem { return b.spend(n, 0) }
+
+func (b *Budget) spend(n *yaml.Node, depth int) *Problem {
 	line := n.Line
-	n = resolve(n)
-	if depth > maxDepth {
-		return tooDeep(line)
+	n = Resolve(n)
+	b.Values, b.Bytes = b.Values-1, b.Bytes-len(n.Value)
+	switch {
+	case depth > b.Depth:
+		return &Problem{Line: line, Limit: LimitDepth}
+	case b.Values < 0 || b.Bytes < 0:
+		return &Problem{Line: line, Limit: LimitSize}
 	}
-	e.nodes++
-	e.size += len(n.Value)
-	if e.nodes > maxExpandedNodes || e.size > maxExpandedSize {
-		return &fileProblem{
-			line: line, limit: true, remedy: "Use fewer aliases, or split the file",
-			cause: fmt.Sprintf("with its aliases written out, the file passes the limit of %d values or %d MiB", maxExpandedNodes, maxExpandedSize>>20),
+	for i, item := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
+			// A key is not a value.
+			b.Values++
 		}
-	}
-	for _, child := range n.Content {
-		if problem := e.add(child, depth+1); problem != nil {
+		if problem := b.spend(item, depth+1); problem != nil {
 			return problem
 		}
 	}
