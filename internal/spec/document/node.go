@@ -8,7 +8,7 @@ import (
 
 const (
 	tagString = "!!str"
-	tagFloat = "!!float"
+	tagFloat  = "!!float"
 	tagNull   = "!!null"
 	tagMerge  = "!!merge"
 )

@@ -1,7 +1,6 @@
 package input
 
 import (
-	"unicode/utf8"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // stdinName stands for standard input in findings.

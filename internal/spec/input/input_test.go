@@ -11,7 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kopscodecs"
 	"sigs.k8s.io/yaml"
@@ -93,7 +92,7 @@ func untidyFiles(t testing.TB) map[string]string {
 		"UTF-16LE":                encode(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), crlf),
 		"UTF-16BE":                encode(t, unicode.UTF16(unicode.BigEndian, unicode.UseBOM), cleanFile),
 		"Latin-1 in a comment":    "# caf\xe9\n" + cleanFile,
-		"Latin-1 after a BOM": "\ufeff# caf\xe9\n" + cleanFile,
+		"Latin-1 after a BOM":     "\ufeff# caf\xe9\n" + cleanFile,
 		"leading marker":          "---\n" + cleanFile,
 		"trailing marker":         cleanFile + "---\n",
 		"last marker, no newline": cleanFile + "---",

@@ -6,8 +6,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // Locate returns the findings with the file and line of each field that was read from these files, and its path as

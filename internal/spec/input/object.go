@@ -15,10 +15,10 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kopscodecs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 const (

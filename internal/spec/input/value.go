@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"reflect"
 	"regexp"
 	"slices"
@@ -15,9 +14,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 // unchecked is the type of a value that the checker passes over.

@@ -135,6 +135,13 @@ func TestPatches(t *testing.T) {
 		"a static pool's limit leaves no room": {
 			object: staticPool, group: "spec: {limits: {nodes: 2}}", path: "spec.limits", want: "{nodes: 2}", findings: []string{"warning: ...no room"},
 		},
+		"JSON may spell an emoji as a surrogate pair": {
+			object: ec2Class, group: `{"spec": {"tags": {"a\/b": "\ud83d\ude00"}}}`, path: "spec.tags[a/b]", want: "😀",
+		},
+		"and so may an operation": {
+			object: ec2Class, group: `[{"op": "add", "path": "/spec/tags/a", "value": "\ud83d\ude00"}]`, path: "spec.tags.a", want: "😀",
+		},
+		"a single letter is text":      {object: ec2Class, group: "spec: {tags: {a: n}}", path: "spec.tags.a", want: `"n"`},
 		"a whole object can be pasted": {object: ec2Class, group: ec2Class, path: "kind", want: "EC2NodeClass"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // Field spells a path inside an annotation as findings do. An empty path gives the annotation itself.

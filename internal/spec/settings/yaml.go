@@ -1,11 +1,8 @@
 package settings
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
