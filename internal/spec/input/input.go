@@ -28,9 +28,13 @@ const (
 	maxEntries   = 500_000
 	maxDepth     = 100
 	// A file may be this large once its aliases are written out.
-	maxExpandedNodes = 2 * maxEntries
+	maxExpandedNodes = 300_000
 	maxExpandedSize  = 2 * maxFileSize
-	maxErrors        = 200
+	// kOps's codecs take about 2 KiB for each value of the object in hand.
+	maxObjectValues = 50_000
+	// maxLabels bounds each list of labels or taints. Checking one takes time by the square of its length.
+	maxLabels = 200
+	maxErrors = 200
 )
 
 // clusterLabelField is the path of the label that ties an object to its cluster.

@@ -94,6 +94,14 @@ func manyGroups(n int) string {
 	return text.String()
 }
 
+func numbered(format string, n int) string {
+	entries := make([]string, n)
+	for i := range entries {
+		entries[i] = fmt.Sprintf(format, i)
+	}
+	return strings.Join(entries, ", ")
+}
+
 // pastTheLimits returns files that each pass one limit, by the text of their finding.
 func pastTheLimits() []mistake {
 	const head = "apiVersion: v1\nkind: ConfigMap\ndata: "
@@ -113,6 +121,9 @@ func pastTheLimits() []mistake {
 		m("nesting in JSON", strings.Repeat("[", 9000)+strings.Repeat("]", 9000), "limit of 100 levels"),
 		m("alias of itself", head+"&a {<<: *a}", "limit of 100 levels"),
 		m("aliases of aliases", laughs, "with its aliases written out"),
+		m("values of one object", head+"[&a ["+strings.Repeat("x,", 1000)+"]"+strings.Repeat(", *a", 50)+"]", "the object passes the limit of 50000 values"),
+		m("labels", edit(`note: "x"`, numbered("k%d: v", maxLabels)), "spec.nodeLabels: it has 201 entries, and the limit is 200"),
+		m("taints", edit("maxSize: 20", "taints: ["+numbered("k%d=v:NoSchedule", 20_000)+"]"), "spec.taints: it has 20000 entries, and the limit is 200"),
 		m("aliases of a long text", head+"[&a "+strings.Repeat("x", 1<<20)+strings.Repeat(", *a", 40)+"]", "with its aliases written out"),
 	}
 }

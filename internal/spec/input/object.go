@@ -175,6 +175,10 @@ func (l *loader) collect(o *object) {
 			return
 		}
 	}
+	if budget := (document.Budget{Values: maxObjectValues, Bytes: maxExpandedSize, Depth: maxDepth}); budget.Spend(o.root) != nil {
+		l.objectError(o, "", fmt.Sprintf("with its aliases written out, the object passes the limit of %d values", maxObjectValues), "Make it smaller")
+		return
+	}
 	if len(l.objects) == maxDocuments {
 		l.refuse(finding.Finding{
 			File: o.file, Line: o.root.Line,
@@ -241,6 +245,17 @@ func (l *loader) checkKopsObject(o *object) {
 	default:
 		if err := CheckName(o.name); err != nil {
 			l.objectError(o, "metadata.name", err.Error(), "")
+		}
+	}
+	for _, field := range []string{"spec.cloudLabels", "spec.nodeLabels", "spec.taints", "spec.kubelet.nodeLabels", "spec.kubelet.taints"} {
+		if n := document.Child(o.root, strings.Split(field, ".")...); n != nil {
+			count := len(n.Content)
+			if n.Kind == yaml.MappingNode {
+				count = len(document.Entries(n))
+			}
+			if count > maxLabels {
+				l.objectError(o, field, fmt.Sprintf("it has %d entries, and the limit is %d", count, maxLabels), "Remove some")
+			}
 		}
 	}
 	if o.kind != api.KindInstanceGroup {
