@@ -11,7 +11,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 )
 
 // Revision returns the revision that the group was rendered at. It is written on the NodeClass,

@@ -16,6 +16,7 @@ const (
 	StartupTaints
 	GPUMarks
 	AddressPrefixes
+	Wildcards
 )
 
 // Row describes a fix.
@@ -40,6 +41,7 @@ var table = [...]Row{
 	StartupTaints:   {2, "a start-up taint counts as permanent, so no node is launched for a pod that does not tolerate it", "start-up taints are declared"},
 	GPUMarks:        {2, "the GPU nodes lack kOps's GPU label and taint", "GPU nodes get their label and taint"},
 	AddressPrefixes: {2, "nodes can be of a Xen type, on which pods get no address", "Xen types are left out"},
+	Wildcards:       {2, "an excluded type that ends in -* is taken for the family before the dash", "wildcards match as in EC2"},
 }
 
 // Row returns the fix's row of the table.
