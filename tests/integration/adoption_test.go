@@ -35,7 +35,7 @@ func karpenterHashes(t *testing.T, manifest string) map[string]hashedObject {
 	validator := must(admission.New(must(addon.ParseObjects([]byte(manifest)))))
 	hashes := map[string]hashedObject{}
 	for _, object := range must(kubemanifest.LoadObjectsFrom([]byte(manifest))) {
-		if object.Kind() != api.KindNodePool && object.Kind() != api.KindEC2NodeClass {
+		if object.Kind() != api.KindNodePool && object.Kind() != "EC2NodeClass" {
 			continue
 		}
 		stored := &unstructured.Unstructured{}

@@ -89,7 +89,7 @@ func (k twin) reported(field string) bool {
 
 // runs reports whether the boot script holds nodeup's and each of the group's own.
 func (k twin) runs() bool {
-	script, _ := k.spec(published.ScriptField(k.class.GetKind())).(string)
+	script := (&published.Group{NodeClass: k.class}).Script()
 	return strings.Contains(script, "InstanceGroupName") != fi.ValueOf(k.group.Spec.CompressUserData) &&
 		!slices.ContainsFunc(k.group.Spec.AdditionalUserData, func(part kops.UserData) bool { return !strings.Contains(script, part.Content) })
 }

@@ -132,14 +132,6 @@ func (g *Group) WrittenByStock() bool {
 	return slices.ContainsFunc(g.Objects(), func(o *unstructured.Unstructured) bool { return o.GetLabels()[api.GroupLabel] == "" })
 }
 
-// ScriptField names the field of a NodeClass's spec that holds the bootstrap script.
-func ScriptField(nodeClassKind string) string {
-	if nodeClassKind == api.KindGCENodeClass {
-		return "startupScript"
-	}
-	return "userData"
-}
-
 // Script returns what the group's NodeClass runs at boot: the bootstrap script, with any further user data.
 func (g *Group) Script() string {
 	if g.NodeClass == nil {

@@ -15,7 +15,7 @@ func TestRecordTellsWhatStockOverwrote(t *testing.T) {
 	build := func(owner string, replicas int64, class, pool map[string]any, more ...*unstructured.Unstructured) *Manifest {
 		objects := append(more,
 			testObject("Deployment", "karpenter", "", map[string]any{"replicas": replicas}),
-			testObject(api.KindEC2NodeClass, "web", owner, class), testObject(api.KindNodePool, "web", owner, pool))
+			testObject("EC2NodeClass", "web", owner, class), testObject(api.KindNodePool, "web", owner, pool))
 		return must(ParseManifest(must(addon.MarshalObjects(objects))(t)))(t)
 	}
 	ours := build("web", 2,

@@ -143,7 +143,7 @@ func release(t *testing.T, revisions map[string]int) Update {
 		script := "#!/bin/bash\ncat > conf/kube_env.yaml << '__EOF_KUBE_ENV'\nNodeupConfigHash: " + HashOfConfig(config) + "\n\n__EOF_KUBE_ENV\n"
 		m.Groups[name] = &Group{
 			Name:      name,
-			NodeClass: testObject(api.KindEC2NodeClass, name, name, map[string]any{"userData": script}),
+			NodeClass: testObject("EC2NodeClass", name, name, map[string]any{"userData": script}),
 			NodePools: []*unstructured.Unstructured{testObject(api.KindNodePool, name, name, map[string]any{"weight": int64(1)})},
 		}
 		update.Files[api.ConfigPath(name)], update.Files[api.ScriptPath(name)], update.Groups[name] = config, []byte(script), true
