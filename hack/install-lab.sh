@@ -1,14 +1,16 @@
 #!/bin/sh
 # Installs the lab's servers from conda-forge, unless they are on the PATH, and prints a PATH that has them.
-# With the argument "kubectl", it does the same for that.
+# With the argument "kubectl", it does the same for that, and with "terraform" for Terraform and its AWS provider.
 #
-# usage: PATH=$(hack/install-lab.sh [kubectl])
+# usage: PATH=$(hack/install-lab.sh [kubectl|terraform])
 #
 # LAB_CACHE names the folder to install into. The default is kops-karpenter in the user's cache folder.
 set -eu
 
 moto=5.1.22
 kubernetes=1.34.3
+terraform=1.15.5
+provider=6.46.0
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kops-karpenter}
 
 # provide PROGRAMS FOLDER PACKAGE...
@@ -39,5 +41,7 @@ provide "etcd kube-apiserver kube-controller-manager kube-scheduler moto_server"
   "moto=$moto" etcd "kubernetes-server=$kubernetes"
 if [ "${1-}" = kubectl ]; then
   provide kubectl "kubectl-$kubernetes" "kubernetes-client=$kubernetes"
+elif [ "${1-}" = terraform ]; then
+  provide terraform "terraform-$terraform-$provider" "terraform=$terraform" "terraform-provider-aws=$provider"
 fi
 echo "$PATH"
