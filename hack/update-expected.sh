@@ -7,4 +7,5 @@ eval "$(make -s --no-print-directory go-env)"
 go test -vet=off -ldflags=-s ./internal/spec/fields -update
 go test -vet=off -ldflags=-s ./tests/integration -run '^TestUpdateCluster$' -update
 go test -vet=off -ldflags=-s ./internal/ops/migrate -run '^TestConversions$' -update
+go test -vet=off -ldflags=-s ./internal/forecast -update
 git status --short

@@ -28,6 +28,7 @@ type Driver interface {
 	Objects
 	Operations
 	Migrations
+	Forecasts
 }
 
 // Registry holds the drivers that a program knows.

@@ -1,0 +1,142 @@
+package forecast_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+)
+
+// shop has a tainted static group, a dynamic one with a limit, and an ordinary one.
+func shop(t *testing.T) (c *cluster, static, dynamic []*corev1.Node) {
+	c = newCluster(t)
+	static = c.add(edge.with(func(g *group) { g.taint, g.maxNodes = "edge:NoSchedule", 2 }), "c5.large", zoneA, zoneB)
+	dynamic = c.add(general.with(func(g *group) { g.maxNodes, g.types = 3, []string{"c5.large", "c5.xlarge"} }), "c5.xlarge", zoneA, zoneB)
+	c.run("legacy", "1800m", "{}", c.ordinary("nodes", "m5.large", zoneA))
+	c.run("web", "3", "{}", dynamic...)
+	return c, static, dynamic
+}
+
+func TestExplainPod(t *testing.T) {
+	c, _, _ := shop(t)
+	var text strings.Builder
+	for _, pod := range []*corev1.Pod{
+		c.run("small", "500m", "{}", nil)[0],
+		c.run("medium", "2", "{}", nil)[0],
+		c.run("huge", "6", "{}", nil)[0],
+		c.run("proxy", "1", spec(onEdge), nil)[0],
+		c.run("arm", "1", `nodeSelector: {kubernetes.io/arch: arm64}`, nil)[0],
+		c.run("db", "1", `volumes: [{name: data, persistentVolumeClaim: {claimName: lost}}]`, nil)[0],
+		c.run("device", "1", `resourceClaims: [{name: gpu}]`, nil)[0],
+		c.Pods[len(c.Pods)-8],
+	} {
+		fmt.Fprintln(&text, must(forecast.ExplainPod(t.Context(), c.stored(), c.driver, types.NamespacedName{Namespace: "shop", Name: pod.Name})))
+	}
+	const manifests = `
+kind: Service
+---
+# Only a comment.
+---
+kind: Deployment
+metadata: {name: api, namespace: shop}
+spec: {replicas: 3, template: {spec: {containers: [{name: c, resources: {limits: {cpu: 1500m}}}]}}}
+---
+kind: List
+items:
+- kind: CronJob
+  metadata: {name: report}
+  spec: {jobTemplate: {spec: {parallelism: 2, template: {spec: {containers: [{name: c, resources: {requests: {cpu: 800m}}}]}}}}}
+---
+kind: Deployment
+metadata: {name: web, namespace: shop}
+spec: {replicas: 3, template: {spec: {containers: [{name: c, resources: {requests: {cpu: 3}}}]}}}
+`
+	saved := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(manifests, "\n", "\r\n")))
+	for _, w := range must(forecast.ReadWorkloads(strings.NewReader(saved))) {
+		fmt.Fprintln(&text, must(forecast.ExplainWorkload(t.Context(), c.stored(), c.driver, w)))
+	}
+	expectGolden(t, "pods.txt", text.String())
+}
+
+func TestBadWorkloads(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                 "holds no Pod",
+		"kind: Service":    "holds no Pod",
+		"just words":       "not a Kubernetes object",
+		"a: [":             "yaml",
+		"kind: Deployment": "has no containers",
+		"{kind: Pod, spec: {containers: [{resources: {requests: {cpu: lots}}}]}}":       "quantities must match",
+		"{kind: Job, spec: {parallelism: 99999, template: {spec: {containers: [{}]}}}}": "at most 10000",
+	} {
+		if _, err := forecast.ReadWorkloads(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestExplainNode(t *testing.T) {
+	var text strings.Builder
+	explain := func(title string, c *cluster, name string) {
+		fmt.Fprintf(&text, "# %s\n%s\n", title, must(forecast.ExplainNode(t.Context(), c.stored(), c.driver, name)))
+	}
+	c, static, dynamic := shop(t)
+	explain("static, by its instance", c, "i-"+static[0].Name)
+	explain("nothing cheaper, by its claim", c, "claim-"+dynamic[0].Name)
+	explain("ordinary", c, "nodes-5")
+
+	c.run("batch", "100m", "{}", dynamic[0])[0].Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+	c.mount(c.run("db", "100m", "{}", dynamic[0])[0], corev1.LabelHostname, dynamic[0].Name)
+	c.budget("web", "web", 1, 1)
+	c.budget("db", "db", 1, 1)
+	dynamic[0].Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+	decode(t, &c.NodePools[1].Spec.Disruption, `budgets: [{nodes: "0", reasons: [Drifted]}, {nodes: "0", schedule: "0 9 * * mon-fri", duration: 8h}, {nodes: "0", schedule: "0 0 * * *", duration: 1h}]`)
+	c.NodeClaims[2].Status.LastPodEventTime = metav1.NewTime(now.Add(-20 * time.Second))
+	c.NodeClaims[2].Status.Conditions = []status.Condition{{Type: "Drifted", Status: "True", Reason: "NodeClassDrift", LastTransitionTime: metav1.NewTime(now.Add(-time.Hour))}}
+	explain("everything at once", c, dynamic[0].Name)
+
+	c = newCluster(t)
+	c.run("web", "1", "{}", c.add(general, "c5.xlarge", zoneA)...)
+	explain("a cheaper type would do", c, "general-1")
+	c = newCluster(t)
+	c.run("web", "1", "{}", c.add(general.with(func(g *group) { g.spot = true }), "c5.xlarge", zoneA)...)
+	explain("spot", c, "general-1")
+	expectGolden(t, "nodes.txt", text.String())
+
+	if _, err := forecast.ExplainNode(t.Context(), c.Snapshot, c.driver, "nowhere"); err == nil {
+		t.Error("a node that does not exist was explained")
+	}
+}
+
+func TestStatus(t *testing.T) {
+	c, static, _ := shop(t)
+	static[0].Status.Conditions = nil
+	c.run("huge", "6", "{}", nil, nil)
+	c.run("small", "100m", "{}", nil)
+	long := strings.Repeat("a-long-name-", 5) + "x"
+	c.add(group{name: long, spot: true, maxNodes: 1, taint: "long:NoSchedule"}, "c5.2xlarge", zoneB)
+	inventory := []forecast.Inventory{
+		{Name: "control-plane", Desired: 1}, {Name: "edge", Desired: 2, Stale: 2}, {Name: "empty"},
+		{Name: "general", Desired: 2, Paused: "by ana@laptop 2h ago"}, {Name: long, Desired: 1},
+	}
+	text := must(forecast.StatusOf(t.Context(), c.stored(), c.driver, inventory, true)).String()
+	for i := range c.Catalog.Types {
+		c.Catalog.Types[i].OnDemand, c.Catalog.Types[i].Spot = 0, nil
+	}
+	c.Catalog.Prices.Missing, c.Pods = []string{"There are no prices."}, c.Pods[:len(c.Pods)-4]
+	text += "\n# one group, without prices\n" + must(forecast.StatusOf(t.Context(), c.stored(), c.driver, inventory[:1], false)).String()
+	for line := range strings.Lines(text) {
+		if len(line) > 101 {
+			t.Errorf("this is wider than the screen: %s", line)
+		}
+	}
+	expectGolden(t, "status.txt", text)
+}

@@ -1,0 +1,278 @@
+// Package forecast says where pods would run once nodes are taken away, and what that would cost. Karpenter's own scheduler
+// decides, over a snapshot, so nothing here does I/O.
+//
+// A change is played twice. The cautious run drains the nodes in turn, lets the pods land as kube-scheduler spreads them, and
+// counts on nothing that is in doubt. If it places a group's pods, they fit. If not, a hopeful run drains all the nodes at once
+// and packs tightly. What even that leaves over is unschedulable, and what only the cautious run does is unknown.
+package forecast
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/disruption"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+)
+
+// Change is what is about to happen to a cluster's groups.
+type Change struct {
+	Cluster *kops.Cluster
+	// Groups need not name a group that stays as it runs.
+	Groups []GroupChange
+}
+
+// GroupChange is what is about to happen to one group.
+type GroupChange struct {
+	Name string
+	// Objects are the NodeClass and the NodePools that it will have. If nil, the live ones stay.
+	// The nodes of a pool that is no longer there go, as do those above a static pool's replicas.
+	Objects []*unstructured.Unstructured
+	// Ordinary is the spec of a group whose nodes the cloud replaces, and not Karpenter.
+	Ordinary *kops.InstanceGroup
+	// Nodes go, and are named as Nodes, NodeClaims or instances. With AllNodes, every one does.
+	Nodes    []string
+	AllNodes bool
+	// Deleted says that the group's nodes and pools all go.
+	Deleted bool
+	// Held says that the nodes stay until a rolling update, so that only that one strands pods.
+	Held bool
+}
+
+// step is a node that goes, a node that comes, or both.
+type step struct {
+	group *GroupChange
+	old   *node
+	// pool is the static pool that launches a node, and like the node after which an ordinary group does.
+	pool *pool
+	like *node
+}
+
+// maxWaves is how many turns the cautious run takes. A group of up to that many nodes is drained node by node.
+const maxWaves = 5
+
+// solveTimeout bounds a forecast, less the taking of its snapshot.
+const solveTimeout = 2 * time.Minute
+
+// Try takes a snapshot and forecasts a change. If either fails, the groups that are named are unknown.
+func Try(ctx context.Context, take func(context.Context) (*snapshot.Snapshot, error), driver cloud.Forecasts, change Change, groups ...string) Result {
+	s, err := take(ctx)
+	if err != nil {
+		return Unknown(fmt.Errorf("the cluster could not be read: %w", err), groups...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, solveTimeout)
+	defer cancel()
+	result, err := Run(ctx, s, driver, change)
+	if err != nil {
+		return Unknown(fmt.Errorf("the scheduler did not finish: %w", err), groups...)
+	}
+	return result
+}
+
+// Run forecasts a change. The result has the groups that lose nodes.
+func Run(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, change Change) (Result, error) {
+	ctx = karpenterContext(ctx, s)
+	m, err := newModel(s, driver, change)
+	if err != nil {
+		return nil, err
+	}
+	var steps [][]step
+	for i := range change.Groups {
+		steps = append(steps, m.stepsOf(ctx, &change.Groups[i]))
+	}
+	if !slices.ContainsFunc(slices.Concat(steps...), func(st step) bool { return st.old != nil }) {
+		return Result{}, nil
+	}
+	// Each turn costs in proportion to the cluster, and the more nodes go in one, the less their order matters.
+	worst, err := m.play(ctx, change.Cluster, steps, cautious, min(max(1000/len(m.nodes), 1), maxWaves))
+	if err != nil {
+		return nil, err
+	}
+	best := worst
+	if len(worst.stranded) > 0 {
+		if best, err = m.play(ctx, change.Cluster, steps, hopeful, 1); err != nil {
+			return nil, err
+		}
+	}
+	result := Result{}
+	for i, g := range change.Groups {
+		if old := oldNodes(steps[i]); len(old) > 0 {
+			result[g.Name] = judge(ctx, &change.Groups[i], old, worst, best)
+		}
+	}
+	return result, ctx.Err()
+}
+
+func oldNodes(steps []step) []*node {
+	var nodes []*node
+	for _, st := range steps {
+		if st.old != nil {
+			nodes = append(nodes, st.old)
+		}
+	}
+	return nodes
+}
+
+// stepsOf works out which of a group's nodes go, and which come whatever the pods need. Those that only come are first.
+func (m *model) stepsOf(ctx context.Context, g *GroupChange) []step {
+	named := sets.New(g.Nodes...)
+	var going []*node
+	staying := map[string][]*node{}
+	for _, n := range m.nodes {
+		switch poolGone := n.poolName() != "" && m.pools[n.poolName()] == nil && g.Objects != nil; {
+		case n.leaving || !n.isWorker():
+		case n.isNamed(named):
+			// A group's spec may give its nodes the label of another.
+			n.group, going = g.Name, append(going, n)
+		case n.group == g.Name && (g.AllNodes || poolGone || g.Deleted && (n.claim != nil || g.Nodes == nil)):
+			going = append(going, n)
+		default:
+			staying[n.poolName()] = append(staying[n.poolName()], n)
+		}
+	}
+
+	var coming []step
+	for _, p := range sortedValues(m.pools) {
+		// The objects may be those of another group, which takes over.
+		own := p.group == g.Name || slices.ContainsFunc(g.Objects, func(o *unstructured.Unstructured) bool { return o.GetName() == p.Name })
+		if !own || !p.isStatic() || !m.resizes(p) && len(going) == 0 {
+			continue
+		}
+		nodes, wanted := staying[p.Name], int(*p.Spec.Replicas)
+		slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(m.worth(ctx, a), m.worth(ctx, b)) })
+		if m.resizes(p) {
+			going = append(going, nodes[:max(0, len(nodes)-wanted)]...)
+		}
+		coming = append(coming, slices.Repeat([]step{{group: g, pool: p}}, max(0, wanted-len(nodes)))...)
+	}
+	if ig := g.Ordinary; ig != nil && len(going) > 0 {
+		wanted := len(going)
+		if going[0].claim != nil && ig.Spec.MinSize != nil {
+			// A group that takes over from Karpenter starts at its minimum.
+			wanted = int(*ig.Spec.MinSize)
+		}
+		for i := range wanted {
+			coming = append(coming, step{group: g, like: going[i%len(going)]})
+		}
+	}
+
+	var steps []step
+	for _, old := range going {
+		st := step{group: g}
+		if i := slices.IndexFunc(coming, func(c step) bool { return c.like == old || c.pool != nil && c.pool.Name == old.poolName() }); i >= 0 {
+			st = coming[i]
+			coming = slices.Delete(coming, i, i+1)
+		}
+		st.old = old
+		steps = append(steps, st)
+	}
+	return append(coming, steps...)
+}
+
+// resizes reports whether a change gives a static pool another size than the live one has.
+func (m *model) resizes(p *pool) bool {
+	return !slices.ContainsFunc(m.NodePools, func(live *karpv1.NodePool) bool {
+		return live.Name == p.Name && live.Spec.Replicas != nil && *live.Spec.Replicas == *p.Spec.Replicas
+	})
+}
+
+// worth orders the nodes of a static pool that shrinks, as Karpenter does: the one with the least to disrupt goes first.
+func (m *model) worth(ctx context.Context, n *node) float64 {
+	worth := disruption.ReschedulingCost(ctx, n.pods)
+	if slices.ContainsFunc(n.pods, func(pod *corev1.Pod) bool { return podutils.IsDoNotDisruptActive(pod, m.clock, nil) }) {
+		worth += 1e6
+	}
+	return worth
+}
+
+// outcome is a change that has been played.
+type outcome struct {
+	*simulation
+	// stranded holds the pods that the change leaves without a node, by the group that they ran in.
+	stranded map[string][]*corev1.Pod
+	// unreplaced holds the ordinary groups whose new nodes could not be made up.
+	unreplaced sets.Set[string]
+}
+
+func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step, stance stance, waves int) (*outcome, error) {
+	s, waiting, err := m.simulate(ctx, stance)
+	if err != nil {
+		return nil, err
+	}
+	o := &outcome{simulation: s, stranded: map[string][]*corev1.Pod{}, unreplaced: sets.New[string]()}
+	place, left := s.settle, []*corev1.Pod(nil)
+	if stance == cautious {
+		// Pods that wait already get what they can first. The rest take any room that the change makes.
+		if waiting, err = s.settle(ctx, waiting); err != nil {
+			return nil, err
+		}
+		place, left = s.land, waiting
+	}
+	for wave := range waves {
+		before := len(left)
+		for _, group := range steps {
+			going := len(oldNodes(group))
+			extra := len(group) - going
+			for i, st := range group {
+				if max(0, i-extra)*waves/max(going, 1) != wave {
+					continue
+				}
+				if st.old != nil {
+					left = append(left, s.drain(st.old)...)
+				}
+				if err := o.replace(ctx, cluster, st); err != nil {
+					return nil, err
+				}
+			}
+		}
+		if len(left) > before || wave == waves-1 {
+			if left, err = place(ctx, left); err != nil {
+				return nil, err
+			}
+		}
+	}
+
+	// A workload is no worse off if one of its pods took the place of another.
+	gained := map[workload]int{}
+	for _, pod := range waiting {
+		if s.nodeOf(pod) != nil {
+			gained[workloadOf(pod)]++
+		}
+	}
+	slices.SortFunc(left, byName)
+	for _, pod := range left {
+		if from := s.origin[pod.UID]; from != nil {
+			if gained[workloadOf(pod)]--; gained[workloadOf(pod)] < 0 {
+				o.stranded[from.group] = append(o.stranded[from.group], pod)
+			}
+		}
+	}
+	return o, nil
+}
+
+// replace launches the node that a step brings, if it brings one.
+func (o *outcome) replace(ctx context.Context, cluster *kops.Cluster, st step) error {
+	var n *node
+	if st.pool != nil {
+		n = o.staticNode(ctx, st.pool, st.old)
+	} else if st.like != nil {
+		if n = o.ordinaryNode(ctx, cluster, st.group.Ordinary, st.like); n == nil {
+			o.unreplaced.Insert(st.group.Name)
+		}
+	}
+	if n == nil {
+		return nil
+	}
+	n.launch.cause = st.group.Name
+	return o.start(ctx, n)
+}

@@ -1,0 +1,262 @@
+package forecast
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/util"
+	"k8s.io/kops/pkg/nodelabels"
+	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+)
+
+// launch is how a node that a simulation made up comes about.
+type launch struct {
+	// cause is the group whose change launches it. It is empty for a node that is launched anyway.
+	cause string
+	// zone is empty if the cloud chooses among several.
+	zone string
+	// least and most bound its price. They are 0 if that is not known.
+	least, most float64
+	// guessed holds, for each label that the node may turn out not to have, the reason.
+	guessed map[string]string
+	// leastAllocatable is what it has for certain.
+	leastAllocatable corev1.ResourceList
+}
+
+// start adds a made-up node. Its name sorts last, so that the scheduler fills the running nodes first, as it does before one has joined.
+func (s *simulation) start(ctx context.Context, n *node) error {
+	n.Name = fmt.Sprintf("~new-%06d", len(s.launched))
+	s.launched = append(s.launched, n)
+	return s.add(ctx, n)
+}
+
+// choice is one thing that the cloud might launch.
+type choice struct {
+	*instanceType
+	offering *cloudprovider.Offering
+}
+
+// choices returns what the cloud might launch for a claim, the cheapest first. It takes spot where it can, and then
+// any type. Otherwise it takes the cheapest type, in any zone.
+func (m *model) choices(types []*instanceType, claim scheduling.Requirements) []choice {
+	prices := map[*instanceType]float64{}
+	for _, t := range types {
+		prices[t] = cheapestPrice(t, claim)
+	}
+	types = slices.SortedFunc(slices.Values(types), func(a, b *instanceType) int {
+		return cmp.Or(cmp.Compare(prices[a], prices[b]), strings.Compare(a.Name, b.Name))
+	})
+	var all []choice
+	for _, t := range m.driver.LaunchChoices(types, claim) {
+		for _, offering := range t.Offerings.Compatible(claim) {
+			all = append(all, choice{t, offering})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b choice) int { return cmp.Compare(a.offering.Price, b.offering.Price) })
+	if spot := filter(all, func(c choice) bool { return c.offering.CapacityType() == karpv1.CapacityTypeSpot }); len(spot) > 0 {
+		return spot
+	}
+	return filter(all, func(c choice) bool { return c.Name == all[0].Name })
+}
+
+// labelsOf returns the labels that a node gets from its claim, its type and its offering.
+func (m *model) labelsOf(c choice, claim scheduling.Requirements) map[string]string {
+	all := scheduling.NewRequirements(slices.Concat(claim.Values(), c.Requirements.Values(), c.offering.Requirements.Values())...)
+	labels := map[string]string{}
+	for key, requirement := range all {
+		if requirement.Operator() == corev1.NodeSelectorOpIn {
+			labels[key] = slices.Min(requirement.Values())
+		}
+	}
+	for _, alias := range m.Catalog.ZoneLabels {
+		labels[alias] = c.offering.Zone()
+	}
+	for deprecated, key := range karpv1.NormalizedLabels {
+		if value, has := labels[key]; has {
+			labels[deprecated] = value
+		}
+	}
+	return labels
+}
+
+// nodeFor makes up a node of a pool. Of the choices that cost the least, it takes one in the zone given.
+func (m *model) nodeFor(p *pool, choices []choice, claim scheduling.Requirements, zone string) *node {
+	chosen := choices[max(0, slices.IndexFunc(choices, func(c choice) bool { return c.Name == choices[0].Name && c.offering.Zone() == zone }))]
+	l := &launch{zone: chosen.offering.Zone(), guessed: map[string]string{}, leastAllocatable: chosen.Allocatable()}
+	for i, c := range choices {
+		price, known := m.price(c.Name, c.offering.CapacityType(), c.offering.Zone())
+		if i == 0 || known && l.least > 0 {
+			l.least, l.most = min(cmp.Or(l.least, price), price), max(l.most, price)
+		}
+		if c.offering.Zone() != chosen.offering.Zone() {
+			l.zone = ""
+		}
+	}
+	return &node{group: p.group, launch: l, Node: &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Labels: m.labelsOf(chosen, claim)},
+		Spec:       corev1.NodeSpec{Taints: p.Spec.Template.Spec.Taints},
+		Status:     corev1.NodeStatus{Capacity: chosen.Capacity, Allocatable: chosen.Allocatable()},
+	}}
+}
+
+// nodeForClaim makes up the node that a dynamic pool launches, and blames the group that most of its pods come from.
+func (s *simulation) nodeForClaim(claim *provisioning.NodeClaim) *node {
+	p := s.pools[claim.NodePoolName]
+	var types []*instanceType
+	for _, t := range claim.InstanceTypeOptions {
+		types = append(types, p.alike[t]...)
+	}
+	// A preference may have narrowed the claim to some of the types that are otherwise alike.
+	types = filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
+	counts, cause, zone := map[string]int{}, "", ""
+	for _, pod := range claim.Pods {
+		if from := s.origin[pod.UID]; from != nil {
+			if counts[from.group]++; counts[from.group] > counts[cause] {
+				cause, zone = from.group, from.Labels[corev1.LabelTopologyZone]
+			}
+		}
+	}
+	n := s.nodeFor(p, s.choices(types, claim.Requirements), claim.Requirements, zone)
+	n.launch.cause = cause
+	return n
+}
+
+// staticNode makes up a node of a static pool, which Karpenter launches with no regard to pods. It is nil if none can be.
+// old is a node that it replaces, if there is one.
+func (s *simulation) staticNode(ctx context.Context, p *pool, old *node) *node {
+	if len(s.resolve(ctx, p).types) == 0 || !s.canLaunch(p) {
+		return nil
+	}
+	choices := s.choices(p.types, p.requirements)
+	n := s.nodeFor(p, choices, p.requirements, s.zoneFor(p, choices, old))
+	for _, c := range choices {
+		labels := s.labelsOf(c, p.requirements)
+		for key, value := range n.Labels {
+			if labels[key] == value {
+				continue
+			}
+			n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, and the cloud chooses the instance type of %s's new nodes", key, p.group)
+			if c.Name == choices[0].Name {
+				n.launch.guessed[key] = fmt.Sprintf(`the pod depends on zones, and the cloud chooses those of %s's new nodes. The setting "spread: zones" fixes them`, p.group)
+			}
+		}
+		n.launch.leastAllocatable = resources.MinResources(n.launch.leastAllocatable, c.Allocatable())
+	}
+	if old != nil && old.claim != nil {
+		n.inherit(old, func(key string) bool { _, ours := old.claim.Labels[key]; return ours || isKubernetesLabel(key) })
+	}
+	return n
+}
+
+// zoneFor hopes for the best: the zone of the node that is replaced, or else the one where the pool has the fewest.
+func (s *simulation) zoneFor(p *pool, choices []choice, old *node) string {
+	if old != nil && p.requirements.Get(corev1.LabelTopologyZone).Has(old.Labels[corev1.LabelTopologyZone]) {
+		return old.Labels[corev1.LabelTopologyZone]
+	}
+	counts := map[string]int{}
+	for _, n := range s.present {
+		if n.poolName() == p.Name {
+			counts[n.Labels[corev1.LabelTopologyZone]]++
+		}
+	}
+	return slices.MinFunc(choices, func(a, b choice) int { return cmp.Compare(counts[a.offering.Zone()], counts[b.offering.Zone()]) }).offering.Zone()
+}
+
+// isKubernetesLabel reports whether a label is one of those that the kubelet, the cloud, kOps or Karpenter put on a node.
+func isKubernetesLabel(key string) bool {
+	domain, _, _ := strings.Cut(key, "/")
+	return slices.ContainsFunc([]string{"kubernetes.io", "beta.kubernetes.io", "failure-domain.beta.kubernetes.io", "topology.kubernetes.io",
+		"node.kubernetes.io", "kops.k8s.io", "karpenter.sh"}, func(known string) bool { return domain == known })
+}
+
+// inherit guesses that a new node gets the labels and resources that something else, such as a DaemonSet, gave the old one.
+func (n *node) inherit(old *node, accountedFor func(key string) bool) {
+	for key, value := range old.Labels {
+		if _, has := n.Labels[key]; !has && !accountedFor(key) {
+			n.Labels[key] = value
+			n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, which its node has but the group's spec does not give a new one", key)
+		}
+	}
+	extended := maps.Clone(old.Status.Allocatable)
+	maps.DeleteFunc(extended, func(name corev1.ResourceName, _ resource.Quantity) bool {
+		_, known := n.Status.Capacity[name]
+		return known
+	})
+	n.Status.Allocatable = merged(n.Status.Allocatable, extended)
+}
+
+// ordinaryNode makes up the node with which an autoscaling group or a managed instance group replaces one.
+// It is nil if the group's machine type has changed to one that is not known.
+func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig *kops.InstanceGroup, old *node) *node {
+	n := &node{group: ig.Name, launch: &launch{zone: old.Labels[corev1.LabelTopologyZone], guessed: map[string]string{}}, Node: &corev1.Node{}}
+	n.Labels = maps.Clone(old.Labels)
+	maps.DeleteFunc(n.Labels, func(key, _ string) bool {
+		isZone := s.Catalog != nil && slices.Contains(s.Catalog.ZoneLabels, key)
+		return key == corev1.LabelHostname || strings.HasPrefix(key, "karpenter.") || !isKubernetesLabel(key) && !isZone
+	})
+	labels, _ := nodelabels.BuildNodeLabels(cluster, ig) // It fails only for a role that is no worker's.
+	n.Labels = merged(n.Labels, map[string]string{kops.NodeLabelInstanceGroup: ig.Name}, labels)
+	for _, text := range slices.Concat(ig.Spec.Taints, fi.ValueOf(ig.Spec.Kubelet).Taints) {
+		if parts, err := util.ParseTaint(text); err == nil {
+			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: parts["key"], Value: parts["value"], Effect: corev1.TaintEffect(parts["effect"])})
+		}
+	}
+
+	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(filter(old.pods, podutils.IsOwnedByNode)...))
+	n.Status.Capacity = merged(old.Status.Capacity)
+	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
+		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))
+	}
+	names := fi.ValueOf(ig.Spec.MixedInstancesPolicy).Instances
+	if len(names) == 0 && ig.Spec.MachineType != "" {
+		names = strings.Split(ig.Spec.MachineType, ",")
+	}
+	if len(names) > 0 && !slices.Contains(names, old.Labels[corev1.LabelInstanceTypeStable]) {
+		t := s.bareType(ctx, names[0], n.launch.zone)
+		if t == nil {
+			return nil
+		}
+		n.Labels[corev1.LabelInstanceTypeStable], n.Labels[corev1.LabelArchStable] = t.Name, t.Requirements.Get(corev1.LabelArchStable).Any()
+		for name, amount := range t.Capacity {
+			if _, had := n.Status.Capacity[name]; had && name != corev1.ResourcePods && name != corev1.ResourceEphemeralStorage {
+				n.Status.Capacity[name] = amount
+			}
+		}
+	}
+	n.Status.Allocatable = resources.Subtract(n.Status.Capacity, kept)
+	n.launch.leastAllocatable = n.Status.Allocatable
+	n.launch.least, _ = s.priceOf(n)
+	n.launch.most = n.launch.least
+	n.inherit(old, func(key string) bool {
+		return key == corev1.LabelHostname || strings.HasPrefix(key, "karpenter.") || old.claim != nil && old.claim.Labels[key] != ""
+	})
+	return n
+}
+
+// bareType returns an instance type as a NodeClass that says nothing would have it, or nil.
+func (m *model) bareType(ctx context.Context, name, zone string) *instanceType {
+	if m.Catalog == nil {
+		return nil
+	}
+	class := &cloud.NodeClass{Zones: []string{zone}, Spec: []byte("{}")}
+	if types, _ := m.typesOf(ctx, class, scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, name)); len(types) > 0 {
+		return types[0]
+	}
+	return nil
+}

@@ -1,0 +1,277 @@
+package forecast
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/utils/clock"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+)
+
+// model is a snapshot with its objects joined, and with the pools that a change leaves. Simulations share it.
+type model struct {
+	*snapshot.Snapshot
+	driver cloud.Forecasts
+	clock  clock.Clock
+
+	pools map[string]*pool
+	// nodes are sorted by name, and include the NodeClaims that have no Node yet.
+	nodes []*node
+	// pending holds the pods that wait for a node already.
+	pending []*corev1.Pod
+	// daemons holds the pod that each DaemonSet would put on a new node.
+	daemons []*corev1.Pod
+	storage storage
+	catalog map[string]cloud.InstanceType
+
+	// labelsInUse and resourcesInUse are those that any pod asks for.
+	labelsInUse    sets.Set[string]
+	resourcesInUse sets.Set[corev1.ResourceName]
+	// classTypes spares classes that are alike from being resolved twice.
+	classTypes map[string][]*cloudprovider.InstanceType
+}
+
+// node is a node that runs, is being launched, or would be launched.
+type node struct {
+	*corev1.Node
+	claim *karpv1.NodeClaim
+	group string
+	pods  []*corev1.Pod
+	// leaving says that it is being drained already, and joining that it cannot take pods yet.
+	leaving, joining bool
+	// launch is set on a node that a simulation made up.
+	launch *launch
+}
+
+func (n *node) poolName() string { return n.Labels[karpv1.NodePoolLabelKey] }
+
+// isNamed takes the name of a Node, of a NodeClaim or of an instance.
+func (n *node) isNamed(names sets.Set[string]) bool {
+	return names.Has(n.Name) || n.claim != nil && names.Has(n.claim.Name) || n.Spec.ProviderID != "" && names.Has(path.Base(n.Spec.ProviderID))
+}
+
+func (n *node) isWorker() bool {
+	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
+	_, apiServer := n.Labels["node-role.kubernetes.io/api-server"]
+	return !controlPlane && !apiServer
+}
+
+func (n *node) isReady() bool {
+	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// karpenterContext gives Karpenter's packages the controller's settings, and keeps them from logging.
+func karpenterContext(ctx context.Context, s *snapshot.Snapshot) context.Context {
+	gates, _ := options.ParseFeatureGates(s.Settings["feature-gates"]) // The controller does not start with gates that it cannot read.
+	return options.ToContext(logr.NewContext(ctx, logr.Discard()), &options.Options{
+		IgnoreDRARequests: true,
+		FeatureGates:      options.FeatureGates{SpotToSpotConsolidation: gates.SpotToSpotConsolidation},
+		PreferencePolicy:  cmp.Or(options.PreferencePolicy(s.Settings["preference-policy"]), options.PreferencePolicyRespect),
+		MinValuesPolicy:   cmp.Or(options.MinValuesPolicy(s.Settings["min-values-policy"]), options.MinValuesPolicyStrict),
+	})
+}
+
+type fixedClock struct {
+	clock.RealClock
+	now time.Time
+}
+
+func (c fixedClock) Now() time.Time                  { return c.now }
+func (c fixedClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
+
+func newModel(s *snapshot.Snapshot, driver cloud.Forecasts, change Change) (*model, error) {
+	m := &model{
+		Snapshot: s, driver: driver, clock: fixedClock{now: s.Time}, storage: newStorage(s), catalog: map[string]cloud.InstanceType{},
+		labelsInUse:    sets.New(corev1.LabelArchStable),
+		resourcesInUse: sets.New(corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods),
+		classTypes:     map[string][]*cloudprovider.InstanceType{},
+	}
+	if s.Catalog != nil {
+		for _, t := range s.Catalog.Types {
+			m.catalog[t.Name] = t
+		}
+	}
+	m.joinNodes()
+	m.joinPods()
+	m.findDaemons()
+	return m, m.setPools(change)
+}
+
+// legacyPoolLabel names the pool of a node that Karpenter v0.x launched.
+const legacyPoolLabel = "karpenter.sh/provisioner-name"
+
+func groupOfPool(pool metav1.Object) string {
+	return cmp.Or(pool.GetLabels()[api.GroupLabel], pool.GetName())
+}
+
+func (m *model) joinNodes() {
+	groups := map[string]string{}
+	for _, pool := range m.NodePools {
+		groups[pool.Name] = groupOfPool(pool)
+	}
+	byProviderID := map[string]*node{}
+	for _, object := range m.Nodes {
+		n := &node{Node: object}
+		m.nodes, byProviderID[object.Spec.ProviderID] = append(m.nodes, n), n
+	}
+	delete(byProviderID, "")
+	for _, claim := range m.NodeClaims {
+		n := byProviderID[claim.Status.ProviderID]
+		if n == nil {
+			n = &node{Node: &corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: claim.Name, Labels: claim.Labels, CreationTimestamp: claim.CreationTimestamp},
+				Spec:       corev1.NodeSpec{ProviderID: claim.Status.ProviderID},
+			}}
+			m.nodes = append(m.nodes, n)
+		}
+		if n.claim, n.joining = claim, n.Labels[karpv1.NodeInitializedLabelKey] != "true"; n.joining {
+			// The node is not yet what its claim promises.
+			n.Node = n.DeepCopy()
+			n.Labels = merged(n.Labels, claim.Labels)
+			n.Spec.Taints, n.Status.Capacity, n.Status.Allocatable = claim.Spec.Taints, claim.Status.Capacity, claim.Status.Allocatable
+		}
+	}
+	for _, n := range m.nodes {
+		n.group = cmp.Or(groups[n.poolName()], n.Labels[kops.NodeLabelInstanceGroup], n.poolName(), n.Labels[legacyPoolLabel])
+		n.leaving = n.DeletionTimestamp != nil || n.claim != nil && n.claim.DeletionTimestamp != nil ||
+			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&karpv1.DisruptedNoScheduleTaint) })
+	}
+	slices.SortFunc(m.nodes, func(a, b *node) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func (m *model) joinPods() {
+	byName := map[string]*node{}
+	for _, n := range m.nodes {
+		byName[n.Name] = n
+	}
+	for _, pod := range m.Pods {
+		m.noteNeeds(pod)
+		if n := byName[pod.Spec.NodeName]; n != nil {
+			n.pods = append(n.pods, pod)
+		} else if podutils.IsProvisionable(pod) && podutils.IsActive(pod) {
+			m.pending = append(m.pending, pod)
+		}
+	}
+}
+
+func (m *model) noteNeeds(pod *corev1.Pod) {
+	m.labelsInUse.Insert(labelKeys(pod)...)
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			for name := range containers[i].Resources.Requests {
+				m.resourcesInUse.Insert(name)
+			}
+		}
+	}
+}
+
+// findDaemons takes the requests and tolerations from a DaemonSet's newest pod, which admission may have added to.
+func (m *model) findDaemons() {
+	newest := map[types.UID]*corev1.Pod{}
+	for _, pod := range m.Pods {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+			if other := newest[owner.UID]; other == nil || other.CreationTimestamp.Before(&pod.CreationTimestamp) {
+				newest[owner.UID] = pod
+			}
+		}
+	}
+	for _, set := range m.DaemonSets {
+		template := set.Spec.Template
+		pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+			Namespace: set.Namespace, Name: set.Name, UID: set.UID, Labels: template.Labels,
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: set.Name, UID: set.UID, Controller: new(true)}},
+		}}
+		if running := newest[set.UID]; running != nil {
+			pod.Spec = running.Spec
+			pod.Spec.NodeName, pod.Spec.Affinity = "", template.Spec.Affinity
+		}
+		// Karpenter would leave a pod with resource claims out of the sum.
+		pod = withoutResourceClaims(pod)
+		m.noteNeeds(pod)
+		m.daemons = append(m.daemons, pod)
+	}
+}
+
+// staticPods returns the most that static pods, such as kube-proxy, request on a worker of the group, or else of any.
+func (m *model) staticPods(group string) corev1.ResourceList {
+	var own, all []corev1.ResourceList
+	for _, n := range m.nodes {
+		if static := filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
+			if all = append(all, resources.RequestsForPods(static...)); n.group == group {
+				own = append(own, all[len(all)-1])
+			}
+		}
+	}
+	if own != nil {
+		all = own
+	}
+	return resources.MaxResources(all...)
+}
+
+// price is what a node costs an hour, if that is known. A reservation is paid for as on-demand.
+func (m *model) price(instanceType, capacityType, zone string) (float64, bool) {
+	price := m.catalog[instanceType].OnDemand
+	if capacityType == karpv1.CapacityTypeSpot {
+		price = m.catalog[instanceType].Spot[zone]
+	}
+	return price, price > 0
+}
+
+func (m *model) priceOf(n *node) (float64, bool) {
+	return m.price(n.Labels[corev1.LabelInstanceTypeStable], n.capacityType(), n.Labels[corev1.LabelTopologyZone])
+}
+
+func (n *node) capacityType() string {
+	if n.Labels["node-role.kubernetes.io/spot-worker"] == "true" {
+		return karpv1.CapacityTypeSpot
+	}
+	return cmp.Or(n.Labels[karpv1.CapacityTypeLabelKey], karpv1.CapacityTypeOnDemand)
+}
+
+// filter returns the items that keep accepts, in a new slice.
+func filter[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+func merged[K comparable, V any](all ...map[K]V) map[K]V {
+	result := map[K]V{}
+	for _, m := range all {
+		maps.Copy(result, m)
+	}
+	return result
+}
+
+func sortedValues[V any](m map[string]V) []V {
+	var values []V
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
+}

@@ -1,0 +1,250 @@
+package forecast
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+)
+
+// pool is a NodePool with what it can launch.
+type pool struct {
+	*karpv1.NodePool
+	group string
+	// class is nil if the pool's NodeClass does not exist.
+	class *cloud.NodeClass
+	// requirements are those of every node that it launches.
+	requirements scheduling.Requirements
+	// notReady says that Karpenter launches nothing from the pool as it is now.
+	notReady bool
+
+	// The rest is filled in by resolve.
+	resolved bool
+	// types is sorted by price.
+	types cloudprovider.InstanceTypes
+	// alike holds, under the cheapest of them, the types that no pod can tell apart. The scheduler sees only those first ones.
+	alike map[*cloudprovider.InstanceType]cloudprovider.InstanceTypes
+	// unknown is a clause that says why it may launch more than types.
+	unknown string
+}
+
+func (p *pool) isStatic() bool { return p.Spec.Replicas != nil }
+
+// admits reports whether the pool's taints and labels allow the pod, whatever its size.
+func (p *pool) admits(pod *corev1.Pod) bool {
+	return untolerated(pod, p.Spec.Template.Spec.Taints) == nil && slices.ContainsFunc(alternatives(pod), func(wanted scheduling.Requirements) bool {
+		return p.requirements.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
+	})
+}
+
+func condition(conditions []status.Condition, conditionType string) *status.Condition {
+	if i := slices.IndexFunc(conditions, func(c status.Condition) bool { return c.Type == conditionType }); i >= 0 {
+		return &conditions[i]
+	}
+	return nil
+}
+
+// setPools lays a change's objects over the live ones.
+func (m *model) setPools(change Change) error {
+	classes, pools, notReady := map[string]*cloud.NodeClass{}, map[string]*karpv1.NodePool{}, map[string]bool{}
+	for _, class := range m.NodeClasses {
+		classes[class.Name] = class
+	}
+	for _, p := range m.NodePools {
+		if p.DeletionTimestamp == nil {
+			pools[p.Name], notReady[p.Name] = p, condition(p.Status.Conditions, status.ConditionReady).IsFalse()
+		}
+	}
+	for _, g := range change.Groups {
+		if g.Objects == nil && !g.Deleted {
+			continue
+		}
+		live := classes[g.Name]
+		delete(classes, g.Name)
+		maps.DeleteFunc(pools, func(_ string, p *karpv1.NodePool) bool { return groupOfPool(p) == g.Name })
+		for _, object := range g.Objects {
+			var err error
+			if object.GetKind() == api.KindNodePool {
+				pools[object.GetName()], err = cloud.DecodeObject[karpv1.NodePool](object)
+			} else {
+				classes[object.GetName()], err = snapshot.ReadNodeClass(m.driver, object, change.Cluster, live)
+			}
+			if err != nil {
+				return fmt.Errorf("reading %s %s: %w", object.GetKind(), object.GetName(), err)
+			}
+		}
+	}
+	m.pools = map[string]*pool{}
+	for name, object := range pools {
+		m.pools[name] = newPool(object, classes[object.Spec.Template.Spec.NodeClassRef.Name], notReady[name])
+	}
+	return nil
+}
+
+func newPool(object *karpv1.NodePool, class *cloud.NodeClass, notReady bool) *pool {
+	p := &pool{NodePool: object.DeepCopy(), group: groupOfPool(object), class: class, notReady: notReady}
+	require := func(key string, operator corev1.NodeSelectorOperator, values ...string) {
+		if spec := &p.Spec.Template.Spec; len(values) > 0 {
+			spec.Requirements = append(spec.Requirements, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: operator, Values: values})
+		}
+	}
+	if class != nil {
+		require(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, class.Zones...)
+		require(corev1.LabelArchStable, corev1.NodeSelectorOpIn, class.Architectures...)
+		for _, key := range class.TypeLabels {
+			// The scheduler refuses a label that is neither well known nor named by the pool. This names it and rules nothing out.
+			require(key, corev1.NodeSelectorOpNotIn, "-")
+		}
+	}
+	p.requirements = provisioning.NewNodeClaimTemplate(p.NodePool).Requirements
+	return p
+}
+
+// resolve works out a pool's types, once. Most pools are never asked.
+func (m *model) resolve(ctx context.Context, p *pool) *pool {
+	if p.resolved || p.class == nil {
+		return p
+	}
+	p.resolved = true
+	switch {
+	case m.Catalog == nil:
+		p.unknown = "the instance types could not be read (" + m.Unread[snapshot.PartCatalog] + ")"
+		return p
+	case p.class.Unknown != "":
+		p.unknown = p.class.Unknown
+		return p
+	case p.class.Reserved:
+		p.unknown = "it can launch into capacity reservations, which a forecast does not see"
+	}
+	all, err := m.typesOf(ctx, p.class, p.requirements.Get(corev1.LabelInstanceTypeStable))
+	if err != nil {
+		p.unknown = "its instance types could not be worked out (" + err.Error() + ")"
+		return p
+	}
+
+	var static corev1.ResourceList
+	if !p.class.ReservesStaticPods {
+		static = m.staticPods(p.group)
+	}
+	memory, prices := m.knownMemory(), map[string]float64{}
+	for _, t := range all {
+		offerings := t.Offerings.Compatible(p.requirements)
+		if len(offerings) == 0 || t.Requirements.Intersects(p.requirements) != nil {
+			continue
+		}
+		// The scheduler counts a new node against limits.nodes only if its type says that it is one.
+		capacity := merged(t.Capacity, corev1.ResourceList{resources.Node: resource.MustParse("1")})
+		if actual, known := memory[t.Name]; known {
+			capacity[corev1.ResourceMemory] = actual
+		}
+		overhead := *t.Overhead
+		overhead.SystemReserved = resources.Merge(overhead.SystemReserved, static)
+		prices[t.Name] = offerings.Cheapest().Price
+		p.types = append(p.types, &cloudprovider.InstanceType{
+			Name: t.Name, Requirements: t.Requirements, Offerings: offerings, Capacity: capacity, Overhead: &overhead,
+			VolumeAttachmentLimits: m.storage.attachLimits(t.Name),
+		})
+	}
+	if len(p.types) == 0 && len(m.Catalog.Prices.Missing) > 0 && m.Catalog.Prices.Currency != "" {
+		p.unknown = cmp.Or(p.unknown, "none of its instance types is known to have a price, without which Karpenter does not launch one")
+	}
+	slices.SortStableFunc(p.types, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(prices[a.Name], prices[b.Name]) })
+	m.groupAlike(p)
+	return p
+}
+
+// typesOf asks the driver about those of the catalog's types that a pool names.
+func (m *model) typesOf(ctx context.Context, class *cloud.NodeClass, names *scheduling.Requirement) (types []*cloudprovider.InstanceType, err error) {
+	key := fmt.Sprint(string(class.Spec), class.Zones, names.NodeSelectorRequirement().Operator, slices.Sorted(slices.Values(names.Values())))
+	if types, known := m.classTypes[key]; known {
+		return types, nil
+	}
+	// A provider trusts the cloud's descriptions and the CRD's checks, and a snapshot may have been edited.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("%v", fault)
+		}
+	}()
+	catalog := *m.Catalog
+	catalog.Types = filter(catalog.Types, func(t cloud.InstanceType) bool { return names.Has(t.Name) })
+	if types, err = m.driver.InstanceTypes(ctx, &catalog, class, m.Settings); err == nil {
+		m.classTypes[key] = types
+	}
+	return types, err
+}
+
+// knownMemory is the least memory that a running node of each type has. As in the provider, it replaces the estimate.
+func (m *model) knownMemory() map[string]resource.Quantity {
+	memory := map[string]resource.Quantity{}
+	for _, n := range m.nodes {
+		name, actual := n.Labels[corev1.LabelInstanceTypeStable], n.Status.Capacity[corev1.ResourceMemory]
+		if least, known := memory[name]; !n.joining && !actual.IsZero() && (!known || actual.Cmp(least) < 0) {
+			memory[name] = actual
+		}
+	}
+	return memory
+}
+
+// groupAlike spares the scheduler most of a region's types, each of which it would try for every pod.
+func (m *model) groupAlike(p *pool) {
+	p.alike = map[*cloudprovider.InstanceType]cloudprovider.InstanceTypes{}
+	names := sets.List(m.resourcesInUse.Union(sets.KeySet(p.Spec.Limits)))
+	keys, first := sets.List(m.labelsInUse), map[string]*cloudprovider.InstanceType{}
+	for _, t := range p.types {
+		var likeness strings.Builder
+		if p.requirements.HasMinValues() {
+			likeness.WriteString(t.Name)
+		}
+		for _, name := range names {
+			amount := t.Allocatable()[name]
+			fmt.Fprintln(&likeness, amount.MilliValue())
+		}
+		for _, key := range keys {
+			if t.Requirements.Has(key) {
+				fmt.Fprintln(&likeness, key, slices.Sorted(slices.Values(t.Requirements.Get(key).Values())))
+			}
+		}
+		for _, offering := range t.Offerings {
+			fmt.Fprintln(&likeness, offering.Zone(), offering.CapacityType())
+		}
+		fmt.Fprintln(&likeness, t.VolumeAttachmentLimits)
+		leader := cmp.Or(first[likeness.String()], t)
+		first[likeness.String()], p.alike[leader] = leader, append(p.alike[leader], t)
+	}
+}
+
+// distinctTypes returns one type for each kind in alike.
+func (p *pool) distinctTypes() []*cloudprovider.InstanceType {
+	return filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
+}
+
+// byWeight puts pools in the order in which Karpenter tries them.
+func byWeight(a, b *pool) int {
+	weight := func(p *pool) int32 { return *cmp.Or(p.Spec.Weight, new(int32(0))) }
+	return cmp.Or(cmp.Compare(weight(b), weight(a)), strings.Compare(b.Name, a.Name))
+}
+
+// cheapestPrice ranks a type for a NodeClaim.
+func cheapestPrice(t *cloudprovider.InstanceType, claim scheduling.Requirements) float64 {
+	if offering := t.Offerings.Compatible(claim).Cheapest(); offering != nil {
+		return offering.Price
+	}
+	return math.MaxFloat64
+}

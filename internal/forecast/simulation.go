@@ -1,0 +1,244 @@
+package forecast
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	provisioner "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+)
+
+// stance is how much a simulation counts on.
+type stance int
+
+const (
+	// cautious counts on nothing that is in doubt, such as a node that has yet to join or a label that is a guess.
+	cautious stance = iota
+	// asItRuns counts on nodes that are joining, but like Karpenter not on a pool that is not ready.
+	asItRuns
+	// hopeful counts on all of these.
+	hopeful
+)
+
+// simulation is a cluster from which nodes are taken, and in which pods are placed and nodes launched.
+type simulation struct {
+	*model
+	stance
+	// only limits placements and launches to one group.
+	only string
+
+	cluster *state.Cluster
+	// provisioner only says which pods Karpenter refuses to look at.
+	provisioner *provisioner.Provisioner
+	present     map[string]*placement
+	// placed holds each pod with the name of its node, and labelled indexes them.
+	placed   map[types.UID]*corev1.Pod
+	labelled map[podLabel][]types.UID
+	// origin holds the node that a change took each pod from.
+	origin   map[types.UID]*node
+	launched []*node
+}
+
+// placement is a node in a simulation.
+type placement struct {
+	*node
+	// seen is the node as the scheduler is to see it.
+	seen  *corev1.Node
+	bound []*corev1.Pod
+}
+
+// simulate starts from the nodes that stay. It returns the pods that wait for a node already, or soon will.
+func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*corev1.Pod, error) {
+	s := &simulation{
+		model: m, stance: stance, present: map[string]*placement{},
+		placed: make(map[types.UID]*corev1.Pod, len(m.Pods)), labelled: map[podLabel][]types.UID{}, origin: map[types.UID]*node{},
+	}
+	s.cluster = state.NewCluster(m.clock, s.client(), nil)
+	s.provisioner = provisioner.NewProvisioner(s.client(), noEvents{}, nil, s.cluster, s.clock, nil, nil)
+	waiting := slices.Clone(m.pending)
+	for _, n := range m.nodes {
+		if n.leaving {
+			waiting = append(waiting, filter(n.pods, comesBack)...)
+		} else if err := s.add(ctx, n); err != nil {
+			return nil, nil, err
+		}
+	}
+	return s, waiting, nil
+}
+
+func (s *simulation) client() client.Client { return reader{simulation: s} }
+
+// view returns a node as the scheduler is to see it. It has no NodeClaim there, for which Karpenter would overlook some taints.
+func (s *simulation) view(n *node) *corev1.Node {
+	seen := *n.Node
+	seen.Spec.ProviderID = n.Name
+	seen.Labels = merged(map[string]string{corev1.LabelHostname: n.Name}, n.Labels)
+	if n.poolName() != "" {
+		seen.Labels[karpv1.NodeRegisteredLabelKey], seen.Labels[karpv1.NodeInitializedLabelKey] = "true", "true"
+	}
+	// kube-scheduler uses such a node before Karpenter is asked for another.
+	seen.Spec.Taints = filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+	taint := func(key string) {
+		seen.Spec.Taints = append(seen.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
+	}
+	if n.Spec.Unschedulable {
+		taint(corev1.TaintNodeUnschedulable)
+	}
+	if n.launch == nil && !n.joining && !n.isReady() {
+		taint(corev1.TaintNodeNotReady)
+		seen.Status.Allocatable = nil
+	}
+	if s.stance == cautious && n.joining {
+		seen.Status.Allocatable = nil
+	}
+	if s.stance == cautious && n.launch != nil {
+		maps.DeleteFunc(seen.Labels, func(key, _ string) bool { return n.launch.guessed[key] != "" })
+		seen.Status.Allocatable = n.launch.leastAllocatable
+	}
+	return &seen
+}
+
+func (s *simulation) add(ctx context.Context, n *node) error {
+	p := &placement{node: n, seen: s.view(n), bound: slices.Clone(n.pods)}
+	s.present[n.Name] = p
+	if n.launch != nil || n.joining {
+		p.bound = slices.DeleteFunc(p.bound, podutils.IsOwnedByDaemonSet)
+		for _, daemon := range s.daemonsOn(n.Node) {
+			pod := *daemon
+			pod.Name, pod.UID, pod.Spec.NodeName = daemon.Name+"-"+n.Name, daemon.UID+types.UID(n.Name), n.Name
+			p.bound = append(p.bound, &pod)
+		}
+	}
+	if err := s.cluster.UpdateNode(ctx, p.seen); err != nil {
+		return fmt.Errorf("reading node %s: %w", n.Name, err)
+	}
+	for _, pod := range p.bound {
+		// Only UpdatePod records a pod's anti-affinity.
+		if s.index(pod); podutils.HasRequiredPodAntiAffinity(pod) {
+			if err := s.cluster.UpdatePod(ctx, pod); err != nil {
+				return fmt.Errorf("reading pod %s/%s: %w", pod.Namespace, pod.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (m *model) daemonsOn(node *corev1.Node) []*corev1.Pod {
+	return filter(m.daemons, func(pod *corev1.Pod) bool { return accepts(pod)(node) })
+}
+
+// drain takes a node away, and returns the pods that come back.
+func (s *simulation) drain(n *node) []*corev1.Pod {
+	p := s.present[n.Name]
+	pods := slices.Clone(p.bound)
+	for _, pod := range pods {
+		s.unbind(pod)
+	}
+	s.cluster.DeleteNode(n.Name)
+	delete(s.present, n.Name)
+	for _, pod := range filter(n.pods, comesBack) {
+		s.origin[pod.UID] = n
+	}
+	return filter(pods, comesBack)
+}
+
+func (s *simulation) unbind(pod *corev1.Pod) {
+	if bound := s.placed[pod.UID]; bound != nil {
+		p := s.present[bound.Spec.NodeName]
+		p.bound = slices.DeleteFunc(p.bound, func(other *corev1.Pod) bool { return other == bound })
+		s.cluster.DeletePod(client.ObjectKeyFromObject(pod))
+		s.placed[pod.UID] = nil
+	}
+}
+
+func (s *simulation) bind(ctx context.Context, pod *corev1.Pod, nodeName string) error {
+	bound := *pod
+	bound.Spec.NodeName = nodeName
+	s.present[nodeName].bound = append(s.present[nodeName].bound, &bound)
+	s.index(&bound)
+	return s.cluster.UpdatePod(ctx, &bound)
+}
+
+// nodeOf returns nil for a pod that has no node.
+func (s *simulation) nodeOf(pod *corev1.Pod) *placement {
+	if bound := s.placed[pod.UID]; bound != nil {
+		return s.present[bound.Spec.NodeName]
+	}
+	return nil
+}
+
+func (s *simulation) unplaced(pods []*corev1.Pod) []*corev1.Pod {
+	return filter(pods, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
+}
+
+// volumeNeeds returns the sets of requirements of which a node must meet one for the pod's volumes.
+func (s *simulation) volumeNeeds(ctx context.Context, pod *corev1.Pod) ([]scheduling.Requirements, error) {
+	if len(pod.Spec.Volumes) == 0 {
+		return nil, nil
+	}
+	topology := provisioning.NewVolumeTopology(s.client())
+	if err := topology.ValidatePersistentVolumeClaims(ctx, pod); err != nil {
+		return nil, err
+	}
+	needs, err := topology.GetRequirements(ctx, pod)
+	if s.Catalog == nil {
+		return needs, err
+	}
+	for _, requirements := range needs {
+		for _, alias := range s.Catalog.ZoneLabels {
+			if zone := requirements[alias]; zone != nil {
+				delete(requirements, alias)
+				requirements.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, zone.Operator(), zone.Values()...))
+			}
+		}
+	}
+	return needs, err
+}
+
+// obstacle returns what keeps a pod from every node, or if certain is false, what keeps the forecast from judging it.
+func (s *simulation) obstacle(ctx context.Context, pod *corev1.Pod) (reason string, certain bool) {
+	_, err := s.volumeNeeds(ctx, pod)
+	selectsNamespaces := slices.ContainsFunc(slices.Concat(pair(requiredTerms(pod))...), func(t corev1.PodAffinityTerm) bool { return t.NamespaceSelector != nil })
+	switch {
+	case podutils.HasDRARequirements(pod):
+		return "the pod has dynamic resource claims, which a forecast does not judge", false
+	case len(pod.Spec.Volumes) > 0 && s.Unread[snapshot.PartVolumes] != "":
+		return "the pod's volumes could not be read (" + s.Unread[snapshot.PartVolumes] + ")", false
+	case selectsNamespaces && s.Unread[snapshot.PartNamespaces] != "":
+		return "the namespaces that the pod's affinity selects could not be read (" + s.Unread[snapshot.PartNamespaces] + ")", false
+	case apierrors.IsNotFound(err):
+		return "a volume claim of the pod, or its volume or storage class, was not found", podutils.IsProvisionable(pod)
+	case err != nil:
+		return "a volume of the pod cannot be used: " + err.Error(), true
+	case pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName:
+		return "the pod is placed by the scheduler " + pod.Spec.SchedulerName + ", whose rules are not known", false
+	}
+	return "", false
+}
+
+func (s *simulation) canLaunch(p *pool) bool { return !p.notReady || s.stance == hopeful }
+
+// usage is what a pool's nodes count against its limits.
+func (s *simulation) usage(p *pool) corev1.ResourceList {
+	return s.cluster.NodePoolResourcesFor(p.Name)
+}
+
+// hasHeadroom reports whether a pool's limits leave room for its smallest node.
+func (s *simulation) hasHeadroom(p *pool) bool {
+	return slices.ContainsFunc(p.types, func(t *instanceType) bool {
+		return p.Spec.Limits.ExceededBy(resources.Merge(s.usage(p), t.Capacity)) == nil
+	})
+}
