@@ -34,6 +34,8 @@ const (
 	GroupLabel = Prefix + "instance-group"
 	// RevisionAnnotation holds, on a NodeClass, the revision that its group was rendered at. The first revision has none.
 	RevisionAnnotation = Prefix + "revision"
+	// EarlierPodsAnnotation holds, on a NodePool, how many pods its earlier nodes could take, where that is more than new ones can.
+	EarlierPodsAnnotation = Prefix + "earlier-max-pods"
 	// BurstSuffix ends the name of the dynamic pool of a group with "scaling: floor".
 	BurstSuffix = "-burst"
 )

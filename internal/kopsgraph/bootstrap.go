@@ -28,6 +28,8 @@ type nodeBootstrap struct {
 	groups  []*groupFiles
 	// builtFrom sums up what the files were last computed from.
 	builtFrom string
+	// build computes a group's files from the same.
+	build func(*groupFiles) error
 }
 
 // groupFiles are the contents of a group's two files.
@@ -106,8 +108,9 @@ func (b *nodeBootstrap) refresh(c *fi.CloudupContext) (bool, error) {
 	if err := script.ResolveS3Region(c.Context(), vfs.Context); err != nil {
 		return false, err
 	}
+	b.build = func(files *groupFiles) error { return files.build(configs, script) }
 	for _, files := range b.groups {
-		if err := files.build(configs, script); err != nil {
+		if err := b.build(files); err != nil {
 			return false, fmt.Errorf("building the bootstrap script of group %s: %w", files.ig.Name, err)
 		}
 	}

@@ -163,3 +163,16 @@ func (n *Nodes) Files(group string) (config, script []byte, err error) {
 	script, err = fi.ResourceAsBytes(n.contents[api.ScriptPath(group)])
 	return config, script, err
 }
+
+// Rebuild returns the files that a changed copy of one of Groups would have. It is not for a group that is rendered as kOps would.
+func (n *Nodes) Rebuild(ig *kops.InstanceGroup) (config, script []byte, err error) {
+	files := &groupFiles{ig: withUnregisteredTaint(ig)}
+	if err := n.bootstrap.build(files); err != nil {
+		return nil, nil, fmt.Errorf("building the bootstrap script of group %s: %w", ig.Name, err)
+	}
+	if config, err = fi.ResourceAsBytes(files.config.Resource); err != nil {
+		return nil, nil, err
+	}
+	script, err = fi.ResourceAsBytes(files.script.Resource)
+	return config, script, err
+}

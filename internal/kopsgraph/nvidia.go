@@ -2,7 +2,9 @@ package kopsgraph
 
 import (
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/upup/pkg/fi"
@@ -11,6 +13,31 @@ import (
 // NvidiaEnabled reports whether a Cluster's or a group's containerd turns GPU support on.
 func NvidiaEnabled(containerd *kops.ContainerdConfig) bool {
 	return fi.ValueOf(fi.ValueOf(fi.ValueOf(containerd).NvidiaGPU).Enabled)
+}
+
+const (
+	gpuLabel = "kops.k8s.io/gpu"
+	gpuTaint = "nvidia.com/gpu"
+)
+
+// MarkGPU gives a group, as it was written, the label and the taint that kOps gives GPU nodes.
+func MarkGPU(ig *kops.InstanceGroup) {
+	ig.Spec.NodeLabels = labels.Merge(ig.Spec.NodeLabels, labels.Set{gpuLabel: "1"})
+	if !slices.ContainsFunc(ig.Spec.Taints, func(taint string) bool { return strings.HasPrefix(taint, gpuTaint) }) {
+		ig.Spec.Taints = append(ig.Spec.Taints, gpuTaint+":NoSchedule")
+	}
+}
+
+// WithGPUMarks is MarkGPU for a group that has kOps's defaults. It returns a copy, or nil if the group has the marks.
+func WithGPUMarks(ig *kops.InstanceGroup) *kops.InstanceGroup {
+	marked := ig.DeepCopy()
+	if MarkGPU(marked); ig.Spec.NodeLabels[gpuLabel] == "1" && len(marked.Spec.Taints) == len(ig.Spec.Taints) {
+		return nil
+	}
+	kubelet := marked.Spec.Kubelet
+	kubelet.NodeLabels = labels.Merge(kubelet.NodeLabels, labels.Set{gpuLabel: "1"})
+	kubelet.Taints = slices.Compact(slices.Sorted(slices.Values(slices.Concat(kubelet.Taints, marked.Spec.Taints))))
+	return marked
 }
 
 // nvidiaDefaults lets a group turn on GPU support by itself. kOps then adds its NVIDIA addon, but cannot render it,

@@ -47,6 +47,8 @@ func (w *World) guessArchitectures() {
 		})
 		if len(types) > 0 {
 			guess(ig.Spec.Image, w.simulator.TypeArchitecture(types[0]))
+		} else if architecture := w.patchedArchitecture(options); architecture != "" && options.Images[architecture] == "" {
+			guess(ig.Spec.Image, architecture)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -42,6 +43,8 @@ type Traits struct {
 	InStock bool
 	// Fields maps the fields of a group to the NodeClass. Only the providers of this module set it, and its type may change.
 	Fields fields.Table
+	// Types is what the names of instance types tell. Only the providers of this module set it, and its type may change.
+	Types instancetypes.Naming
 }
 
 // Catalog looks facts up in a cloud.
@@ -56,6 +59,8 @@ type Catalog interface {
 type Facts struct {
 	Images       map[string]Image
 	MachineTypes map[string]MachineType
+	// Offers may be empty. Only this module sets it, and its type may change.
+	Offers instancetypes.Offers
 }
 
 // Image is a machine image.

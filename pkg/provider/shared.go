@@ -3,6 +3,7 @@ package provider
 import (
 	"fmt"
 
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/iam"
 
@@ -44,4 +45,10 @@ func (g *Group) CapacityTypes() []string {
 // NoteUserDataIsReadable tells the user where additionalUserData ends up.
 func (g *Group) NoteUserDataIsReadable() {
 	g.Report.Note("spec.additionalUserData", "anyone who can read the group's NodeClass can read this text", "Keep secrets out of it")
+}
+
+// AddressesBoundPods reports whether each pod takes an address of the node's network interfaces, of which a type has only so many.
+func (g *Group) AddressesBoundPods() bool {
+	networking := &g.Cluster.Spec.Networking
+	return networking.AmazonVPC != nil || networking.Cilium != nil && networking.Cilium.IPAM == kops.CiliumIpamEni
 }

@@ -14,9 +14,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -33,14 +32,15 @@ type poolValues struct {
 	Requirements          []requirement
 	Taints, StartupTaints []corev1.Taint
 
-	// sizeFloor is the tail of Requirements that keeps a static pool from the smallest type on sale.
+	// sizeFloor is the tail of Requirements that keeps a pool from the smallest type on sale.
 	sizeFloor []requirement
 }
 
 // pools works out the group's pools.
-func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provider.NodeClass) []poolValues {
+func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provider.NodeClass, wasStatic bool) []poolValues {
 	ig := g.InstanceGroup
 	size := sizesOf(ig, options)
+	size.empty = wasStatic && size.most != nil && *size.most == 0
 	pace := paceOf(g, size)
 	dynamic := poolValues{
 		Name: ig.Name, Group: ig.Name, NodeClass: r.traits.NodeClass, MaxNodes: size.most, Weight: weight(g, size),
@@ -49,11 +49,11 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
 	common := append(r.requirements(g), class.Requirements...)
 	staticCapacity, dynamicCapacity := capacities(g, size, class)
-	if size.static == 0 || size.burst {
+	if !size.hasStatic() || size.burst {
 		dynamic.sizeFloor = r.dynamicSizeFloor(g, common)
 	}
 	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity}, dynamic.sizeFloor)
-	if size.static == 0 {
+	if !size.hasStatic() {
 		return []poolValues{dynamic}
 	}
 
@@ -77,19 +77,41 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	return []poolValues{static, dynamic}
 }
 
-// render fills in the template and applies the user's patches.
-func (v poolValues) render(table fields.Table, options settings.Group, report finding.Reporter) (*unstructured.Unstructured, finding.List, error) {
+// renderPool fills in the template, applies the user's patches, and adds what follows from the result.
+// It adds to out the pools that the values stand for, and returns the types that those may launch.
+func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published, out *Output) (types []instancetypes.Type, err error) {
 	pool, err := addon.Object("nodepool", v)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	findings := options.PatchNodePool(table, pool)
+	limited := v.Replicas == nil && v.MaxNodes != nil
+	if limited {
+		set(pool.Object, podLimitToCome, "spec.limits.pods")
+	}
+	out.Findings = append(out.Findings, r.groups[v.Group].PatchNodePool(r.traits.Fields, pool)...)
 	dropPermanentStartupTaints(pool)
-	if keeps := settleSizeFloor(pool, v.sizeFloor); keeps && v.Replicas != nil {
-		report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
-			"Name a machine type or instanceRequirements to choose for yourself")
+	if settleSizeFloor(pool, v.sizeFloor) {
+		r.dropSharedCores(g, pool)
+		if v.Replicas != nil {
+			g.Report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
+				"Name a machine type or instanceRequirements to choose for yourself")
+		}
 	}
-	return pool, findings, nil
+	types = r.allowedTypes(g, pool)
+	pools := []*unstructured.Unstructured{pool}
+	if v.Replicas == nil {
+		r.limitPods(g, out.NodeClass, pool, limited, types, r.earlierPods(g, published, v.Name))
+	} else {
+		pools = r.spread(g, s, pool, *v.Replicas)
+	}
+	for _, pool := range pools {
+		// After another error, this one would most likely only repeat it.
+		if wanted := requirementsOf(pool); wanted != nil && !out.Findings.HasErrors() {
+			r.checkLaunchable(g, s, pool.GetName(), wanted)
+		}
+	}
+	out.NodePools = append(out.NodePools, pools...)
+	return types, nil
 }
 
 // capacities returns what the static and the dynamic pool may buy.
@@ -117,7 +139,7 @@ func capacities(g *provider.Group, size sizes, class *provider.NodeClass) (stati
 }
 
 func weight(g *provider.Group, size sizes) int16 {
-	spec, grows := &g.InstanceGroup.Spec, size.static == 0 || size.burst
+	spec, grows := &g.InstanceGroup.Spec, !size.hasStatic() || size.burst
 	if spec.Autoscale != nil && !*spec.Autoscale && grows {
 		g.Report.Warning("spec.autoscale", "is for the cluster autoscaler: Karpenter still scales this group", "Set minSize, without scaling: floor, for a fixed size")
 	}

@@ -4,14 +4,18 @@ package render
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -27,6 +31,7 @@ const (
 type Renderer struct {
 	provider provider.Provider
 	traits   provider.Traits
+	types    *instancetypes.Catalog
 	cluster  settings.Cluster
 	groups   map[string]settings.Group
 }
@@ -35,6 +40,7 @@ type Renderer struct {
 // The Renderer works whatever the findings: it leaves out what they refuse, so that all findings can come at once.
 func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Renderer, finding.List) {
 	r := &Renderer{provider: p, traits: p.Traits(), groups: map[string]settings.Group{}}
+	r.types = &instancetypes.Catalog{Naming: r.traits.Types, CPULabel: r.traits.CPULabel, MemoryLabel: r.traits.MemoryLabel, FamilyLabel: r.traits.FamilyLabel}
 	var findings finding.List
 	r.cluster, findings = settings.ForCluster(cluster)
 	r.checkCluster(cluster, findings.For(kindCluster, cluster.Name))
@@ -84,6 +90,9 @@ type Input struct {
 	Facts         provider.Facts
 	Script        string
 	SSHPublicKeys [][]byte
+	// Published holds the group's objects as they are published, or is nil. A static pool stays one while maxSize is 0,
+	// and a limit allows for the nodes that were launched from them.
+	Published *Output
 	// Fixes is nil for the newest rendering. Only this module sets it, and its type may change.
 	Fixes *revision.Set
 }
@@ -91,9 +100,15 @@ type Input struct {
 // Output holds a group's objects.
 type Output struct {
 	NodeClass *unstructured.Unstructured
-	// NodePools is the pool named after the group, then its burst pool if it has one.
+	// NodePools is the pool named after the group, then those of its further zones and its burst pool, if it has any.
 	NodePools []*unstructured.Unstructured
-	Findings  finding.List
+	// GPU says that every type that the pools allow has a GPU, and that kOps sets it up.
+	GPU      bool
+	Findings finding.List
+}
+
+func (o *Output) isStatic() bool {
+	return o != nil && len(o.NodePools) > 0 && fieldpath.Get(o.NodePools[0].Object, "spec.replicas") != nil
 }
 
 // Group renders one of the Karpenter groups that were given to New.
@@ -106,7 +121,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	if _, ok := in.Facts.Images[ig.Spec.Image]; !ok {
 		return nil, fmt.Errorf("group %s: the facts lack its image %q", ig.Name, ig.Spec.Image)
 	}
-	out := &Output{}
+	out, patched := &Output{}, sets.New[string]()
 	compatible := r.Compatible(ig)
 	if compatible {
 		in.Fixes = revision.At(revision.First)
@@ -116,25 +131,37 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 		Cluster: in.Cluster, InstanceGroup: ig, Script: in.Script, SSHPublicKeys: in.SSHPublicKeys,
 		Kubelet: kubeletFigures(ig.Spec.Kubelet), Compatible: compatible, FollowImage: options.FollowImage || compatible,
 		Patch: func(class *unstructured.Unstructured) {
+			// Patching gives the class a new map.
+			before := class.Object
 			out.Findings = append(out.Findings, options.PatchNodeClass(r.traits.Fields, class)...)
+			for _, path := range []string{r.traits.Fields.Path("image"), r.traits.Fields.Path("subnets")} {
+				if !reflect.DeepEqual(fieldpath.Get(before, path), fieldpath.Get(class.Object, path)) {
+					patched.Insert(path)
+				}
+			}
 		},
 		Report: out.Findings.For(kindGroup, ig.Name), ReportCluster: out.Findings.For(kindCluster, in.Cluster.Name),
 	}
 	g.Images = images(g, options, in.Facts)
 	g.MachineTypes = r.bootableTypes(g, in.Facts)
+	r.reserveForNode(g)
 
 	class, err := r.provider.NodeClass(g)
 	if err != nil {
 		return nil, fmt.Errorf("rendering the NodeClass of group %s: %w", ig.Name, err)
 	}
 	out.NodeClass = class.Object
-	for _, values := range r.pools(g, options, class) {
-		pool, findings, err := values.render(r.traits.Fields, options, g.Report)
+	r.reserveForFileSystem(g, class.Object)
+	site := r.siteOf(g, class, patched, in.Facts.Offers)
+	var types []instancetypes.Type
+	for _, values := range r.pools(g, options, class, in.Published.isStatic()) {
+		allowed, err := r.renderPool(g, values, site, in.Published, out)
 		if err != nil {
 			return nil, fmt.Errorf("rendering NodePool %s: %w", values.Name, err)
 		}
-		out.NodePools, out.Findings = append(out.NodePools, pool), append(out.Findings, findings...)
+		types = append(types, allowed...)
 	}
+	out.GPU = checkGPUs(g, types)
 	for _, object := range append([]*unstructured.Unstructured{out.NodeClass}, out.NodePools...) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(addon.Labels(), labels.Set{api.GroupLabel: ig.Name})))
 	}

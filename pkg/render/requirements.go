@@ -4,15 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -98,22 +95,7 @@ func (r *Renderer) requirements(g *provider.Group) []requirement {
 
 	spec := fi.ValueOf(fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements)
 	requirements = slices.Concat(requirements, bounds(r.traits.CPULabel, spec.CPU, 1), bounds(r.traits.MemoryLabel, spec.Memory, mebibyte))
-	families, types := sets.New[string](), sets.New[string]()
-	for _, entry := range spec.ExcludedInstanceTypes {
-		if name, isFamily, ok := parseExclusion(entry); ok && isFamily {
-			families.Insert(name)
-		} else if ok {
-			types.Insert(name)
-		}
-	}
-	exclude := func(key string, names sets.Set[string]) {
-		if names.Len() > 0 {
-			requirements = append(requirements, requirement{Key: key, Operator: corev1.NodeSelectorOpNotIn, Values: sets.List(names)})
-		}
-	}
-	exclude(r.traits.FamilyLabel, families)
-	exclude(corev1.LabelInstanceTypeStable, types)
-	return requirements
+	return append(requirements, r.exclusions(g, spec.ExcludedInstanceTypes)...)
 }
 
 // bounds rounds inwards, so that no type outside the range is let in.
@@ -136,27 +118,10 @@ func usable(q *resource.Quantity, unit int64) bool {
 	return q != nil && q.Sign() >= 0 && q.CmpInt64(math.MaxInt32*unit) <= 0
 }
 
-var familyWildcard = regexp.MustCompile(`^([a-z0-9][a-z0-9-]*)\.\*$|^([a-z0-9]+)-\*$`)
-
-// parseExclusion reads a type, or a family written as m5.* or n2-*.
-func parseExclusion(entry string) (name string, isFamily, ok bool) {
-	name = strings.TrimSpace(entry)
-	if match := familyWildcard.FindStringSubmatch(name); match != nil {
-		name, isFamily = match[1]+match[2], true
-	}
-	return name, isFamily, name != "" && len(validation.IsValidLabelValue(name)) == 0
-}
-
 func checkInstanceRequirements(ig *kops.InstanceGroup, report finding.Reporter) {
 	spec := fi.ValueOf(fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements)
 	checkBounds(instanceRequirementsField+".cpu", fi.ValueOf(spec.CPU), 1, report)
 	checkBounds(instanceRequirementsField+".memory", fi.ValueOf(spec.Memory), mebibyte, report)
-	for i, entry := range spec.ExcludedInstanceTypes {
-		if _, _, ok := parseExclusion(entry); !ok {
-			report.Error(fmt.Sprintf("%s.excludedInstanceTypes[%d]", instanceRequirementsField, i),
-				fmt.Sprintf("Karpenter can exclude a type or a whole family, and %q is neither", entry), "Write a type, or a family as in m5.* or n2-*")
-		}
-	}
 }
 
 func checkBounds(field string, limits kops.MinMaxSpec, unit int64, report finding.Reporter) {

@@ -5,10 +5,12 @@ import (
 	"regexp"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -63,4 +65,14 @@ func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement) bool 
 		_ = unstructured.SetNestedSlice(pool.Object, others, path...) // The path was just read.
 	}
 	return !chosen && len(others) < len(items)
+}
+
+// dropSharedCores completes the floor, which a shared-core type can meet on paper. It follows the patches, so that an exclusion of theirs does not undo it.
+func (r *Renderer) dropSharedCores(g *provider.Group, pool *unstructured.Unstructured) {
+	if len(r.types.SharedCore) == 0 || !g.Fixes.Has(revision.SharedCores) {
+		return
+	}
+	items := fieldpath.List(pool.Object, requirementsPath)
+	ours := untyped(requirement{Key: corev1.LabelInstanceTypeStable, Operator: corev1.NodeSelectorOpNotIn, Values: r.types.SharedCore})
+	set(pool.Object, append(items, ours), requirementsPath)
 }

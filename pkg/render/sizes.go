@@ -15,6 +15,8 @@ import (
 type sizes struct {
 	// static is the size of the static pool, and 0 for a group that has only a dynamic one.
 	static int64
+	// empty says that the group has a static pool of no nodes.
+	empty bool
 	// burst says that a dynamic pool stands beside the static one.
 	burst bool
 	// most is the group's maxSize.
@@ -38,6 +40,8 @@ func sizesOf(ig *kops.InstanceGroup, options settings.Group) sizes {
 	return s
 }
 
+func (s sizes) hasStatic() bool { return s.static > 0 || s.empty }
+
 func (s sizes) poolNames(group string) []string {
 	if s.burst {
 		return []string{group, group + api.BurstSuffix}
@@ -60,6 +64,10 @@ func (s sizes) check(cluster *kops.Cluster, ig *kops.InstanceGroup, options sett
 		report.Error(onDemandBaseField, "is above maxSize", "Lower it, or raise maxSize")
 	}
 	if s.static == 0 {
+		if options.Spread == settings.SpreadZones && options.SetBy("spread") == kindGroup+"/"+ig.Name && (s.most == nil || *s.most > 0) {
+			report.Warning(settings.Field(api.SettingsAnnotation, "spread"), "has no effect on a group without static nodes",
+				"Remove it, and give the pods topology spread constraints")
+		}
 		return
 	}
 	if gateIsOff(cluster, "StaticCapacity", true) {

@@ -13,7 +13,9 @@ import (
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -71,7 +73,7 @@ func taints(g *provider.Group) (permanent, startup []corev1.Taint) {
 		case g.Compatible && slices.Contains(spec.Taints, text):
 			permanent = append(permanent, taint)
 		case taint.Key == karpv1.UnregisteredTaintKey || g.HeldBack("spec.kubelet.taints"):
-		case strings.HasSuffix(taint.Key, "/agent-not-ready"):
+		case strings.HasSuffix(taint.Key, "/agent-not-ready"), isStartupTaint(taint) && g.Fixes.Has(revision.StartupTaints):
 			startup = append(startup, taint)
 		default:
 			permanent = append(permanent, taint)
@@ -82,6 +84,14 @@ func taints(g *provider.Group) (permanent, startup []corev1.Taint) {
 		startup = append(slices.DeleteFunc(startup, func(t corev1.Taint) bool { return t.MatchTaint(&cilium) }), cilium)
 	}
 	return permanent, startup
+}
+
+// isStartupTaint knows the taints that the cluster autoscaler and Kubernetes expect something to lift once a node is ready.
+func isStartupTaint(taint corev1.Taint) bool {
+	prefixes := []string{"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"}
+	keys := []string{corev1.TaintNodeNotReady, corev1.TaintNodeNetworkUnavailable, "node.cloudprovider.kubernetes.io/uninitialized"}
+	return scheduling.IsKnownEphemeralTaint(&taint) || slices.Contains(keys, taint.Key) ||
+		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
 }
 
 // dropPermanentStartupTaints lets a patch declare one of spec.taints a startup taint. Karpenter refuses a taint in both lists.

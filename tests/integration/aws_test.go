@@ -50,7 +50,7 @@ func TestAWSNetworkAndLaunch(t *testing.T) {
 				{deviceName: /dev/xvda, rootVolume: true, ebs: {volumeSize: 18432Gi, volumeType: io2, iops: 100, encrypted: true, deleteOnTermination: true}},
 				{deviceName: /dev/xvdd, ebs: {volumeSize: 50Gi, volumeType: gp3, iops: 3000, throughput: 125, encrypted: true, deleteOnTermination: true}}]`)),
 		row("kubelet", `general: {spec: {kubelet: {evictionHard: "memory.available<1Gi, containerfs.available<5%", kubeReserved: {cpu: 200m}, taints: ["a=b:NoSchedule"]}}}`,
-			has(class+"kubelet", `{maxPods: 110, evictionHard: {memory.available: 1Gi}, kubeReserved: {cpu: 200m, memory: "0", ephemeral-storage: "0"}}`),
+			has(class+"kubelet", `{maxPods: 110, evictionHard: {memory.available: 1Gi, nodefs.available: 0%}, kubeReserved: {cpu: 300m, memory: "0", ephemeral-storage: 4Gi}}`),
 			has("NodePool/general template.spec.taints", "[{key: a, value: b, effect: NoSchedule}]")),
 		row("pods under the VPC CNI", `{cluster: {spec: {networking: {cilium: null, amazonvpc: {}}}}, large: {spec: {machineType: m5.8xlarge}}}`,
 			has("NodeClass/ingress kubelet.maxPods", "null"), has("NodeClass/large kubelet.maxPods", "110"), notes("spec.kubelet.maxPods", "110"),
@@ -82,10 +82,10 @@ func TestAWSSizesAndPurchase(t *testing.T) {
 		row("sizes", `{fixed: {spec: {minSize: 2, maxSize: 10}}, zero: {spec: {minSize: 0, maxSize: 10}},
 			exact: {spec: {minSize: 3, maxSize: 3, machineType: m5.large}}, floor: {`+setting("scaling: floor")+`, spec: {minSize: 2, maxSize: 10}}}`,
 			has("NodePool/fixed replicas", "2"), warns("spec.maxSize", "will not grow"),
-			has("NodePool/zero replicas", "null"), has("NodePool/zero limits", `{nodes: "10"}`),
+			has("NodePool/zero replicas", "null"), has("NodePool/zero limits", `{nodes: "10", pods: "1100"}`),
 			has("NodePool/exact replicas", "3"), has("NodePool/exact limits", `{nodes: "4"}`), requires("exact", "instance-cpu Gte", "null"),
-			has("NodePool/floor replicas", "2"), has("NodePool/floor-burst replicas", "null"), has("NodePool/floor-burst limits", `{nodes: "8"}`),
-			has("NodePool/floor-burst template.spec.nodeClassRef.name", "floor"), requires("floor-burst", "instance-cpu Gte", "null"),
+			has("NodePool/floor replicas", "2"), has("NodePool/floor-burst replicas", "null"), has("NodePool/floor-burst limits", `{nodes: "8", pods: "880"}`),
+			has("NodePool/floor-burst template.spec.nodeClassRef.name", "floor"), requires("floor-burst", "instance-cpu Gte", `["2"]`),
 			requires("fixed", "instance-cpu Gte", `["2"]`), requires("fixed", "instance-memory Gte", `["4096"]`), notes("spec.machineType", "2 CPUs")),
 		row("a patch chooses the size", `general:
   metadata: {annotations: {kops-karpenter/nodepool: "spec: {template: {spec: {requirements: [{key: node.kubernetes.io/instance-type, operator: In, values: [t3.small]}]}}}"}}

@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/clouds"
 	"k8s.io/kops/pkg/commands"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
@@ -64,6 +66,10 @@ func Cluster(clientset simple.Clientset, drivers cloud.Registry, options Cluster
 			options.ControlPlane.apply(&group.Spec)
 		} else if group.Spec.Role.HasNode() {
 			options.Nodes.apply(&group.Spec)
+		}
+		// Ordinary nodes would be in a group a zone.
+		if size := group.Spec.MinSize; api.IsKarpenter(group) && size != nil && *size > 0 && len(options.Zones) > 1 {
+			metav1.SetMetaDataAnnotation(&group.ObjectMeta, api.SettingsAnnotation, "spread: zones\n")
 		}
 	}
 

@@ -34,6 +34,16 @@ const (
 	ScalingFloor Scaling = "floor"
 )
 
+// Spread says where a group's static nodes are.
+type Spread string
+
+const (
+	// SpreadAny leaves the zones to Karpenter, in one pool. It is the default.
+	SpreadAny Spread = "any"
+	// SpreadZones gives each zone a pool, with sizes at most 1 apart.
+	SpreadZones Spread = "zones"
+)
+
 // CompatibilityKops137 renders what stock kOps 1.37 did wherever a difference would replace nodes.
 const CompatibilityKops137 = "kops-1.37"
 
@@ -41,6 +51,7 @@ const CompatibilityKops137 = "kops-1.37"
 type Group struct {
 	Rollout Rollout
 	Scaling Scaling
+	Spread  Spread
 	// Images holds an image for each further architecture.
 	Images map[string]string
 	// FollowImage leaves a moving image name for Karpenter to resolve.
@@ -147,6 +158,9 @@ func (g *Group) fields(d *decoder) readers {
 		},
 		"scaling": func(at place, value any) {
 			g.Scaling = Scaling(d.choice(at, value, string(ScalingFixed), string(ScalingFloor)))
+		},
+		"spread": func(at place, value any) {
+			g.Spread = Spread(d.choice(at, value, string(SpreadAny), string(SpreadZones)))
 		},
 		"followImage": func(at place, value any) { g.FollowImage = typed[bool](d, at, value, "true or false") },
 		"compatibility": func(at place, value any) {

@@ -33,7 +33,7 @@ type Manifest struct {
 type Group struct {
 	Name      string
 	NodeClass *unstructured.Unstructured
-	// NodePools is the pool named after the group, then its burst pool if it has one.
+	// NodePools is the pool named after the group, then those of its further zones and its burst pool, if it has any.
 	NodePools []*unstructured.Unstructured
 }
 

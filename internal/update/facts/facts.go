@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
+	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/predicates"
@@ -20,6 +20,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
@@ -74,7 +76,32 @@ func Gather(ctx context.Context, in Input) (_ Result, err error) {
 		}
 		l.markGPUs(ig)
 	}
-	return l.Result, nil
+	l.gatherOffers(ctx)
+	return l.Result, ctx.Err()
+}
+
+// gatherOffers asks, once for all groups, what is on sale: the types that they list, or all if a group describes its types.
+// Without an answer, pools are checked only against what the types' names tell.
+func (l *lookup) gatherOffers(ctx context.Context) {
+	seller, sells := l.catalog.(instancetypes.Seller)
+	defaults, _ := settings.ForCluster(l.Cluster) // The renderer has reported what is wrong with the settings.
+	all := slices.ContainsFunc(predicates.Filter(api.KarpenterGroups(l.Groups), l.Selects), func(ig *kops.InstanceGroup) bool {
+		options, _ := defaults.ForGroup(ig)
+		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements()
+	})
+	names := slices.Sorted(maps.Keys(l.Facts.MachineTypes))
+	if !sells || !all && len(names) == 0 {
+		return
+	}
+	if all {
+		names = nil
+	}
+	offers, err := seller.Offers(ctx, names)
+	if err != nil {
+		klog.V(2).Infof("Checking the pools without knowing what is on sale: %v", err)
+	} else if len(offers) > 0 {
+		l.Facts.Offers = instancetypes.Offers{ByName: offers, All: all}
+	}
 }
 
 // gather looks up a group's machine types and images, and gives it the default image if it names none.
@@ -154,11 +181,5 @@ func (l *lookup) markGPUs(ig *kops.InstanceGroup) {
 			"only some of the types have a GPU, so the nodes get neither the label kops.k8s.io/gpu nor its taint", "Give the GPU types a group of their own")
 		return
 	}
-	if ig.Spec.NodeLabels == nil {
-		ig.Spec.NodeLabels = map[string]string{}
-	}
-	ig.Spec.NodeLabels["kops.k8s.io/gpu"] = "1"
-	if !slices.ContainsFunc(ig.Spec.Taints, func(taint string) bool { return strings.HasPrefix(taint, "nvidia.com/gpu") }) {
-		ig.Spec.Taints = append(ig.Spec.Taints, "nvidia.com/gpu:NoSchedule")
-	}
+	kopsgraph.MarkGPU(ig)
 }

@@ -50,6 +50,8 @@ type Assumption struct {
 	Published bool
 	// Revisions holds the groups that are not at the latest revision.
 	Revisions map[string]revision.Number
+	// Static holds the groups that have a static pool even if their maxSize is 0.
+	Static map[string]bool
 }
 
 // Addon is what an update publishes for Karpenter.
@@ -141,9 +143,22 @@ func (in Input) render(ig *kops.InstanceGroup, number revision.Number, more ...r
 	if r.config, r.script, err = in.Nodes.Files(ig.Name); err != nil {
 		return nil, err
 	}
-	out, err := in.Renderer.Group(render.Input{
-		Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(r.script), SSHPublicKeys: in.Nodes.SSHPublicKeys, Fixes: r.fixes,
-	})
+	objects := func(ig *kops.InstanceGroup) (*render.Output, error) {
+		return in.Renderer.Group(render.Input{
+			Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(r.script), SSHPublicKeys: in.Nodes.SSHPublicKeys,
+			Published: in.objectsOf(ig.Name), Fixes: r.fixes,
+		})
+	}
+	out, err := objects(ig)
+	// Only the patched pools tell which types a group gets, and the marks of GPU nodes are in nodeup's config as well.
+	if err == nil && out.GPU {
+		if marked := kopsgraph.WithGPUMarks(ig); marked != nil && r.fixes.Has(revision.GPUMarks) {
+			if r.config, r.script, err = in.Nodes.Rebuild(marked); err != nil {
+				return nil, err
+			}
+			out, err = objects(marked)
+		}
+	}
 	if err != nil {
 		r.findings.For(api.KindInstanceGroup, ig.Name).Error("spec", err.Error(), "")
 		return r, nil
@@ -151,6 +166,17 @@ func (in Input) render(ig *kops.InstanceGroup, number revision.Number, more ...r
 	r.group, r.findings = &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}, out.Findings
 	r.group.SetRevision(number)
 	return r, nil
+}
+
+// objectsOf returns what is published for a group, or nil.
+func (in Input) objectsOf(name string) *render.Output {
+	if group := in.Stored.Groups[name]; group != nil {
+		return &render.Output{NodeClass: group.NodeClass, NodePools: group.NodePools}
+	}
+	if in.Assume.Static[name] {
+		return &render.Output{NodePools: []*unstructured.Unstructured{{Object: map[string]any{"spec": map[string]any{"replicas": int64(0)}}}}}
+	}
+	return nil
 }
 
 // keptGroups returns what is published for the groups that a partial update leaves alone, those that have left the spec included.
@@ -165,7 +191,7 @@ func (in Input) keptGroups() map[string]*published.Group {
 	return kept
 }
 
-// poolNameClashes finds a group that is named like another's burst pool, which may be one that a partial update keeps.
+// poolNameClashes finds a group that is named like another's burst pool or zone's pool, which may be one that a partial update keeps.
 func poolNameClashes(manifest *published.Manifest) finding.List {
 	var findings finding.List
 	owners := map[string]string{}

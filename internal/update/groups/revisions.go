@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
@@ -133,7 +134,10 @@ func tolerate(findings finding.List, options func() settings.Group) (kept findin
 // AssumeBefore returns what a diff takes to be published. It cannot know a group's revision,
 // so it takes the first for one that the change asks to move to the latest, and the latest for all others.
 func AssumeBefore(from *kops.Cluster, fromGroups []*kops.InstanceGroup, to *kops.Cluster, toGroups []*kops.InstanceGroup) Assumption {
-	a := Assumption{Published: true, Revisions: map[string]revision.Number{}}
+	a := Assumption{Published: true, Revisions: map[string]revision.Number{}, Static: map[string]bool{}}
+	for _, ig := range toGroups {
+		a.Static[ig.Name] = fi.ValueOf(ig.Spec.MinSize) > 0
+	}
 	if from == nil || to == nil {
 		return a
 	}

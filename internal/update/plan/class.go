@@ -35,6 +35,7 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 	if hashed.hits, err = p.differsFrom(newObject); err != nil {
 		return nil, err
 	}
+	var figures []string
 	for _, change := range slices.Clone(c.changes) {
 		rest, inSpec := strings.CutPrefix(change.Path, "spec.")
 		switch field := firstField(rest); {
@@ -47,11 +48,17 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 			}
 			hashed.causes = append(hashed.causes, causes...)
 			c.changes = append(c.changes, changes...)
+		case fields.Has(field) && "spec."+field == p.table.Path("kubelet") && !before.WrittenByStock():
+			figures = append(figures, p.fieldCause(change.Path, false))
 		case fields.Has(field):
 			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, before.WrittenByStock()))
 		default:
 			c.mild = append(c.mild, p.fieldCause(change.Path, before.WrittenByStock()))
 		}
+	}
+	// The kubelet's figures follow from the disks and from nodeup's config. They are a cause only where a patch has changed them alone.
+	if len(hashed.causes) == 0 {
+		hashed.causes = figures
 	}
 	if p.OldIsUnannounced {
 		hashed.causes = append(hashed.causes, unannounced)

@@ -54,7 +54,7 @@ func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) fin
 			}
 			remedy := `Restore the group and remove it with "delete instancegroup", which drains in steps`
 			if pool.Name != g.Name {
-				remedy = `If "replace -f" erased "scaling: floor" from the annotation kops-karpenter/settings, put it back`
+				remedy = `If "replace -f" erased "scaling: floor" or "spread: zones" from the annotation kops-karpenter/settings, put it back`
 			}
 			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
 				remedy+". To delete the pool now, pass --"+PoolDeletionFlag)

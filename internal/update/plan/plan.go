@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -227,7 +228,11 @@ func (p *planner) compare(g *Group, before, after *published.Group) error {
 	for _, name := range slices.Sorted(maps.Keys(oldPools)) {
 		g.Changes = append(g.Changes, Change{Object: published.Key(oldPools[name]), Kind: Removed})
 		g.Pools = append(g.Pools, p.deletion(name))
-		deletions = append(deletions, fmt.Sprintf("pool %s is no longer wanted (scaling: floor and its sizes decide that)", name))
+		why := "spread: zones and the group's zones"
+		if name == g.Name+api.BurstSuffix {
+			why = "scaling: floor and its sizes"
+		}
+		deletions = append(deletions, fmt.Sprintf("pool %s is no longer wanted (%s decide that)", name, why))
 	}
 
 	switch {

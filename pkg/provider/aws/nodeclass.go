@@ -76,11 +76,12 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		// Stock's template loses the last line break, and the user data is hashed.
 		values.UserData = strings.TrimSuffix(values.UserData, "\n")
 	}
-	class := &provider.NodeClass{Requirements: tenancy(g), CapacityTypes: capacityTypes(g)}
+	class := &provider.NodeClass{Requirements: append(tenancy(g), withoutXen(g)...), CapacityTypes: capacityTypes(g)}
 	if class.Object, err = addon.Object("ec2nodeclass", values); err != nil {
 		return nil, err
 	}
 	g.Patch(class.Object)
+	markKubeletDisk(g, class.Object)
 	return class, followPatches(g, class, parts)
 }
 
@@ -228,8 +229,8 @@ func kubelet(g *provider.Group) *provider.Kubelet {
 		}
 		return &provider.Kubelet{MaxPods: spec.MaxPods, KubeReserved: spec.KubeReserved, SystemReserved: spec.SystemReserved}
 	}
-	figures, networking := g.Kubelet, &g.Cluster.Spec.Networking
-	if networking.AmazonVPC == nil && fi.ValueOf(networking.Cilium).IPAM != kops.CiliumIpamEni {
+	figures := g.Kubelet
+	if !g.AddressesBoundPods() {
 		figures.MaxPods = cmp.Or(figures.MaxPods, new(provider.DefaultMaxPods))
 	}
 	if figures.MaxPods != nil {

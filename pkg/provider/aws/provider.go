@@ -31,6 +31,7 @@ func (Provider) Traits() provider.Traits {
 		OtherDisruptions: []string{"Empty", "Underutilized", "Unhealthy"},
 		InStock:          true,
 		Fields:           table,
+		Types:            naming(),
 	}
 }
 

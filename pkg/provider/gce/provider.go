@@ -29,6 +29,7 @@ func (Provider) Traits() provider.Traits {
 		MaxPoolName:      47,
 		OtherDisruptions: []string{"Empty", "Underutilized"},
 		Fields:           table,
+		Types:            naming(),
 	}
 }
 

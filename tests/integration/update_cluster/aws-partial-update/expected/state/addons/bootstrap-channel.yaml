@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e732d0221a2341ce88790031313153c41b9766fe3f8c16d1e562af6bca8ceca0
+    manifestHash: 70f6992ba4081ea1882ae131e010c75bf820b370d29dcef6fe7c1f0f5593f350
     name: karpenter.sh
     prune:
       kinds:

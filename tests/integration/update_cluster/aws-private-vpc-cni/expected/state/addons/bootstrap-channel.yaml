@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: f588b36da672aacfe00687f79deb14dc26b0143e41f4af215e73a295d5816925
+    manifestHash: c4b32d38aacfc50ce3b1a2b197230895e945c2e1c44935616b3c30e73bfd4811
     name: karpenter.sh
     prune:
       kinds:

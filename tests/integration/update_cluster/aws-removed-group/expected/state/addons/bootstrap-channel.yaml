@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 3156e815ecef79d323f28581bf8a78c4c1d35b77213ca69509b4976e50a5cd8a
+    manifestHash: e84419c3a4334163fcf0325f10993210f62a8dc4e6d9108ff4678039c97afaf6
     name: karpenter.sh
     prune:
       kinds:

@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: b267fb67d3b8f1a97cda9672219778d02df5da7c4ef622f15dadb26695d8e45b
+    manifestHash: 7756d73a5ce316a6f835fda4cf06ab69312b3d135fbba346249c95b1c8667584
     name: karpenter.sh
     prune:
       kinds:

@@ -104,7 +104,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 4a5936c8f77ec2b8944aa6d9d50dbdede08f0312ad9f25512cc409fc0dd3b478
+    manifestHash: 935e525aa260301f3d4b53c47d6f5d563e1bb2a4beb1f58551865a919577a94c
     name: karpenter.sh
     prune:
       kinds:

@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 314c1b9c5578191ea991204bb439c9fbb13e031b5254ea5788e35f33ee6574ba
+    manifestHash: 697327f6cd5f4fa554225a1ed9ada57baf2535cccc437a66298e6987b05f9ad1
     name: karpenter.sh
     prune:
       kinds:

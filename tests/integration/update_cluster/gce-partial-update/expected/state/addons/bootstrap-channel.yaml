@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e69723fbf8a88854049da29ab4fd8c5d84ebcc2c14d6dd79457f75a4f8e36675
+    manifestHash: 3bf863b501b31680e7c9fe83804053318fc947d8428189ae54ac5765320fbd66
     name: karpenter.sh
     prune:
       kinds:

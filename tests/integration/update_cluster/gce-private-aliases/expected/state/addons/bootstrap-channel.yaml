@@ -137,7 +137,7 @@ spec:
       k8s-addon: gcp-cloud-controller.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: ce85e0a27d265991a43512e471680db40c079183c2ad7f27e1e203752d17fed0
+    manifestHash: 0310bb29850928e8e0eebe455b4799aa0fc42ce13adf313f6d6c8ac3f0e618e4
     name: karpenter.sh
     prune:
       kinds:

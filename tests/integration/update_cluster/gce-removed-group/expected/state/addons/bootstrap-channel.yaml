@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: b2859e4b18eec7d17f47aadaa88c754eee3761a79be5181492c27e8ef0376112
+    manifestHash: ee413fd2d3a0c451c4d1909f61bf5a3e6002d32965840742fffc297cf797dd29
     name: karpenter.sh
     prune:
       kinds:

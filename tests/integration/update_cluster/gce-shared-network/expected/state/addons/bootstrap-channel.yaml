@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 7e2826676217ee85b6169fd5dad4a166ea5561e77aa7e6068ee7be4e219be627
+    manifestHash: 9c4b1040a214511cd8fdf479e96727591487d2ee2f6cd09ee311b2297e2b00e6
     name: karpenter.sh
     prune:
       kinds:

@@ -150,7 +150,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 6a9ac04509bc0ac3560e7f686358ce1e5a3f18697495ea59ea8ece40eeec3fa2
+    manifestHash: f335cdbc77475142caa6231c56150bde3464d78cb99be9b83d3a3868ec367868
     name: karpenter.sh
     prune:
       kinds:

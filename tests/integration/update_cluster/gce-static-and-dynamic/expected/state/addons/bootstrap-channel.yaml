@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 315becbd715f8f0416dbecbf2df18a56d2af08fcd18a74b0c575373708976888
+    manifestHash: c1d6a7e530068670ebe80b7252d54f9063356fca3796fc63b5645c3031240e42
     name: karpenter.sh
     prune:
       kinds:

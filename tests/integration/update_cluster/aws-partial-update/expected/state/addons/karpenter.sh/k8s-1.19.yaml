@@ -719,8 +719,8 @@ spec:
       nodefs.available: 10%
       nodefs.inodesFree: 5%
     kubeReserved:
-      cpu: "0"
-      ephemeral-storage: "0"
+      cpu: 100m
+      ephemeral-storage: 4Gi
       memory: "0"
     maxPods: 110
   metadataOptions:
@@ -918,6 +918,7 @@ spec:
     consolidationPolicy: WhenEmptyOrUnderutilized
   limits:
     nodes: "30"
+    pods: "3300"
   template:
     metadata:
       labels:
@@ -989,8 +990,8 @@ spec:
       nodefs.available: 10%
       nodefs.inodesFree: 5%
     kubeReserved:
-      cpu: "0"
-      ephemeral-storage: "0"
+      cpu: 100m
+      ephemeral-storage: 4Gi
       memory: "0"
     maxPods: 110
   metadataOptions:

@@ -719,8 +719,8 @@ spec:
       nodefs.available: 10%
       nodefs.inodesFree: 5%
     kubeReserved:
-      cpu: "0"
-      ephemeral-storage: "0"
+      cpu: 100m
+      ephemeral-storage: 4Gi
       memory: "0"
     maxPods: 110
   metadataOptions:
@@ -976,6 +976,7 @@ spec:
     consolidationPolicy: WhenEmptyOrUnderutilized
   limits:
     nodes: "8"
+    pods: "880"
   template:
     metadata:
       labels:

@@ -427,7 +427,7 @@ spec:
       nodefs.inodesFree: 5%
     kubeReserved:
       cpu: "0"
-      ephemeral-storage: "0"
+      ephemeral-storage: 4Gi
       memory: "0"
     maxPods: 110
   labels:

@@ -427,7 +427,7 @@ spec:
       nodefs.inodesFree: 5%
     kubeReserved:
       cpu: "0"
-      ephemeral-storage: "0"
+      ephemeral-storage: 4Gi
       memory: "0"
     maxPods: 110
   labels:
@@ -656,6 +656,14 @@ spec:
         operator: Gte
         values:
         - "4096"
+      - key: node.kubernetes.io/instance-type
+        operator: NotIn
+        values:
+        - e2-medium
+        - e2-micro
+        - e2-small
+        - f1-micro
+        - g1-small
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready
@@ -683,6 +691,7 @@ spec:
     consolidationPolicy: WhenEmptyOrUnderutilized
   limits:
     nodes: "9"
+    pods: "990"
   template:
     metadata:
       labels:
@@ -723,6 +732,14 @@ spec:
         operator: Gte
         values:
         - "4096"
+      - key: node.kubernetes.io/instance-type
+        operator: NotIn
+        values:
+        - e2-medium
+        - e2-micro
+        - e2-small
+        - f1-micro
+        - g1-small
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready

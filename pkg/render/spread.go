@@ -1,0 +1,85 @@
+package render
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// spread returns a patched static pool as it is, or one pool a zone. The first zone's keeps the name,
+// so that a group that begins or ceases to spread keeps a pool, and the nodes of that zone.
+func (r *Renderer) spread(g *provider.Group, s site, pool *unstructured.Unstructured, replicas int64) []*unstructured.Unstructured {
+	options, field := r.groups[g.InstanceGroup.Name], settings.Field(api.SettingsAnnotation, "spread")
+	one, wanted := []*unstructured.Unstructured{pool}, requirementsOf(pool)
+	if wanted == nil {
+		return one
+	}
+	zones, known := s.zonesOf(wanted)
+	switch {
+	case options.Spread == settings.SpreadZones && !known:
+		g.Report.Error(field, "the group's zones are not known, since a patch selects its subnets",
+			"List the zones in a requirement on "+corev1.LabelTopologyZone+", in the annotation "+api.NodePoolAnnotation)
+		return one
+	case options.SetBy("spread") == "" && len(zones) > 1 && replicas > 1 && !g.Compatible:
+		g.Report.Warning(field, fmt.Sprintf("nothing keeps the group's %d static nodes in all of %s: they may all be in one zone", replicas, strings.Join(zones, ", ")),
+			"Add the setting spread: zones, or spread: any if that is as meant")
+		return one
+	case options.Spread != settings.SpreadZones || len(zones) < 2:
+		return one
+	}
+
+	var pools []*unstructured.Unstructured
+	for i, zone := range zones {
+		share := func(total int64) int64 { return (total + int64(len(zones)-1-i)) / int64(len(zones)) }
+		part := pool.DeepCopy()
+		if i > 0 {
+			part.SetName(pool.GetName() + "-" + zone)
+			r.checkPoolName(part.GetName(), g.Report)
+		}
+		spec, _ := part.Object["spec"].(map[string]any)
+		spec["replicas"] = share(replicas)
+		if limit, err := strconv.ParseInt(fmt.Sprint(fieldpath.Get(spec, "limits.nodes")), 10, 32); err == nil {
+			// Each pool needs room of its own for a replacement.
+			set(spec, strconv.FormatInt(share(replicas)+max(share(limit-replicas), min(limit-replicas, 1)), 10), "limits.nodes")
+		}
+		for _, budget := range fieldpath.List(spec, "disruption.budgets") {
+			if nodes := intstr.Parse(fieldpath.Text(budget, "nodes")); nodes.IntVal > 1 {
+				set(budget, strconv.FormatInt(max(share(int64(nodes.IntVal)), 1), 10), "nodes")
+			}
+		}
+		var requirements []any
+		for _, item := range fieldpath.List(part.Object, requirementsPath) {
+			if fieldpath.Text(item, "key") != corev1.LabelTopologyZone {
+				requirements = append(requirements, item)
+			}
+		}
+		set(part.Object, append(requirements, untyped(provider.In(corev1.LabelTopologyZone, zone))), requirementsPath)
+		pools = append(pools, part)
+	}
+	return pools
+}
+
+// set replaces a value at a path that has just been read.
+func set(object, value any, path string) {
+	steps := fieldpath.Split(path)
+	if parent, ok := fieldpath.Lookup(object, steps[:len(steps)-1]).(map[string]any); ok {
+		parent[steps[len(steps)-1]] = value
+	}
+}
+
+func untyped(r requirement) map[string]any {
+	values := make([]any, len(r.Values))
+	for i, value := range r.Values {
+		values[i] = value
+	}
+	return map[string]any{"key": r.Key, "operator": string(r.Operator), "values": values}
+}
