@@ -37,6 +37,8 @@ type Simulated interface {
 type World interface {
 	// Spec is the Cluster as it is now.
 	Spec() *kops.Cluster
+	// Groups are the InstanceGroups as they are now.
+	Groups() []*kops.InstanceGroup
 	// StandIn records a value that was made up.
 	StandIn(format string, args ...any)
 	// Refuse returns the error for a field of the Cluster that cannot be simulated.

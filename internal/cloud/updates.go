@@ -2,6 +2,7 @@ package cloud
 
 import (
 	"context"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
@@ -35,8 +36,22 @@ type Karpenter struct {
 	Objects []*unstructured.Unstructured
 	// ClusterVariables names the variables that tie its container to one cluster.
 	ClusterVariables []string
+	// FeatureGates holds, by the variable that sets them, the names of the provider's own gates.
+	FeatureGates map[string][]string
+	// MetadataHosts are the addresses of the cloud's metadata server, which no proxy can reach.
+	MetadataHosts []string
 	// UnlabelledNodes says that kops-controller cannot label its nodes, so that the operator needs the right to.
 	UnlabelledNodes bool
+}
+
+// GateNames returns the names of the gates in one of Karpenter's FeatureGates types.
+func GateNames[Gates any]() (names []string) {
+	for field := range reflect.TypeFor[Gates]().Fields() {
+		if field.IsExported() {
+			names = append(names, field.Name)
+		}
+	}
+	return names
 }
 
 // UpdateHooks are the steps that only some clouds need. A driver embeds NoUpdateHooks, and overrides those that it does.
@@ -49,13 +64,15 @@ type UpdateHooks interface {
 	CompleteGraph(ctx context.Context, g *Graph) error
 	// RemoveWarmPool takes the default warm pool out of a Cluster, and reports whether it had one.
 	RemoveWarmPool(cluster *kops.Cluster) bool
-	// GrantKarpenter gives Karpenter the rights in the cloud that the NodeClasses need.
+	// GrantKarpenter gives Karpenter and its nodes the access in the cloud that they need, with these NodeClasses.
 	GrantKarpenter(g *Graph, classes []*unstructured.Unstructured)
 	// GrantOperator lets the operator's Deployment read the state store.
 	GrantOperator(ctx context.Context, g *Graph, deployment *unstructured.Unstructured) error
 
 	// PlanFacts answers a plan's questions. known holds the answers that an earlier plan of the same update got.
 	PlanFacts(ctx context.Context, cloud fi.Cloud, questions Questions, known PlanFacts) (PlanFacts, error)
+	// ReviewChanges says what a change of classes needs or causes elsewhere in the cluster, which no comparison of them shows.
+	ReviewChanges(ctx context.Context, g *Graph, changes []ClassChange) (Advice, error)
 	// AddressesWillChange reports whether running the graph gives the API other addresses than the scripts hold now.
 	AddressesWillChange(ctx context.Context, g *Graph) (bool, error)
 	// AddressCount is how many addresses the API has in a real cloud, where that depends on the spec.
@@ -67,6 +84,23 @@ type UpdateHooks interface {
 	BeforeTasks(c *fi.CloudupContext, keys []string) map[string]error
 	// RepairTask is called with a task that failed, and reports whether it is worth running again at once.
 	RepairTask(c *fi.CloudupContext, task fi.CloudupTask) bool
+}
+
+// ClassChange is a group's NodeClass before and after an update.
+type ClassChange struct {
+	Group string
+	// Old is nil for a new group.
+	Old, New *unstructured.Unstructured
+	// CAChanges says that the nodes will trust other certificates as the cluster's CA.
+	CAChanges bool
+}
+
+// Advice is the result of ReviewChanges.
+type Advice struct {
+	// Notes go into the plan.
+	Notes []string
+	// TooEarly holds an error for each group that must not be published before the control plane has been updated and rolled.
+	TooEarly finding.List
 }
 
 // NoUpdateHooks implements UpdateHooks for a cloud that needs none.
@@ -82,6 +116,10 @@ func (NoUpdateHooks) AddressCount(*Graph) int                                   
 func (NoUpdateHooks) FindDeletions(context.Context, *Graph) error               { return nil }
 func (NoUpdateHooks) BeforeTasks(*fi.CloudupContext, []string) map[string]error { return nil }
 func (NoUpdateHooks) RepairTask(*fi.CloudupContext, fi.CloudupTask) bool        { return false }
+
+func (NoUpdateHooks) ReviewChanges(context.Context, *Graph, []ClassChange) (Advice, error) {
+	return Advice{}, nil
+}
 
 func (NoUpdateHooks) GrantOperator(context.Context, *Graph, *unstructured.Unstructured) error {
 	return nil

@@ -20,21 +20,21 @@ import (
 
 // Retries is how long a failing task is tried again, by the kind of its failure. The zero value tries once.
 type Retries struct {
-	// notReady is for a task that says that it waits for the cloud.
-	notReady time.Duration
-	// refused is for a lack of rights, which heals only while a new grant spreads.
-	refused time.Duration
-	// other covers a new resource that the cloud does not show yet.
-	other time.Duration
+	// NotReady is for a task that says that it waits for the cloud.
+	NotReady time.Duration
+	// Refused is for a lack of rights, which heals only while a new grant spreads.
+	Refused time.Duration
+	// Other covers a new resource that the cloud does not show yet.
+	Other time.Duration
 }
 
 // RetriesFor returns the Retries for a target on a real cloud.
 func RetriesFor(target stock.Target) Retries {
 	const short = 15 * time.Second
 	if target == stock.TargetDirect {
-		return Retries{notReady: 10 * time.Minute, refused: short, other: 3 * time.Minute}
+		return Retries{NotReady: 10 * time.Minute, Refused: short, Other: 3 * time.Minute}
 	}
-	return Retries{notReady: short, refused: short, other: short}
+	return Retries{NotReady: short, Refused: short, Other: short}
 }
 
 // These go by the text, because kOps wraps most errors with %v.
@@ -48,14 +48,14 @@ func (p Retries) of(err error) time.Duration {
 	var invalid *field.Error
 	switch {
 	case errors.As(err, &later):
-		return p.notReady
+		return p.NotReady
 	case errors.As(err, &invalid) || errors.Is(err, errPanic) || hopeless.MatchString(err.Error()):
 		return 0
 	// GCE answers 403 when it throttles.
 	case refusal.MatchString(err.Error()) && !strings.Contains(err.Error(), "ateLimitExceeded"):
-		return p.refused
+		return p.Refused
 	}
-	return p.other
+	return p.Other
 }
 
 // runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task at once,

@@ -11,7 +11,6 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/terraform"
 	"k8s.io/kops/upup/pkg/fi/cloudup/terraformWriter"
-	"k8s.io/kops/upup/pkg/fi/fitasks"
 )
 
 // NewTarget returns the target that the options name. A dry run writes its report to report.
@@ -44,12 +43,6 @@ func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retrie
 		}
 	}
 	return runTasks(g.TaskContext(ctx, target), g.driver, retries, nil)
-}
-
-// RunFile runs one more file's task, and adds it to the graph for the target to finish.
-func (g *Graph) RunFile(ctx context.Context, target fi.CloudupTarget, file *fitasks.ManagedFile) error {
-	g.Tasks["ManagedFile/"+*file.Name] = file
-	return runTask(g.TaskContext(ctx, target), g.driver, file)
 }
 
 // Finish does what kOps does after its tasks have run.

@@ -132,6 +132,9 @@ func (w *World) StandIns() []string {
 // Spec implements cloud.World.
 func (w *World) Spec() *kops.Cluster { return w.Cluster }
 
+// Groups implements cloud.World.
+func (w *World) Groups() []*kops.InstanceGroup { return w.InstanceGroups }
+
 // Refuse implements cloud.World.
 func (w *World) Refuse(field, cause string) error {
 	var findings finding.List

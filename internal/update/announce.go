@@ -20,6 +20,8 @@ type planned struct {
 	// state is the store as the plan saw it.
 	state    *published.State
 	refusals finding.List
+	// tooEarly holds the errors for the groups that must wait for the control plane.
+	tooEarly finding.List
 
 	// A later plan of the same update does not ask again for facts, or try a cluster that was unreachable.
 	facts       cloud.PlanFacts
@@ -48,6 +50,10 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 	current.refusals = current.plan.Refusals(plan.Consent{Replacement: p.AcceptReplacement, PoolDeletion: p.AcceptPoolDeletion}, func(name string) bool {
 		return slices.ContainsFunc(in.Nodes.Groups, func(ig *kops.InstanceGroup) bool { return ig.Name == name && in.Renderer.Compatible(ig) })
 	})
+	// Terraform cannot update the control plane alone, so there the plan's note has to do.
+	if p.Target == stock.TargetDirect {
+		current.refusals = append(current.refusals, current.tooEarly...)
+	}
 	if p.Target == stock.TargetDryRun || len(current.refusals) == 0 {
 		return current, nil
 	}
@@ -101,6 +107,11 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		}
 		current.plan.Notes = seen.notes
 	}
+	advice, err := review(ctx, p, in.Old.Manifest)
+	if err != nil {
+		return current, err
+	}
+	current.plan.Notes, current.tooEarly = append(current.plan.Notes, advice.Notes...), advice.TooEarly
 	current.plan.Overwritten = state.Record.Overwritten(p.stored, p.managers())
 	return current, ctx.Err()
 }

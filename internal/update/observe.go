@@ -12,10 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
-	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -110,9 +108,8 @@ func listInstances(ctx context.Context, driver cloud.Driver, client fi.Cloud, cl
 func caBundles(config *rest.Config, manifest *published.Manifest) []string {
 	bundles := []string{base64.StdEncoding.EncodeToString(config.CAData)}
 	for _, group := range manifest.Groups {
-		var boot nodeup.BootConfig
-		if text, _ := published.BootConfig(group.Script()); yaml.Unmarshal([]byte(text), &boot) == nil && boot.ConfigServer != nil {
-			return append(bundles, base64.StdEncoding.EncodeToString([]byte(boot.ConfigServer.CACertificates)))
+		if ca := trustedCA(group.Script()); ca != "" {
+			return append(bundles, base64.StdEncoding.EncodeToString([]byte(ca)))
 		}
 	}
 	return bundles

@@ -101,6 +101,12 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 	if r.EditTasks != nil {
 		r.EditTasks(graph.Tasks)
 	}
+	if r.Cluster.Spec.Karpenter.IsEnabled() && stored.Raw == nil {
+		issuer, err := check.Issuer(ctx, graph.Model.Cluster, graph.Base)
+		if findings = append(findings, issuer...); err != nil {
+			return nil, findings, err
+		}
+	}
 	p := &Prepared{Request: r, stored: stored, findings: findings, driver: driver, graph: graph}
 	if r.Cluster.Spec.Karpenter.IsEnabled() {
 		p.addon, findings, err = buildAddon(ctx, p, renderer, found)

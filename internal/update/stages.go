@@ -55,7 +55,7 @@ func catchUp(ctx context.Context, p *Prepared, earlier planned) (*Prepared, plan
 	}
 	next, current := *p, earlier
 	var err error
-	if next.addon, err = p.addon.refreshed(ctx); err != nil {
+	if next.addon, err = awaitAddress(ctx, p); err != nil {
 		return nil, current, err
 	}
 	switch err = next.Findings().Err(); {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
@@ -69,5 +70,7 @@ func (Driver) Karpenter(ctx context.Context, g *cloud.Graph, _ *kops.KarpenterCo
 	return &cloud.Karpenter{
 		Objects:          objects,
 		ClusterVariables: []string{"CLUSTER_NAME", "CLUSTER_ENDPOINT", "INTERRUPTION_QUEUE", "AWS_REGION", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"},
+		FeatureGates:     map[string][]string{"AWS_FEATURE_GATES": cloud.GateNames[awsoptions.FeatureGates]()},
+		MetadataHosts:    []string{"169.254.169.254", "fd00:ec2::254"},
 	}, err
 }

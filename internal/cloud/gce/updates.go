@@ -68,5 +68,6 @@ func (Driver) Karpenter(_ context.Context, g *cloud.Graph, config *kops.Karpente
 	return &cloud.Karpenter{
 		Objects: objects, UnlabelledNodes: true,
 		ClusterVariables: []string{"CLUSTER_NAME", "PROVISION_MODE", "PROJECT_ID", "CLUSTER_LOCATION", "DEFAULT_NODEPOOL_SERVICE_ACCOUNT"},
+		MetadataHosts:    []string{"169.254.169.254", "metadata.google.internal"},
 	}, err
 }

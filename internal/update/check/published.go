@@ -10,8 +10,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/registry"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/apis/nodeup"
+	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/yaml"
 
@@ -43,6 +45,37 @@ func LegacyAddon(cluster *kops.Cluster, groups []*kops.InstanceGroup, stored *pu
 			fmt.Sprintf("Run kops-karpenter migrate --name %s", cluster.Name))
 	}
 	return findings
+}
+
+// Issuer warns when the API server will stop accepting the tokens that pods hold now, as it does when a running cluster
+// gains the discovery store that Karpenter needs. completed is the Cluster with kOps's defaults.
+func Issuer(ctx context.Context, completed *kops.Cluster, base vfs.Path) (findings finding.List, err error) {
+	data, err := base.Join(registry.PathClusterCompleted).ReadFile(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	// Both API versions spell these fields alike.
+	var running struct {
+		Spec struct {
+			KubeAPIServer struct {
+				ServiceAccountIssuer string `json:"serviceAccountIssuer"`
+			} `json:"kubeAPIServer"`
+		} `json:"spec"`
+	}
+	if err == nil {
+		err = yaml.Unmarshal(data, &running)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the spec that the cluster runs on: %w", err)
+	}
+	server := fi.ValueOf(completed.Spec.KubeAPIServer)
+	was, is := running.Spec.KubeAPIServer.ServiceAccountIssuer, fi.ValueOf(server.ServiceAccountIssuer)
+	if was != "" && was != is && !slices.Contains(server.AdditionalServiceAccountIssuers, was) {
+		findings.For(api.KindCluster, completed.Name).Warning("spec.serviceAccountIssuerDiscovery",
+			fmt.Sprintf("the service account issuer changes from %s to %s, so once the control plane is rolled, the tokens that running pods hold stop working", was, is),
+			fmt.Sprintf("First add %s to spec.kubeAPIServer.additionalServiceAccountIssuers, then update and roll the control plane, and remove it a day later, when all tokens have been renewed", was))
+	}
+	return findings, nil
 }
 
 // KubeletSkew refuses to raise a group's kubelets, and is for when the control plane's version is unknown. configs holds the new nodeup configs.

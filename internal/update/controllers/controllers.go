@@ -55,11 +55,15 @@ func Build(ctx context.Context, g *kopsgraph.Graph, driver cloud.Driver, cluster
 	}
 	objects := append(b.withOwnManifest(builtIn.Objects, options.Controller.Manifest), operator...)
 	objects = withCRDs(objects, b.readObjects("controller.crds", options.Controller.CRDs))
+	if err := b.addProxy(addon.Deployment(objects, "karpenter")); err != nil {
+		return nil, b.findings, err
+	}
 	objects, findings := options.Controller.Patch(objects)
+	b.checkGates(addon.Deployment(objects, "karpenter"))
 	for _, object := range objects {
 		object.SetLabels(labels.Merge(object.GetLabels(), addon.Labels()))
 	}
-	return objects, append(b.findings, options.Accepted(findings)...), nil
+	return objects, options.Accepted(append(b.findings, findings...)), nil
 }
 
 func (b *builder) report() finding.Reporter { return b.findings.For(api.KindCluster, b.cluster.Name) }

@@ -81,13 +81,15 @@ func (f Files) Inspect(ctx context.Context, base vfs.Path, stored *published.Man
 
 // AsTasks runs a ManagedFile task for each file, for a target or a lifecycle that leaves the writing to another.
 func (f Files) AsTasks(ctx context.Context, g *kopsgraph.Graph, target fi.CloudupTarget, lifecycle fi.Lifecycle) error {
+	// The groups' files come first, then the manifest and its record, and last the channel.
+	steps := make([][]*fitasks.ManagedFile, 3)
 	for _, file := range f {
-		task := &fitasks.ManagedFile{Name: &file.Task, Location: &file.Location, Lifecycle: lifecycle, Contents: fi.NewBytesResource(bytes.Clone(file.Contents))}
-		if err := g.RunFile(ctx, target, task); err != nil {
-			return err
-		}
+		step := map[string]int{api.ManifestPath: 1, api.RecordPath: 1, api.ChannelPath: 2}[file.Location]
+		steps[step] = append(steps[step], &fitasks.ManagedFile{
+			Name: &file.Task, Location: &file.Location, Lifecycle: lifecycle, Contents: fi.NewBytesResource(bytes.Clone(file.Contents)),
+		})
 	}
-	return nil
+	return g.RunFiles(ctx, target, steps)
 }
 
 // Preview names the files that kOps's own report would show in full, user data and all.

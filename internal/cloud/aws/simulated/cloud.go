@@ -42,8 +42,8 @@ func (Simulator) NewCloud(ctx context.Context, w cloud.World) (cloud.Simulated, 
 	}
 	mock, compute, dns := awsup.BuildMockAWSCloud(region, "abcdefgh"), &mockec2.MockEC2{}, &mockroute53.MockRoute53{}
 	mock.MockCloud = awsup.MockCloud{
-		MockEC2: compute, MockRoute53: &zones{MockRoute53: dns}, MockELB: &mockelb.MockELB{}, MockELBV2: loadBalancers{&mockelbv2.MockELBV2{EC2: compute}},
-		MockIAM: &mockiam.MockIAM{}, MockAutoscaling: &mockautoscaling.MockAutoscaling{},
+		MockEC2: securityGroups{compute, w}, MockRoute53: &zones{MockRoute53: dns}, MockELB: &mockelb.MockELB{}, MockELBV2: loadBalancers{&mockelbv2.MockELBV2{EC2: compute}},
+		MockIAM: profiles{&mockiam.MockIAM{}, w}, MockAutoscaling: &mockautoscaling.MockAutoscaling{},
 		MockSQS: &mocksqs.MockSQS{}, MockEventBridge: &mockeventbridge.MockEventBridge{},
 	}
 	if zone := w.Spec().Spec.DNSZone; zone != "" {
@@ -151,7 +151,11 @@ func (c awsCloud) DescribeInstanceType(name string) (*ec2types.InstanceTypeInfo,
 func (c awsCloud) FindELBV2NetworkInterfacesByName(_, _ string) ([]ec2types.NetworkInterface, error) {
 	networking := &c.world.Spec().Spec.Networking
 	address := c.world.APIAddress(networking.NetworkCIDR)
-	return []ec2types.NetworkInterface{{PrivateIpAddress: &address}}, nil
+	found := ec2types.NetworkInterface{PrivateIpAddress: &address}
+	if c.world.Spec().Spec.IsIPv6Only() {
+		found.Ipv6Addresses = []ec2types.NetworkInterfaceIpv6Address{{Ipv6Address: new(c.world.APIAddress("2001:db8::/64"))}}
+	}
+	return []ec2types.NetworkInterface{found}, nil
 }
 
 func (c awsCloud) AssumeLoadBalancer(ctx context.Context) error {

@@ -1,0 +1,42 @@
+package update
+
+import (
+	"context"
+
+	"k8s.io/kops/pkg/apis/nodeup"
+	"k8s.io/kops/upup/pkg/fi"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+)
+
+// review asks the driver what the changes to the groups' classes need or cause elsewhere.
+func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Advice, error) {
+	var changes []cloud.ClassChange
+	for _, group := range p.addon.Manifest.SortedGroups() {
+		change := cloud.ClassChange{Group: group.Name, New: group.NodeClass}
+		if before := old.Groups[group.Name]; before != nil {
+			change.Old = before.NodeClass
+			if was, is := before.Script(), group.Script(); was != is {
+				was, is = trustedCA(was), trustedCA(is)
+				change.CAChanges = was != "" && was != is
+			}
+		}
+		changes = append(changes, change)
+	}
+	return p.driver.ReviewChanges(ctx, p.graph.Graph, changes)
+}
+
+// bootConfig returns what a script hands to nodeup. It is empty if that cannot be read.
+func bootConfig(script string) (boot nodeup.BootConfig) {
+	text, _ := published.BootConfig(script)
+	if yaml.Unmarshal([]byte(text), &boot) != nil {
+		return nodeup.BootConfig{}
+	}
+	return boot
+}
+
+func trustedCA(script string) string {
+	return fi.ValueOf(bootConfig(script).ConfigServer).CACertificates
+}
