@@ -60,6 +60,8 @@ type UpdateHooks interface {
 	WrapCloud(cloud fi.Cloud) fi.Cloud
 	// CheckGroup reports what the cloud cannot do with a Karpenter group in which kOps found no fault.
 	CheckGroup(ig *kops.InstanceGroup, report finding.Reporter)
+	// CheckReferences reports the cloud resources that groups name and cannot use. The catalog has looked up their images and machine types.
+	CheckReferences(ctx context.Context, cloud fi.Cloud, catalog provider.Catalog, cluster *kops.Cluster, groups []References) error
 	// CompleteGraph does what kOps leaves undone or does wrongly in its graph, with or without Karpenter groups.
 	CompleteGraph(ctx context.Context, g *Graph) error
 	// RemoveWarmPool takes the default warm pool out of a Cluster, and reports whether it had one.
@@ -84,6 +86,14 @@ type UpdateHooks interface {
 	BeforeTasks(c *fi.CloudupContext, keys []string) map[string]error
 	// RepairTask is called with a task that failed, and reports whether it is worth running again at once.
 	RepairTask(c *fi.CloudupContext, task fi.CloudupTask) bool
+}
+
+// References is a Karpenter group, with the names that it uses.
+type References struct {
+	Group *kops.InstanceGroup
+	// Images holds names by field, and MachineTypes fields by name.
+	Images, MachineTypes map[string]string
+	Report               finding.Reporter
 }
 
 // ClassChange is a group's NodeClass before and after an update.
@@ -119,6 +129,10 @@ func (NoUpdateHooks) RepairTask(*fi.CloudupContext, fi.CloudupTask) bool        
 
 func (NoUpdateHooks) ReviewChanges(context.Context, *Graph, []ClassChange) (Advice, error) {
 	return Advice{}, nil
+}
+
+func (NoUpdateHooks) CheckReferences(context.Context, fi.Cloud, provider.Catalog, *kops.Cluster, []References) error {
+	return nil
 }
 
 func (NoUpdateHooks) GrantOperator(context.Context, *Graph, *unstructured.Unstructured) error {

@@ -17,6 +17,9 @@ const (
 	GPUMarks
 	AddressPrefixes
 	Wildcards
+	EncodedUserData
+	InstanceStore
+	BalancedDisk
 )
 
 // Row describes a fix.
@@ -30,6 +33,9 @@ type Row struct {
 }
 
 var table = [...]Row{
+	EncodedUserData: {2, "cloud-init misreads a part of the user data or an SSH key that is not ASCII, or that holds the archive's boundary", "such parts of the user data are encoded"},
+	InstanceStore:   {2, "the kubelet and containerd may keep their files on the root volume while Karpenter counts the instance store", "the kubelet and containerd wait for the instance store"},
+	BalancedDisk:    {2, "the boot disk is pd-standard, which shuts out the newer machine families", "the boot disk is pd-balanced"},
 	FreeResources: {
 		2, "Karpenter counts on resources that static pods such as kube-proxy and the file system take, and can launch node after node for a pod that fits on none",
 		"static pods and the file system are counted",

@@ -2,6 +2,7 @@
 package facts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -65,6 +66,7 @@ func Gather(ctx context.Context, in Input) (_ Result, err error) {
 		},
 		channel: sync.OnceValues(func() (*kops.Channel, error) { return stock.ChannelForCluster(in.VFS, in.Cluster) }),
 	}
+	var references []cloud.References
 	for _, ig := range predicates.Filter(api.KarpenterGroups(l.Groups), in.Selects) {
 		if l.catalog == nil {
 			if l.catalog, err = in.Driver.Catalog(ctx, in.Cloud, in.Cluster); err != nil {
@@ -75,9 +77,15 @@ func Gather(ctx context.Context, in Input) (_ Result, err error) {
 			return l.Result, err
 		}
 		l.markGPUs(ig)
+		references = append(references, cloud.References{
+			Group: ig, Images: in.Renderer.Images(ig), MachineTypes: in.Renderer.MachineTypes(ig), Report: l.Findings.For(api.KindInstanceGroup, ig.Name),
+		})
 	}
 	l.gatherOffers(ctx)
-	return l.Result, ctx.Err()
+	if len(references) > 0 {
+		err = in.Driver.CheckReferences(ctx, in.Cloud, l.catalog, in.Cluster, references)
+	}
+	return l.Result, cmp.Or(err, ctx.Err())
 }
 
 // gatherOffers asks, once for all groups, what is on sale: the types that they list, or all if a group describes its types.

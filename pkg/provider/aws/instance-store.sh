@@ -14,11 +14,12 @@ if ((${#store_disks[@]} > 0)) && ! mountpoint -q $store; then
   mkdir -p $store
   mount "$store_device" $store
   echo "LABEL=instance-store $store ext4 noatime,nofail 0 0" >>/etc/fstab
-  for dir in /var/lib/kubelet /var/lib/containerd /var/log/pods; do
+  for dir in @FOLDERS@; do
     mkdir -p $dir $store$dir
     cp -a $dir/. $store$dir
     mount --bind $store$dir $dir
     echo "$store$dir $dir none bind,nofail 0 0" >>/etc/fstab
   done
+#@AFTER_MOUNTS@
 fi
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -69,7 +70,7 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		return nil, err
 	}
 	parts := furtherUserData(g)
-	if values.UserData, err = userData(g.Script, parts); err != nil {
+	if values.UserData, err = userData(g, g.Script, parts); err != nil {
 		return nil, err
 	}
 	if g.Compatible {
@@ -82,17 +83,23 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 	}
 	g.Patch(class.Object)
 	markKubeletDisk(g, class.Object)
-	return class, followPatches(g, class, parts)
+	return class, followPatches(g, class, values.InstanceProfile, parts)
 }
 
 // followPatches supplies what a patched field needs beyond YAML.
-func followPatches(g *provider.Group, class *provider.NodeClass, parts []kops.UserData) error {
+func followPatches(g *provider.Group, class *provider.NodeClass, profile string, parts []kops.UserData) error {
 	object := class.Object.Object
 	reservations, _, _ := unstructured.NestedSlice(object, "spec", "capacityReservationSelectorTerms")
 	class.Reserved = len(reservations) > 0
 	if role, _, _ := unstructured.NestedString(object, "spec", "role"); role != "" {
 		g.Report.Error(patchedSpec+".role", "Karpenter's controller may not create the instance profile that a role needs",
 			"Name an instance profile in spec.iam.profile")
+	}
+	if patched := fieldpath.Text(object, "spec.instanceProfile"); patched != "" && patched != profile {
+		g.Report.Refuse(patchedSpec+".instanceProfile", "kops-controller would not know the profile's role, so the nodes would never join", "Name the profile's ARN in spec.iam.profile")
+	}
+	if len(fieldpath.List(object, "spec.networkInterfaces")) > 1 && fieldpath.Get(object, "spec.associatePublicIPAddress") == true {
+		g.Report.Refuse("spec.associatePublicIp", "EC2 gives no public address to an instance with several network interfaces, and would refuse each launch", "Set associatePublicIp: false")
 	}
 	if family, _, _ := unstructured.NestedString(object, "spec", "amiFamily"); family != awsv1.AMIFamilyCustom {
 		g.Report.Error(patchedSpec+".amiFamily", "any family but Custom boots the node for EKS, and it would not join",
@@ -101,7 +108,7 @@ func followPatches(g *provider.Group, class *provider.NodeClass, parts []kops.Us
 	if policy, _, _ := unstructured.NestedString(object, "spec", "instanceStorePolicy"); policy != string(awsv1.InstanceStorePolicyRAID0) {
 		return nil
 	}
-	data, err := userData(withInstanceStore(g.Script), parts)
+	data, err := userData(g, useInstanceStore(g, class), parts)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package aws
 
 import (
-	_ "embed"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -11,11 +10,15 @@ import (
 	"k8s.io/kops/pkg/model/resources"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // userData is the script alone, or the MIME archive that a launch template would get.
-func userData(script string, parts []kops.UserData) (string, error) {
+func userData(g *provider.Group, script string, parts []kops.UserData) (string, error) {
+	if slices.ContainsFunc(parts, func(part kops.UserData) bool { return !survives7Bit(part) }) && g.Fixes.Has(revision.EncodedUserData) {
+		return archive(append([]kops.UserData{{Name: "nodeup.sh", Type: "text/x-shellscript", Content: script}}, parts...))
+	}
 	data, err := resources.AWSMultipartMIME(script, &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{AdditionalUserData: parts}})
 	if err != nil {
 		return "", fmt.Errorf("building the user data: %w", err)
@@ -52,14 +55,4 @@ func sshKeys(keys [][]byte) kops.UserData {
 		content += "- " + string(quoted) + "\n"
 	}
 	return kops.UserData{Name: "ssh-keys.yaml", Type: "text/cloud-config", Content: content}
-}
-
-//go:embed instance-store.sh
-var instanceStoreStep string
-
-// withInstanceStore builds the array before nodeup runs, in the same script, so that a node without it never joins.
-// Under amiFamily Custom, Karpenter counts on the array and leaves building it to the user data.
-func withInstanceStore(script string) string {
-	_, afterShebang, _ := strings.Cut(script, "\n")
-	return instanceStoreStep + afterShebang
 }

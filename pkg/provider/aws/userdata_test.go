@@ -20,7 +20,7 @@ func TestInstanceStoreIsBuiltBeforeNodeup(t *testing.T) {
 		want, not     []string
 	}{
 		"no disk":  {disks: ebs, want: []string{"nodeup"}, not: []string{"mkfs"}},
-		"one disk": {disks: ebs + "/dev/nvme1n1" + nvme, want: []string{"instance-store /dev/nvme1n1\n", "--bind /mnt/instance-store/var/lib/kubelet", "nodeup"}, not: []string{"mdadm", "nvme0n1"}},
+		"one disk": {disks: ebs + "/dev/nvme1n1" + nvme, want: []string{"instance-store /dev/nvme1n1\n", "--bind /mnt/instance-store/var/lib/kubelet", "RequiresMountsFor=/var/lib/kubelet /var/lib/containerd", "nodeup"}, not: []string{"mdadm", "nvme0n1"}},
 		"two disks": {
 			disks: "/dev/nvme1n1" + nvme + "/dev/nvme2n1" + nvme,
 			want:  []string{"--level=0 --raid-devices=2 /dev/nvme1n1 /dev/nvme2n1", "mount /dev/md/instance-store /mnt/instance-store", "nodeup"},
@@ -29,10 +29,11 @@ func TestInstanceStoreIsBuiltBeforeNodeup(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			commands := "lsblk() { printf '" + c.disks + "'; }\nmountpoint() { false; }\n"
-			for _, command := range []string{"mdadm", "mkfs.ext4", "mkdir", "mount", "cp"} {
+			for _, command := range []string{"mdadm", "mkfs.ext4", "mkdir", "mount", "cp", "systemctl"} {
 				commands += command + `() { echo ` + command + ` "$@"; }` + "\n"
 			}
-			script := strings.ReplaceAll(withInstanceStore("#!/bin/bash\necho nodeup\n"), "/etc/fstab", filepath.Join(t.TempDir(), "fstab"))
+			script := strings.ReplaceAll(withInstanceStore("#!/bin/bash\necho nodeup\n", defaultFolders(), waitForMounts), "/etc/fstab", filepath.Join(t.TempDir(), "fstab"))
+			script = strings.Replace(script, ">/etc/systemd/system/$unit.service.d/instance-store.conf", "", 1)
 			run := exec.Command("bash", "-c", commands+c.broken+script)
 			run.Stderr = os.Stderr
 			output, _ := run.Output()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/kops/pkg/model/gcemodel"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -79,6 +80,9 @@ func bootCategory(g *provider.Group, written string) string {
 	case len(common) == 0:
 		g.Report.Error(field, "is unset, and no kind of boot disk suits all of the group's machine types", "Split the types over two groups")
 		return pdStandard
+	case len(g.MachineTypes) == 0 && g.Fixes.Has(revision.BalancedDisk):
+		// The most families boot from it.
+		return pdBalanced
 	case common[0] != pdStandard:
 		g.Report.Note(field, fmt.Sprintf("the boot disk is %s, since the group's machine types cannot boot from %s", common[0], pdStandard), "")
 	}

@@ -8,7 +8,7 @@ var table = fields.Table{
 	Group: []fields.Row{
 		fields.Maps("image", "`imageSelectorTerms`; the architecture requirement", fields.To("spec.imageSelectorTerms")),
 		fields.Maps("rootVolumeSize", "The boot disk; 128 GiB by default", fields.To(rootDisk+".sizeGiB")),
-		fields.Maps("rootVolumeType", "The boot disk; pd-standard by default, or the first kind that the machine types take. With no machine type, a disk-type requirement",
+		fields.Maps("rootVolumeType", "The boot disk; pd-standard by default, or the first kind that the machine types take. With no machine type, pd-balanced and a disk-type requirement",
 			fields.To(rootDisk+".category"),
 			fields.Output{Path: rootDisk, Cause: "the root volume"},
 			fields.Output{Path: fields.Requirement(diskTypeLabelPrefix + "*"), Cause: fields.Itself}),

@@ -65,6 +65,8 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		return nil, err
 	}
 	g.Patch(class.Object)
+	checkLocalSSDs(g, class.Object)
+	noteStorageClass(g)
 	class.Requirements = []corev1.NodeSelectorRequirement{provider.In(corev1.LabelTopologyZone, slices.Compact(slices.Sorted(slices.Values(ig.Spec.Zones)))...)}
 	if len(g.MachineTypes) == 0 {
 		// The provider does not filter types by disk, and each that cannot take it would cost a failed launch.

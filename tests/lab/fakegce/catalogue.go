@@ -20,6 +20,7 @@ func (s *Server) addCatalogue() {
 		project, name := path.Split(image)
 		s.store(path.Join("projects", project, "global/images", name), resource{
 			"family": "ubuntu-2404-lts-" + arch, "architecture": architecture(arch == "arm64"), "status": "READY", "diskSizeGb": "10",
+			"guestOsFeatures": []any{map[string]any{"type": "UEFI_COMPATIBLE"}},
 		})
 	}
 	for _, zone := range zones {

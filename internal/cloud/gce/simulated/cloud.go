@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
+	"k8s.io/apimachinery/pkg/util/sets"
 	gcemock "k8s.io/kops/cloudmock/gce"
 	"k8s.io/kops/dnsprovider/pkg/dnsprovider"
 	"k8s.io/kops/pkg/apis/kops"
@@ -116,7 +117,7 @@ func (c gceCloud) answerCompute(request *http.Request) (int, string) {
 	w := c.world
 	architectures := map[string]string{"amd64": "X86_64", "arm64": "ARM64"}
 	if match := imagePath.FindStringSubmatch(request.URL.Path); match != nil {
-		return http.StatusOK, fmt.Sprintf(`{"architecture": %q}`, architectures[w.ImageArchitecture(match[1]+"/"+match[2], match[2])])
+		return http.StatusOK, fmt.Sprintf(`{"architecture": %q, "guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}]}`, architectures[w.ImageArchitecture(match[1]+"/"+match[2], match[2])])
 	}
 	if !strings.HasSuffix(request.URL.Path, "/aggregated/machineTypes") {
 		return http.StatusNotImplemented, `{"error": {"message": "the simulated cloud does not serve this call"}}`
@@ -127,8 +128,17 @@ func (c gceCloud) answerCompute(request *http.Request) (int, string) {
 	}
 	w.StandIn("the figures of machine types, read from their names")
 	accelerators := map[bool]string{true: "[{}]", false: "[]"}[gpuType.MatchString(match[1])]
-	return http.StatusOK, fmt.Sprintf(`{"items": {"zones/any": {"machineTypes": [{"name": %q, "architecture": %q, "accelerators": %s}]}}}`,
-		match[1], architectures[Simulator{}.TypeArchitecture(match[1])], accelerators)
+	// Every zone sells every type.
+	sold := fmt.Sprintf(`{"machineTypes": [{"name": %q, "architecture": %q, "accelerators": %s}]}`, match[1], architectures[Simulator{}.TypeArchitecture(match[1])], accelerators)
+	zones := sets.New("any")
+	for _, ig := range w.Groups() {
+		zones.Insert(ig.Spec.Zones...)
+	}
+	var items []string
+	for _, zone := range sets.List(zones) {
+		items = append(items, fmt.Sprintf("%q: %s", "zones/"+zone, sold))
+	}
+	return http.StatusOK, `{"items": {` + strings.Join(items, ", ") + `}}`
 }
 
 // DNS is nil, which keeps kOps from looking up the zone's NS records.

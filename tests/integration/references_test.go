@@ -1,0 +1,86 @@
+package integration
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/option"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
+	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
+	"k8s.io/kops/util/pkg/awsinterfaces"
+
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// cloudWithOneSecurityGroup counts the requests for security groups by ID.
+type cloudWithOneSecurityGroup struct {
+	awsup.AWSCloud
+	requests int
+}
+
+func (c *cloudWithOneSecurityGroup) EC2() awsinterfaces.EC2API {
+	return oneSecurityGroup{c.AWSCloud.EC2(), &c.requests}
+}
+
+type oneSecurityGroup struct {
+	awsinterfaces.EC2API
+	requests *int
+}
+
+func (o oneSecurityGroup) DescribeSecurityGroups(ctx context.Context, input *ec2.DescribeSecurityGroupsInput, _ ...func(*ec2.Options)) (*ec2.DescribeSecurityGroupsOutput, error) {
+	*o.requests++
+	output, err := o.EC2API.DescribeSecurityGroups(ctx, input)
+	output.SecurityGroups = slices.DeleteFunc(output.SecurityGroups, func(g ec2types.SecurityGroup) bool { return *g.GroupId != "sg-real" })
+	return output, err
+}
+
+func TestAMistypedSecurityGroupIsRefused(t *testing.T) {
+	w := start(t, example(t, "aws", `{general: {spec: {additionalSecurityGroups: [sg-real, sg-typo]}}, ingress: {spec: {additionalSecurityGroups: [sg-real]}}}`))
+	client := &cloudWithOneSecurityGroup{AWSCloud: w.Cloud.(awsup.AWSCloud)}
+	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect})
+	findings := findingsOf(t, &cloudup.RenderResult{}, err)
+	if len(findings) != 1 || findings[0].Field != "spec.additionalSecurityGroups[1]" || len(w.files()) > 0 || client.requests != 1 {
+		t.Errorf("after %d requests and %d writes, the findings are %v", client.requests, len(w.files()), findings)
+	}
+}
+
+type cloudWithCatalog struct {
+	gce.GCECloud
+	service *compute.Service
+}
+
+func (c cloudWithCatalog) ComputeService() *compute.Service { return c.service }
+
+func TestImagesAndMachineTypesMustBeUsableOnGCE(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		const uefi = `"guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}]`
+		fmt.Fprint(w, cmp.Or(map[string]string{
+			"machineTypes": `{"items": {"zones/us-central1-b": {"machineTypes": [{"name": "n2-standard-2"}]}, "zones/us-central1-a": {}}}`,
+			"obsolete":     `{"architecture": "X86_64", "deprecated": {"state": "OBSOLETE"}, ` + uefi + `}`,
+			"bios":         `{"architecture": "X86_64"}`,
+		}[path.Base(r.URL.Path)], `{"architecture": "X86_64", "deprecated": {"state": "DEPRECATED"}, `+uefi+`}`))
+	}))
+	defer server.Close()
+	w := start(t, example(t, "gce", `{general: {spec: {machineType: n2-standard-2}}, old: {spec: {image: p/obsolete}}, legacy: {spec: {image: p/bios}}}`))
+	client := cloudWithCatalog{w.Cloud.(gce.GCECloud), must(compute.NewService(t.Context(), option.WithEndpoint(server.URL), option.WithHTTPClient(server.Client())))}
+	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups})
+	got := outcome{findings: findingsOf(t, &cloudup.RenderResult{}, err)}
+	for _, want := range []expectation{
+		warns("spec.machineType", "general: spec.machineType: n2-standard-2 is not sold in us-central1-a"), fails("spec.machineType", "ingress: spec.machineType: none of the group's zones"),
+		fails("spec.image", "old: spec.image: the image p/obsolete is obsolete"), fails("spec.image", "legacy: spec.image: the image p/bios does not support UEFI"),
+	} {
+		if err := want(got); err != nil {
+			t.Errorf("%v in\n%v", err, got.findings)
+		}
+	}
+}
