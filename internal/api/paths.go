@@ -25,7 +25,14 @@ const (
 	// JournalPath holds, while an update is being written, the files that the cluster still runs on.
 	// If the update is killed, the next plan starts from there.
 	JournalPath = OwnPath + "/journal.json"
+	// SpecsPath holds the specs that the published groups were rendered from, for a later rollback.
+	SpecsPath = OwnPath + "/specs.json"
+	// EarlierFolder holds an EarlierPath for each group that can be rolled back.
+	EarlierFolder = OwnPath + "/earlier"
 )
+
+// EarlierPath holds what a group had before its last replacing change.
+func EarlierPath(group string) string { return EarlierFolder + "/" + group + ".json" }
 
 // ConfigPath is where kops-controller reads the group's nodeup config.
 func ConfigPath(group string) string { return GroupsPath + "/" + group + "/nodeupconfig.yaml" }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -59,6 +60,10 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 }
 
 func (r *reconciliation) run(ctx context.Context) error {
+	planned, err := store.Digest(ctx, r.options.Clientset, r.options.Cluster.Name)
+	if err != nil {
+		return err
+	}
 	// A refusal must come now, and not between the control plane and the nodes.
 	preview := r.options
 	preview.Target, preview.Out, preview.Announce, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, r.out, r.output.announce, true
@@ -90,6 +95,10 @@ func (r *reconciliation) run(ctx context.Context) error {
 		{"Rolling the nodes", func(ctx context.Context) error { return r.rollRoles(ctx) }},
 		{"Pruning old resources", func(ctx context.Context) error { return r.updateAll(ctx, true) }},
 	} {
+		// The steps hold the Cluster as it was read, and would undo an edit.
+		if err := store.Unchanged(ctx, r.options.Clientset, r.options.Cluster.Name, planned); err != nil {
+			return err
+		}
 		fmt.Fprintf(r.errOut, "==> %s\n", step.title)
 		if err := step.run(ctx); err != nil {
 			return err

@@ -98,7 +98,9 @@ func (a *app) newRootCommand() *cobra.Command {
 	// Updates and plans.
 	update.AddCommand(a.newUpdateClusterCommand())
 	reconcile.AddCommand(a.newReconcileClusterCommand())
-	a.root.AddCommand(a.newDiffCommand())
+	rollback := parent("rollback", "Go back to what ran before a change")
+	rollback.AddCommand(a.newRollbackClusterCommand())
+	a.root.AddCommand(a.newDiffCommand(), rollback)
 
 	// Running nodes.
 	get.AddCommand(a.newGetInstancesCommand())

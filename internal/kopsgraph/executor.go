@@ -1,6 +1,7 @@
 package kopsgraph
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -58,9 +59,15 @@ func (p Retries) of(err error) time.Duration {
 	return p.Other
 }
 
+// noLock serves tasks that write nothing.
+type noLock struct{}
+
+func (noLock) Held() error                 { return nil }
+func (noLock) Check(context.Context) error { return nil }
+
 // runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task at once,
 // tries any failure again for ten minutes, and does not stop when its context ends.
-func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, skip func(fi.CloudupTask) bool) error {
+func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lock Lock, skip func(fi.CloudupTask) bool) error {
 	tasks := c.AllTasks()
 	needs, pending := fi.FindTaskDependencies(tasks), maps.Clone(tasks)
 	maps.DeleteFunc(pending, func(_ string, task fi.CloudupTask) bool { return skip != nil && skip(task) })
@@ -79,9 +86,13 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, sk
 		if len(wave) == 0 {
 			return fmt.Errorf("tasks depend on each other in a cycle: %s", strings.Join(slices.Sorted(maps.Keys(pending)), ", "))
 		}
+		// A store that cannot be asked is for the tasks to report, and the lock expires by itself.
+		if err := lock.Check(c.Context()); err != nil && lock.Held() != nil {
+			return err
+		}
 		klog.Infof("Tasks: %d of %d done, running %d", len(tasks)-len(pending), len(tasks), len(wave))
 		before := len(pending)
-		for i, err := range runWave(c, hooks, wave) {
+		for i, err := range runWave(c, hooks, lock, wave) {
 			key := wave[i]
 			if err == nil {
 				delete(pending, key)
@@ -90,7 +101,7 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, sk
 			if failingSince[key].IsZero() {
 				failingSince[key] = time.Now()
 			}
-			if c.Context().Err() != nil || time.Since(failingSince[key]) >= retries.of(err) {
+			if c.Context().Err() != nil || lock.Held() != nil || time.Since(failingSince[key]) >= retries.of(err) {
 				return fmt.Errorf("%s: %w", key, err)
 			}
 			klog.Warningf("%s will be tried again: %v", key, err)
@@ -106,7 +117,7 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, sk
 	return nil
 }
 
-func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, keys []string) []error {
+func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, lock Lock, keys []string) []error {
 	results := make([]error, len(keys))
 	failed := hooks.BeforeTasks(c, keys)
 	var running errgroup.Group
@@ -116,7 +127,9 @@ func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, keys []string) []err
 			continue
 		}
 		running.Go(func() error {
-			results[i] = runTask(c, hooks, c.AllTasks()[key])
+			if results[i] = lock.Held(); results[i] == nil {
+				results[i] = runTask(c, hooks, c.AllTasks()[key])
+			}
 			return nil
 		})
 	}

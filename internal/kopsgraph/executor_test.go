@@ -26,7 +26,7 @@ func (t *testTask) Run(*fi.CloudupContext) error                               {
 
 func runDirect(ctx context.Context, tasks map[string]fi.CloudupTask) error {
 	c, _ := fi.NewCloudupContext(ctx, fi.DeletionProcessingModeIgnore, nil, nil, nil, nil, nil, nil, tasks)
-	return runTasks(c, cloud.NoUpdateHooks{}, RetriesFor(stock.TargetDirect), nil)
+	return runTasks(c, cloud.NoUpdateHooks{}, RetriesFor(stock.TargetDirect), noLock{}, nil)
 }
 
 // The clock of these tests is synctest's, so they take no time.
@@ -85,4 +85,26 @@ func TestTasksHealStopAndAreBounded(t *testing.T) {
 			t.Errorf("after %v: %v", time.Since(begin), err)
 		}
 	})
+}
+
+type losableLock struct{ lost error }
+
+func (l *losableLock) Held() error                 { return l.lost }
+func (l *losableLock) Check(context.Context) error { return l.lost }
+
+func TestNoTaskStartsOnceTheLockIsLost(t *testing.T) {
+	lock, errLost := &losableLock{}, errors.New("lost")
+	first := &testTask{run: func() error {
+		lock.lost = errLost
+		return nil
+	}}
+	c, _ := fi.NewCloudupContext(t.Context(), fi.DeletionProcessingModeIgnore, nil, nil, nil, nil, nil, nil, map[string]fi.CloudupTask{
+		"first": first, "second": &testTask{needs: []fi.CloudupTask{first}, run: func() error {
+			t.Error("a task ran without the lock")
+			return nil
+		}},
+	})
+	if err := runTasks(c, cloud.NoUpdateHooks{}, RetriesFor(stock.TargetDirect), lock, nil); !errors.Is(err, errLost) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -16,7 +16,7 @@ import (
 // Files runs the tasks that compute the state store's files against a target that neither looks nor writes.
 func (g *Graph) Files(ctx context.Context, retries Retries) (map[string][]byte, error) {
 	target := fi.NewCloudupDryRunTarget(g.Assets, false, io.Discard)
-	err := runTasks(g.TaskContext(ctx, target), g.driver, retries, func(task fi.CloudupTask) bool {
+	err := runTasks(g.TaskContext(ctx, target), g.driver, retries, noLock{}, func(task fi.CloudupTask) bool {
 		switch task.(type) {
 		case *fitasks.Keypair, *model.BootstrapScript, *nvidiaDefaults:
 			return false

@@ -35,14 +35,20 @@ func (g *Graph) NewTarget(report io.Writer) (fi.CloudupTarget, error) {
 	return target, err
 }
 
-// Run runs the graph's tasks, and those that delete what the spec no longer has.
-func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retries) error {
+// Lock is the right to write. Held answers from memory, and Check asks.
+type Lock interface {
+	Held() error
+	Check(context.Context) error
+}
+
+// Run runs the graph's tasks, and those that delete what the spec no longer has. No task starts once the lock is lost.
+func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retries, lock Lock) error {
 	if target.DefaultCheckExisting() {
 		if err := g.driver.FindDeletions(ctx, g.Graph); err != nil {
 			return fmt.Errorf("looking for resources to delete: %w", err)
 		}
 	}
-	return runTasks(g.TaskContext(ctx, target), g.driver, retries, nil)
+	return runTasks(g.TaskContext(ctx, target), g.driver, retries, lock, nil)
 }
 
 // Finish does what kOps does after its tasks have run.

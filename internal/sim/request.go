@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"strings"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/upup/pkg/fi"
@@ -24,6 +25,7 @@ var _ update.Simulation = &clientset{}
 func (*clientset) Simulate(r update.Request) update.Request {
 	// kOps would look for its version mark at the real state store's address.
 	r.AllowKopsDowngrade = true
+	r.Now = func() time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC) }
 	// No failure heals by waiting.
 	r.Retries = func(stock.Target) kopsgraph.Retries { return kopsgraph.Retries{} }
 	r.Read, r.EditTasks = readLocal, keepInMemory

@@ -51,11 +51,11 @@ func lacksAddress(p *Prepared, a *rendered) bool {
 	}
 	// All scripts hold the same addresses.
 	for _, script := range a.Scripts {
-		return len(bootConfig(string(script)).APIServerIPs) == 0
+		return len(published.ParseBootConfig(string(script)).APIServerIPs) == 0
 	}
 	return false
 }
 
 func hadAddress(stored *published.Manifest) bool {
-	return slices.ContainsFunc(stored.SortedGroups(), func(g *published.Group) bool { return len(bootConfig(g.Script()).APIServerIPs) > 0 })
+	return slices.ContainsFunc(stored.SortedGroups(), func(g *published.Group) bool { return len(published.ParseBootConfig(g.Script()).APIServerIPs) > 0 })
 }

@@ -20,6 +20,9 @@ type planned struct {
 	// state is the store as the plan saw it.
 	state    *published.State
 	refusals finding.List
+	// replacing names the groups whose nodes the update would replace if they had any, and live holds the nodes if they were seen.
+	replacing []string
+	live      *plan.Live
 	// tooEarly holds the errors for the groups that must wait for the control plane.
 	tooEarly finding.List
 
@@ -91,7 +94,7 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		return current, err
 	}
 	in.Facts = current.facts
-	if earlier == nil && len(in.Old.Manifest.Groups) > 0 && p.Target != stock.TargetTerraform {
+	if earlier == nil && !p.addonOnly && len(in.Old.Manifest.Groups) > 0 && p.Target != stock.TargetTerraform {
 		if in.AddressesChange, err = p.driver.AddressesWillChange(ctx, p.graph.Graph); err != nil {
 			return current, err
 		}
@@ -99,13 +102,19 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	if current.plan, err = plan.Compute(in); err != nil {
 		return current, err
 	}
+	current.replacing = nil
+	for _, g := range current.plan.Groups {
+		if len(g.Pools) > 0 && p.addon.Configs[g.Name] != nil {
+			current.replacing = append(current.replacing, g.Name)
+		}
+	}
 	if current.plan.NeedsNodes() {
 		seen := observe(ctx, p, in.Old.Manifest, current.unreachable, current.plan.DeletesPools())
 		in.Live, in.Instances, current.unreachable = seen.live, seen.instances, seen.unreachable
 		if current.plan, err = plan.Compute(in); err != nil {
 			return current, err
 		}
-		current.plan.Notes = seen.notes
+		current.plan.Notes, current.live = seen.notes, seen.live
 	}
 	advice, err := review(ctx, p, in.Old.Manifest)
 	if err != nil {

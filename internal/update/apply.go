@@ -40,7 +40,7 @@ func Apply(ctx context.Context, request Request) (*Result, error) {
 		return nil, err
 	}
 	defer lease.Release()
-	ran, err := runStage1(ctx, prepared)
+	ran, err := runStage1(ctx, prepared, lease)
 	if err != nil {
 		return nil, err
 	}

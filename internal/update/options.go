@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -65,9 +66,12 @@ type Result struct {
 type Request struct {
 	Options
 	Drivers cloud.Registry
+	// specDigest is what store.Digest gave before the groups were read. It is empty in a run that writes nothing.
+	specDigest string
 	// Assume is for the spec that a diff starts from.
 	Assume groups.Assumption
 
+	Now func() time.Time
 	// Retries says how long a failing task is tried again.
 	Retries func(stock.Target) kopsgraph.Retries
 	// Read fetches the manifests that settings name.
@@ -91,7 +95,7 @@ func NewRequest(drivers cloud.Registry, options Options) Request {
 	if options.Out == nil {
 		options.Out = io.Discard
 	}
-	return Request{Options: options, Drivers: drivers, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
+	return Request{Options: options, Drivers: drivers, Now: time.Now, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
 }
 
 func (o Options) graphOptions() kopsgraph.Options {

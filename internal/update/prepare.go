@@ -38,6 +38,8 @@ type Prepared struct {
 	graph  *kopsgraph.Graph
 	// addon is nil for a cluster without Karpenter.
 	addon *rendered
+	// addonOnly says that stage 1 will not run.
+	addonOnly bool
 }
 
 // rendered is the addon, and what it takes to render it again.
@@ -158,10 +160,16 @@ func (a *rendered) refreshed(ctx context.Context) (*rendered, error) {
 	if err != nil || !stale && a.Addon != nil {
 		return a, err
 	}
+	current, err := groups.Render(a.input)
+	return a.with(current), err
+}
+
+// with returns a copy that publishes another addon.
+func (a *rendered) with(other *groups.Addon) *rendered {
 	next := *a
-	next.Addon, err = groups.Render(a.input)
-	next.files = sync.OnceValues(func() (publish.Files, error) { return publish.Serialize(a.input.Cluster.Name, next.Addon) })
-	return &next, err
+	next.Addon = other
+	next.files = sync.OnceValues(func() (publish.Files, error) { return publish.Serialize(a.input.Cluster.Name, other) })
+	return &next
 }
 
 // read takes the published addon before the groups, so that a run that read an older spec also saw an older addon.
@@ -174,6 +182,9 @@ func read(ctx context.Context, r Request) (Request, *published.Manifest, error) 
 		return r, nil, fmt.Errorf("finding the cluster's folder in the state store: %w", err)
 	}
 	stored, err := published.ReadManifest(ctx, base)
+	if err == nil && r.Target != stock.TargetDryRun && r.specDigest == "" {
+		r.specDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
+	}
 	if err == nil && r.InstanceGroups == nil {
 		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)
 	}

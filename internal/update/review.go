@@ -3,9 +3,7 @@ package update
 import (
 	"context"
 
-	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/kops/upup/pkg/fi"
-	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -28,15 +26,6 @@ func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Ad
 	return p.driver.ReviewChanges(ctx, p.graph.Graph, changes)
 }
 
-// bootConfig returns what a script hands to nodeup. It is empty if that cannot be read.
-func bootConfig(script string) (boot nodeup.BootConfig) {
-	text, _ := published.BootConfig(script)
-	if yaml.Unmarshal([]byte(text), &boot) != nil {
-		return nodeup.BootConfig{}
-	}
-	return boot
-}
-
 func trustedCA(script string) string {
-	return fi.ValueOf(bootConfig(script).ConfigServer).CACertificates
+	return fi.ValueOf(published.ParseBootConfig(script).ConfigServer).CACertificates
 }

@@ -2,6 +2,7 @@ package update
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/publish"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/redact"
 )
@@ -24,7 +26,7 @@ func lock(ctx context.Context, p *Prepared) (*published.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := lease.Confirm(ctx, p.stored); err != nil {
+	if err := cmp.Or(lease.Confirm(ctx, p.stored), store.Unchanged(ctx, p.Clientset, p.Cluster.Name, p.specDigest)); err != nil {
 		lease.Release()
 		return nil, err
 	}
@@ -38,12 +40,12 @@ type stage1 struct {
 	report *bytes.Buffer
 }
 
-// runStage1 runs kOps's tasks, less those of the Karpenter groups.
-func runStage1(ctx context.Context, p *Prepared) (stage1, error) {
+// runStage1 runs kOps's tasks, less those of the Karpenter groups, for as long as the lease holds.
+func runStage1(ctx context.Context, p *Prepared, lease *published.Lease) (stage1, error) {
 	report := &bytes.Buffer{}
 	target, err := p.graph.NewTarget(report)
 	if err == nil {
-		err = p.graph.Run(ctx, target, p.Retries(p.Target))
+		err = p.graph.Run(ctx, target, p.Retries(p.Target), lease)
 	}
 	return stage1{target, report}, err
 }
@@ -81,6 +83,11 @@ func runStage2(ctx context.Context, p *Prepared, current planned, lease *publish
 		return false, files.AsTasks(ctx, p.graph, target, p.addon.lifecycle)
 	}
 	current.state.WantChannel(files.ByLocation()[api.ChannelPath])
+	if p.Target == stock.TargetDirect {
+		if err := keepHistory(ctx, p, current); err != nil {
+			return false, err
+		}
+	}
 	if p.writesAddon() {
 		return false, lease.Publish(ctx, current.state)
 	}

@@ -1,6 +1,11 @@
 package published
 
-import "regexp"
+import (
+	"regexp"
+
+	"k8s.io/kops/pkg/apis/nodeup"
+	"sigs.k8s.io/yaml"
+)
 
 var plainBootConfig = regexp.MustCompile(`(?ms)^cat > conf/kube_env\.yaml << '__EOF_KUBE_ENV'\n(.*?)^__EOF_KUBE_ENV$`)
 
@@ -15,4 +20,13 @@ func BootConfig(script string) (config string, packed bool) {
 		return match[1], false
 	}
 	return "", false
+}
+
+// ParseBootConfig returns what a script hands to nodeup. It is empty if that cannot be read.
+func ParseBootConfig(script string) (boot nodeup.BootConfig) {
+	text, _ := BootConfig(script)
+	if yaml.Unmarshal([]byte(text), &boot) != nil {
+		return nodeup.BootConfig{}
+	}
+	return boot
 }

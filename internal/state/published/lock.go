@@ -219,7 +219,7 @@ func (l *Lease) keepAlive(ctx context.Context) {
 				return
 			case <-time.After(l.timing.renew):
 			}
-			err := l.check(ctx)
+			err := l.Check(ctx)
 			if err == nil {
 				err = l.renew(ctx)
 			}
@@ -233,8 +233,11 @@ func (l *Lease) keepAlive(ctx context.Context) {
 	})
 }
 
-// held fails once other runs may have taken this one for dead. It makes no request.
-func (l *Lease) held() error {
+// Held fails once other runs may have taken this one for dead. It makes no request, and a nil Lease has nothing to lose.
+func (l *Lease) Held() error {
+	if l == nil {
+		return nil
+	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.lost = l.lost || time.Since(l.renewed) > l.timing.expiry; l.lost {
@@ -243,8 +246,11 @@ func (l *Lease) held() error {
 	return nil
 }
 
-// check is held, and also asks the store.
-func (l *Lease) check(ctx context.Context) error {
+// Check is Held, and also asks the store.
+func (l *Lease) Check(ctx context.Context) error {
+	if l == nil {
+		return nil
+	}
 	data, err := readFile(ctx, l.base.Join(l.path))
 	if err != nil {
 		return err
@@ -252,7 +258,7 @@ func (l *Lease) check(ctx context.Context) error {
 	l.mutex.Lock()
 	l.lost = l.lost || data == nil
 	l.mutex.Unlock()
-	return l.held()
+	return l.Held()
 }
 
 func (l *Lease) withdraw(ctx context.Context) {

@@ -58,7 +58,7 @@ func TestALiveRunKeepsItsLock(t *testing.T) {
 		if _, err := Lock(t.Context(), b.base(), &kops.Cluster{}); !errors.Is(err, ErrLocked) {
 			t.Errorf("got %v", err)
 		}
-		if err := first.check(t.Context()); err != nil {
+		if err := first.Check(t.Context()); err != nil {
 			t.Error(err)
 		}
 	})

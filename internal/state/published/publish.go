@@ -34,7 +34,7 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 			removals = append(removals, name)
 		case isScript(name) && s.files[name] == nil:
 			newScripts = append(newScripts, name)
-		case strings.HasPrefix(name, api.GroupsPath+"/"):
+		case strings.HasPrefix(name, api.GroupsPath+"/") || strings.HasPrefix(name, api.EarlierFolder+"/"):
 			groupFiles = append(groupFiles, name)
 		}
 	}
@@ -51,9 +51,9 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 	t.write(ctx, s.Changes, newScripts...)
 	t.write(ctx, s.Changes, groupFiles...)
 	if t.err == nil && len(s.Changes) > 0 {
-		t.err = l.check(ctx)
+		t.err = l.Check(ctx)
 	}
-	for _, name := range []string{api.ManifestPath, api.RecordPath, api.ChannelPath} {
+	for _, name := range []string{api.ManifestPath, api.RecordPath, api.SpecsPath, api.ChannelPath} {
 		if s.Changes[name] != nil {
 			t.write(ctx, s.Changes, name)
 		}
@@ -97,7 +97,7 @@ func (t *transaction) write(ctx context.Context, files Files, paths ...string) {
 	var mutex sync.Mutex
 	var tried []string
 	t.err = inParallel(paths, func(name string) error {
-		if err := errors.Join(ctx.Err(), t.lease.held()); err != nil {
+		if err := errors.Join(ctx.Err(), t.lease.Held()); err != nil {
 			return err
 		}
 		mutex.Lock()
@@ -117,7 +117,7 @@ func (t *transaction) undo(ctx context.Context) error {
 		failures := 0
 		_ = inParallel(step, func(name string) error {
 			// Without the lock, the earlier files could overwrite another run's.
-			err := t.lease.held()
+			err := t.lease.Held()
 			if err == nil {
 				err = t.lease.put(ctx, name, t.before[name])
 			}
@@ -146,7 +146,7 @@ func (l *Lease) RemoveGroup(ctx context.Context, group string) error {
 	if err != nil {
 		return err
 	}
-	s, err := Inspect(ctx, l.base, stored, Update{Files: Files{api.ConfigPath(group): nil, api.ScriptPath(group): nil}})
+	s, err := Inspect(ctx, l.base, stored, Update{Files: Files{api.ConfigPath(group): nil, api.ScriptPath(group): nil, api.EarlierPath(group): nil}})
 	if err != nil {
 		return err
 	}

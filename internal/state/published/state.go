@@ -9,6 +9,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"k8s.io/kops/util/pkg/vfs"
 
@@ -66,6 +67,9 @@ func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update
 	unread := []string{api.ChannelPath, api.RecordPath, api.JournalPath}
 	for name, data := range needed {
 		switch file, exists := listed[name]; {
+		case !exists && strings.HasPrefix(name, api.EarlierFolder+"/"):
+			// The listing does not cover these.
+			unread = append(unread, name)
 		case !exists:
 		case data != nil && listedAs(file, data):
 			s.files[name] = data
@@ -108,7 +112,7 @@ func leftovers(listed map[string]vfs.Path, groups map[string]bool) Files {
 		if groups == nil || file != api.ScriptPath(name) || karpenter {
 			continue
 		}
-		removals[file] = nil
+		removals[file], removals[api.EarlierPath(name)] = nil, nil
 		if !exists {
 			removals[api.ConfigPath(name)] = nil
 		}
@@ -171,7 +175,7 @@ func (s *State) Baseline() *Manifest {
 
 // journal returns what the next plan would miss if the changes were written in part, or nil if nothing.
 func (s *State) journal() ([]byte, error) {
-	if s.Announced == nil || !slices.ContainsFunc(s.Changes.Paths(), func(name string) bool { return name != api.ChannelPath && name != api.RecordPath }) {
+	if s.Announced == nil || !slices.ContainsFunc(s.Changes.Paths(), func(name string) bool { return name != api.ChannelPath && !strings.HasPrefix(name, api.OwnPath+"/") }) {
 		return nil, nil
 	}
 	journal := Files{api.ManifestPath: s.Announced.Raw}

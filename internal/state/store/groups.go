@@ -17,6 +17,9 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 )
 
+// groupsFolder is where kOps keeps the InstanceGroups, in the cluster's folder.
+const groupsFolder = "instancegroup"
+
 // parallelReads bounds the requests in flight.
 const parallelReads = 16
 
@@ -52,7 +55,7 @@ func readGroupFiles(ctx context.Context, clientset simple.Clientset, cluster *ko
 	if err != nil {
 		return nil, err
 	}
-	files, err := folder.Join("instancegroup").ReadDir()
+	files, err := folder.Join(groupsFolder).ReadDir()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+)
+
+func (a *app) newRollbackClusterCommand() *cobra.Command {
+	var (
+		yes     bool
+		groups  []string
+		server  string
+		options update.Options
+	)
+	output := &planOutput{app: a}
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Publish again what Karpenter groups had before their last replacing change",
+		Long: `Publish again the nodeup config, script, NodeClass and NodePools that each Karpenter group had before the last update
+that replaced its nodes, with the image that was pinned then, and put its stored spec back. Nodes that have not been replaced
+yet are then up to date, and stay. The Cluster and the cloud resources are not changed. Without --yes this is a preview.`,
+		Example:           `  kops-karpenter rollback cluster shop.example.com --instance-group ingress --yes`,
+		ValidArgsFunction: a.completeClusterName,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if options.Cluster, err = a.cluster(cmd.Context(), args); err != nil {
+				return err
+			}
+			if options.Clientset, err = a.clientset(); err != nil {
+				return err
+			}
+			if yes {
+				options.Target = stock.TargetDirect
+			}
+			options.Out, options.Announce, options.RESTConfig = output.text(), output.announce, contextAccess(options.Cluster, server)
+			result, err := update.Rollback(cmd.Context(), update.NewRequest(drivers.All(), options), groups)
+			if err != nil {
+				return output.fail(err)
+			}
+			ending := output.finish(true, !yes, append(result.Findings, asWarnings(result.Refusals)...))
+			if yes {
+				fmt.Fprintf(options.Out, "Rolled back. A group that is paused or has rollout: manual keeps its changed nodes until `%s rolling-update cluster --yes`.\n", programName)
+			} else {
+				fmt.Fprintln(options.Out, previewVerdict(true))
+			}
+			return ending
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&yes, "yes", "y", false, "roll back, rather than preview it")
+	flags.StringSliceVar(&groups, "instance-group", nil, "roll back only these groups (default: all that have an earlier version)")
+	flags.StringVar(&server, "api-server", "", "the address of the API server, in place of the kubeconfig's")
+	flags.BoolVar(&options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	output.addFlags(cmd)
+	completeFlag(cmd, "instance-group", a.completeGroupName)
+	return cmd
+}

@@ -1,0 +1,42 @@
+package update
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/kops/pkg/kopscodecs"
+	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+)
+
+// driftDelay is how long channels and Karpenter may take to mark the nodes that a change has put out of date.
+const driftDelay = 5 * time.Minute
+
+// keepHistory adds to what stage 2 writes the specs of this update, and the running version of each group whose nodes it replaces.
+func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) {
+	h := published.History{Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: current.replacing, Now: p.Now()}
+	cluster, err := kopscodecs.ToVersionedJSON(p.Cluster)
+	for _, ig := range p.InstanceGroups {
+		if err == nil && p.addon.Configs[ig.Name] != nil {
+			source := published.Source{Cluster: cluster}
+			source.InstanceGroup, err = kopscodecs.ToVersionedJSON(ig)
+			h.Sources[ig.Name] = source
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("keeping the spec for a rollback: %w", err)
+	}
+	h.RolledOut = func(group string, replaced time.Time) bool {
+		// Where the nodes cannot be seen, the version that is known to have run is the safer one to keep.
+		return current.live != nil && !slices.ContainsFunc(current.live.Claims, func(claim karpv1.NodeClaim) bool {
+			unmarked := claim.CreationTimestamp.Time.Before(replaced) && h.Now.Sub(replaced) < driftDelay
+			return claim.DeletionTimestamp == nil && fi.ValueOf(claim.Spec.NodeClassRef).Name == group &&
+				(unmarked || claim.StatusConditions().Get(karpv1.ConditionTypeDrifted).IsTrue())
+		})
+	}
+	return current.state.WantHistory(ctx, p.graph.Base, h)
+}

@@ -1,0 +1,134 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+)
+
+// storedWorld is a world whose groups are in its state store, where a rollback puts the earlier spec.
+type storedWorld struct {
+	*world
+	cloudName string
+	claims    []karpv1.NodeClaim
+}
+
+func startStored(t *testing.T, cloudName string) *storedWorld {
+	w := &storedWorld{world: start(t, example(t, cloudName)), cloudName: cloudName}
+	for _, ig := range w.InstanceGroups {
+		must(w.Clientset.InstanceGroupsFor(w.Cluster).Create(t.Context(), ig.DeepCopy(), metav1.CreateOptions{}))
+	}
+	w.change()
+	return w
+}
+
+func (w *storedWorld) request(target stock.Target) update.Request {
+	request := w.Clientset.(update.Simulation).Simulate(update.NewRequest(drivers.All(), update.Options{
+		Clientset: w.Clientset, Cloud: w.Cloud, Cluster: w.Cluster, Target: target, IgnoreKubeletVersionSkew: true, RESTConfig: &rest.Config{},
+	}))
+	if w.claims != nil {
+		request.Claims = func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error) { return w.claims, nil }
+	}
+	return request
+}
+
+// change stores the example with changes, and applies it.
+func (w *storedWorld) change(changes ...string) {
+	w.load(example(w.t, w.cloudName, changes...))
+	for _, ig := range w.InstanceGroups {
+		must(w.Clientset.InstanceGroupsFor(w.Cluster).Update(w.t.Context(), ig.DeepCopy(), metav1.UpdateOptions{}))
+	}
+	must(update.Apply(w.t.Context(), w.request(stock.TargetDirect)))
+}
+
+func (w *storedWorld) published() (files []string) {
+	all := w.files()
+	for _, path := range []string{api.ManifestPath, api.ChannelPath, api.RecordPath, api.ConfigPath("ingress"), api.ScriptPath("ingress")} {
+		files = append(files, all[path])
+	}
+	return files
+}
+
+func swappiness(value string) string {
+	return `ingress: {spec: {sysctlParameters: [vm.swappiness=` + value + `]}}`
+}
+
+func TestRollbackGoesBackPastAChangeThatHasNotRolledOut(t *testing.T) {
+	for _, cloudName := range []string{"aws", "gce"} {
+		t.Run(cloudName, func(t *testing.T) {
+			w := startStored(t, cloudName)
+			good := w.published()
+			w.change(swappiness("1"))
+			w.claims = []karpv1.NodeClaim{{Spec: karpv1.NodeClaimSpec{NodeClassRef: &karpv1.NodeClassReference{Name: "ingress"}}}}
+			w.change(swappiness("2"))
+			w.claims = nil
+
+			before := w.files()
+			if preview := must(update.Rollback(t.Context(), w.request(stock.TargetDryRun), nil)); !preview.Plan.LosesNodes() || !maps.Equal(before, w.files()) {
+				t.Errorf("the preview wrote, or its plan is wrong: %+v", preview.Plan)
+			}
+			if _, err := update.Rollback(t.Context(), w.request(stock.TargetDirect), []string{"general"}); !errors.Is(err, update.ErrNoEarlierVersion) {
+				t.Errorf("for a group that has not changed: %v", err)
+			}
+			result := must(update.Rollback(t.Context(), w.request(stock.TargetDirect), nil))
+			if !slices.Equal(w.published(), good) || len(result.Findings) != 1 {
+				t.Errorf("other files than the first are published, or there are findings: %v", result.Findings)
+			}
+			if next := must(update.Apply(t.Context(), w.request(stock.TargetDryRun))); next.Changed {
+				t.Errorf("the stored spec is not back: %+v", next.Plan)
+			}
+			if _, err := update.Rollback(t.Context(), w.request(stock.TargetDirect), nil); !errors.Is(err, update.ErrNoEarlierVersion) {
+				t.Errorf("a second rollback: %v", err)
+			}
+		})
+	}
+}
+
+func TestRollbackOfAChangeToTheCluster(t *testing.T) {
+	w := startStored(t, "aws")
+	w.change(swappiness("1"))
+	rolledOut := w.files()[api.ConfigPath("ingress")]
+	w.claims = []karpv1.NodeClaim{}
+	w.change(swappiness("1"), `cluster: {spec: {kubelet: {logLevel: 5}}}`)
+	w.claims = nil
+
+	ca := must(must(w.Clientset.KeyStore(w.Cluster)).FindKeyset(t.Context(), fi.CertificateIDCA))
+	primary, other := ca.Primary, must(must(w.Clientset.KeyStore(w.Cluster)).FindKeyset(t.Context(), "other")).Primary
+	ca.Primary = &fi.KeysetItem{Id: "2", Certificate: other.Certificate, PrivateKey: other.PrivateKey}
+	if _, err := update.Rollback(t.Context(), w.request(stock.TargetDirect), nil); err == nil || !strings.Contains(err.Error(), "CA has been rotated") {
+		t.Errorf("under another CA: %v", err)
+	}
+	ca.Primary = primary
+
+	result := must(update.Rollback(t.Context(), w.request(stock.TargetDirect), []string{"ingress"}))
+	if w.files()[api.ConfigPath("ingress")] != rolledOut || !strings.Contains(result.Findings.Error(), "Revert spec.kubelet.logLevel") {
+		t.Errorf("the version that had rolled out is not back, or the findings are wrong: %v", result.Findings)
+	}
+}
+
+func TestAnUpdateStopsIfTheSpecChangesAfterItsPlan(t *testing.T) {
+	w := startStored(t, "aws")
+	request := w.request(stock.TargetDirect)
+	request.Announce = func(*cloudup.Plan) error {
+		w.change(`control-plane: {spec: {machineType: m5.xlarge}}`)
+		return nil
+	}
+	if _, err := update.Apply(t.Context(), request); !errors.Is(err, store.ErrChanged) {
+		t.Errorf("got %v", err)
+	}
+}
