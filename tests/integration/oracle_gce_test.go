@@ -38,7 +38,9 @@ func judgeInstanceTemplate(it *gcetasks.InstanceTemplate, k twin) map[string]boo
 		"BootDiskIOPS":       k.has("disks[0].provisionedIOPS", it.BootDiskIOPS),
 		"BootDiskSizeGB":     k.has("disks[0].sizeGiB", it.BootDiskSizeGB) && k.spec("disks[0].boot") == true,
 		"BootDiskThroughput": k.has("disks[0].provisionedThroughput", it.BootDiskThroughput),
-		"BootDiskType":       k.has("disks[0].category", it.BootDiskType),
+		// A group that names neither type gets the disk that the most families take, where a MIG has one default machine type.
+		"BootDiskType": k.has("disks[0].category", it.BootDiskType) ||
+			k.group.Spec.MachineType == "" && fi.ValueOf(k.group.Spec.RootVolume).Type == nil && k.spec("disks[0].category") == "pd-balanced",
 
 		"AliasIPRanges": k.has("subnetRangeName", strings.Join(slices.Collect(maps.Keys(it.AliasIPRanges)), "")),
 		// Only pods' addresses need forwarding, and the example's Cilium sends those through a tunnel.

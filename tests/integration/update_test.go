@@ -78,7 +78,10 @@ func TestRenderedFilesAreThoseOfAnUpdate(t *testing.T) {
 			}
 			w := start(t, example(t, cloud))
 			w.apply(direct)
-			if diff := cmp.Diff(w.files(), rendered); diff != "" {
+			applied := w.files()
+			// A render leaves out what only a rollback reads.
+			delete(applied, api.SpecsPath)
+			if diff := cmp.Diff(applied, rendered); diff != "" {
 				t.Errorf("-applied +rendered:\n%s", diff)
 			}
 		})
@@ -309,8 +312,8 @@ func TestControllerRights(t *testing.T) {
 		return must(fi.ResourceAsString(task.PolicyDocument))
 	}
 	plain, needy := policy(`{}`), policy(`general:
-  metadata: {annotations: {kops-karpenter/nodeclass: "spec: {instanceProfile: own, placementGroupSelector: {name: rack}}"}}
-  spec: {volumes: [{device: /dev/xvdd, size: 50, key: "arn:aws:kms:us-east-1:123456789012:key/1"}]}`)
+  metadata: {annotations: {kops-karpenter/nodeclass: "spec: {placementGroupSelector: {name: rack}}"}}
+  spec: {iam: {profile: "arn:aws:iam::123456789012:instance-profile/own"}, volumes: [{device: /dev/xvdd, size: 50, key: "arn:aws:kms:us-east-1:123456789012:key/1"}]}`)
 	for _, right := range []string{"kms:CreateGrant", ":role/*", ":placement-group/*"} {
 		if strings.Contains(plain, right) || !strings.Contains(needy, right) {
 			t.Errorf("%s must be granted when a NodeClass needs it, and only then", right)

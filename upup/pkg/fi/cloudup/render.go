@@ -32,7 +32,7 @@ type RenderResult struct {
 	Findings finding.List
 	// StandIns describes the values that the simulated cloud made up.
 	StandIns []string
-	// Files holds the files by their place in the cluster's folder, keys and secrets aside. Render leaves it nil.
+	// Files holds the files by their place in the cluster's folder, less keys, secrets and what only a rollback reads. Render leaves it nil.
 	Files map[string][]byte
 }
 
