@@ -2,11 +2,16 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+
+	"k8s.io/kops/pkg/client/simple"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -17,15 +22,33 @@ func (a *app) openCluster(ctx context.Context, name string) (*edit.Change, error
 	if err != nil {
 		return nil, err
 	}
-	return edit.Open(ctx, edit.Env{Clusters: store.Clusters{Clientset: clientset, Drivers: drivers.All()}, Validate: validateOffline}, name)
+	return edit.Open(ctx, edit.Env{Clusters: store.Clusters{Clientset: clientset, Drivers: drivers.All()}, Validate: func(ctx context.Context, stored edit.Stored) finding.List {
+		return validateOffline(ctx, clientset, stored)
+	}}, name)
 }
 
-func validateOffline(ctx context.Context, stored edit.Stored) finding.List {
+// validateOffline renders a spec on the simulated cloud, and refuses a pool that could not take the place of the published one.
+func validateOffline(ctx context.Context, clientset simple.Clientset, stored edit.Stored) finding.List {
 	spec := cloudup.Spec{Cluster: stored.Cluster, InstanceGroups: stored.Groups}
 	for _, object := range stored.Additional {
 		spec.AdditionalObjects = append(spec.AdditionalObjects, object.ToUnstructured())
 	}
-	return cloudup.Validate(ctx, spec)
+	if !stored.Cluster.Spec.Karpenter.IsEnabled() {
+		return cloudup.Validate(ctx, spec)
+	}
+	result, err := cloudup.Render(ctx, spec)
+	if findings, refused := errors.AsType[finding.List](err); refused {
+		return findings
+	} else if err != nil {
+		return finding.List{{Severity: finding.Error, Cause: err.Error()}}
+	}
+	// An addon that cannot be read stops an update, and must not stop the edit that would correct its address.
+	if base, err := clientset.ConfigBaseFor(stored.Cluster); err == nil {
+		if manifest, err := published.ReadManifest(ctx, base); err == nil {
+			return append(result.Findings, check.PoolKinds(manifest, result.Objects)...)
+		}
+	}
+	return result.Findings
 }
 
 // openChange starts a change to the cluster that clusterName finds, which must exist.

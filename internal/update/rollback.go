@@ -117,7 +117,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 	for _, name := range slices.Sorted(maps.Keys(versions)) {
 		v := versions[name]
 		findings, err := checkVersion(ctx, fresh, v)
-		if err != nil {
+		if err := errors.Join(err, rollback.RaisePodLimits(v.group, fresh.stored.Groups[name])); err != nil {
 			return nil, err
 		}
 		findings.For(api.KindInstanceGroup, name).Note("", "it goes back to the version that was replaced on "+v.Replaced.Format(time.RFC1123), "")

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -30,6 +31,24 @@ func Disabling(cluster *kops.Cluster, stored *published.Manifest) (findings find
 	for name := range stored.Groups {
 		findings.For(api.KindCluster, cluster.Name).Error("spec.karpenter.enabled", "is off, while the NodePool of the group "+name+" is still published and its nodes would run on",
 			"Turn it back on, remove the group and update, and then turn it off")
+	}
+	return findings
+}
+
+// PoolKinds refuses to turn a published pool from static to dynamic, or back. It is for an edit, which has no CRDs to admit the objects by.
+func PoolKinds(stored *published.Manifest, objects []*unstructured.Unstructured) (findings finding.List) {
+	isStatic := func(pool *unstructured.Unstructured) bool { return fieldpath.Get(pool.Object, "spec.replicas") != nil }
+	for _, pool := range objects {
+		group := published.OwnerOf(pool)
+		for _, old := range fi.ValueOf(stored.Groups[group]).NodePools {
+			// A published static pool with maxSize 0 stays static, which a rendering that does not know it cannot show.
+			emptied := isStatic(old) && fieldpath.Text(pool.Object, "spec.limits.nodes") == "0"
+			if published.Key(old) == published.Key(pool) && isStatic(old) != isStatic(pool) && !emptied {
+				to := map[bool]string{true: "static", false: "dynamic"}[isStatic(pool)]
+				findings.For(api.KindInstanceGroup, group).Error("spec.minSize", "the API server would refuse to make the published pool "+to,
+					fmt.Sprintf(`Leave the sizes, and run "kops-karpenter migrate --instance-group %s --to %s"`, group, to))
+			}
+		}
 	}
 	return findings
 }

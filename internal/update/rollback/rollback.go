@@ -9,8 +9,10 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/apis/nodeup"
@@ -40,6 +42,27 @@ func Spec(stored *kops.InstanceGroup, earlier *published.Earlier) (*kops.Instanc
 	restored := stored.DeepCopy()
 	restored.Spec, restored.Labels, restored.Annotations = old.Spec, old.Labels, old.Annotations
 	return restored, nil
+}
+
+// RaisePodLimits makes the earlier pools' limits on pods hold as many nodes as they are meant to while nodes of the published
+// version, which may take more pods, are still there. Karpenter would otherwise find no room to replace those.
+func RaisePodLimits(earlier, current *published.Group) error {
+	limit := func(pool *unstructured.Unstructured, name string) int {
+		value, _ := strconv.Atoi(fieldpath.Text(pool.Object, "spec.limits."+name)) // A limit that a patch wrote with a unit stays.
+		return value
+	}
+	for _, pool := range earlier.NodePools {
+		i := slices.IndexFunc(current.NodePools, func(other *unstructured.Unstructured) bool { return other.GetName() == pool.GetName() })
+		if i < 0 || limit(pool, "pods") == 0 || limit(current.NodePools[i], "nodes") == 0 {
+			continue
+		}
+		if pods := limit(current.NodePools[i], "pods") / limit(current.NodePools[i], "nodes") * limit(pool, "nodes"); pods > limit(pool, "pods") {
+			if err := unstructured.SetNestedField(pool.Object, strconv.Itoa(pods), "spec", "limits", "pods"); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Input is an earlier version of a group, and the cluster as it is now.
