@@ -21,6 +21,8 @@ type Operations interface {
 	NodeTraits() NodeTraits
 	// PinnedImages returns the images that a NodeClass launches, as an Instance names them, or none if that is not known.
 	PinnedImages(class *unstructured.Unstructured) []string
+	// ReportRetries returns the cloud with a client that calls report with each error after which it tries again by itself.
+	ReportRetries(cloud fi.Cloud, report func(error)) fi.Cloud
 	// Teardown prepares the deletion of a cluster. It makes no request.
 	Teardown(cloud fi.Cloud, cluster *kops.Cluster) (Teardown, error)
 }

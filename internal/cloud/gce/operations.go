@@ -21,6 +21,9 @@ func (Driver) NodeTraits() cloud.NodeTraits {
 // PinnedImages implements cloud.Operations. A VM does not tell its image, which is a property of its disk.
 func (Driver) PinnedImages(*unstructured.Unstructured) []string { return nil }
 
+// ReportRetries implements cloud.Operations. Google's clients retry nothing themselves.
+func (Driver) ReportRetries(c fi.Cloud, _ func(error)) fi.Cloud { return c }
+
 // Teardown implements cloud.Operations.
 func (Driver) Teardown(c fi.Cloud, cluster *kops.Cluster) (cloud.Teardown, error) {
 	client, err := clientOf(c)

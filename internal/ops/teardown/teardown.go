@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/resources"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -43,6 +45,8 @@ type Teardown struct {
 	extras    cloud.Teardown
 	instances provider.Instances
 	ledger    *ledger
+	// retries receives the errors after which the cloud's client tries again by itself.
+	retries chan error
 }
 
 // Plan is what a deletion would remove.
@@ -56,14 +60,15 @@ type Plan struct {
 
 // New prepares a deletion. Karpenter's instances are swept even if the spec has it off: turning it off removes none of them.
 func New(ctx context.Context, o Options) (t *Teardown, err error) {
-	t = &Teardown{Options: o, ledger: &ledger{outcomes: map[string]error{}}}
+	t = &Teardown{Options: o, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
 	if o.Driver == nil {
 		return t, nil
 	}
-	if t.extras, err = o.Driver.Teardown(o.Cloud, o.Cluster); err != nil {
+	t.Cloud = o.Driver.ReportRetries(o.Cloud, t.noteRetry)
+	if t.extras, err = o.Driver.Teardown(t.Cloud, o.Cluster); err != nil {
 		return nil, err
 	}
-	t.instances, err = o.Driver.Instances(ctx, o.Cloud, o.Cluster.Name)
+	t.instances, err = o.Driver.Instances(ctx, t.Cloud, o.Cluster.Name)
 	return t, err
 }
 
@@ -75,7 +80,7 @@ func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
 	}
 	shown := maps.Clone(plan.found)
 	if t.instances != nil {
-		instances, err := t.instances.List(ctx)
+		instances, err := supervise(ctx, t, time.Now(), func() ([]provider.Instance, error) { return t.instances.List(ctx) })
 		if err != nil {
 			return nil, err
 		}
@@ -88,16 +93,17 @@ func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
 }
 
 func (t *Teardown) list(ctx context.Context) (*Plan, error) {
+	start := time.Now()
 	for attempt := 1; ; attempt++ {
-		plan, err := t.listOnce(ctx)
+		plan, err := supervise(ctx, t, start, func() (*Plan, error) { return t.listOnce(ctx) })
 		if err == nil {
 			return plan, nil
 		}
-		if attempt == listAttempts || ctx.Err() != nil {
+		if attempt == listAttempts || errors.Is(err, errRefused) || ctx.Err() != nil {
 			return nil, fmt.Errorf("listing the cluster's cloud resources: %w", err)
 		}
 		fmt.Fprintf(t.Progress, "Listing the cloud resources failed, and will be tried again: %v\n", err)
-		if err := t.pause(ctx); err != nil {
+		if err := progress.Sleep(ctx, t.Interval); err != nil {
 			return nil, err
 		}
 	}

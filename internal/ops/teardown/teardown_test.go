@@ -16,13 +16,14 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 var errDenied = errors.New("denied")
 
 func newTestTeardown(retry Retry, instances provider.Instances) *Teardown {
-	return &Teardown{Options: Options{Retry: retry, Progress: io.Discard}, instances: instances, ledger: &ledger{outcomes: map[string]error{}}}
+	return &Teardown{Options: Options{Retry: retry, Progress: io.Discard}, instances: instances, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
 }
 
 func TestStage(t *testing.T) {
@@ -184,6 +185,22 @@ func TestSweepWaitsUntilInstancesHaveGone(t *testing.T) {
 		}
 		if diff := cmp.Diff([]string{"pending", "stopped", "templates"}, cloud.calls); diff != "" || time.Since(start) != time.Minute {
 			t.Errorf("after %s:\n%s", time.Since(start), diff)
+		}
+	})
+}
+
+func TestStageNamesTheErrorThatTheClientRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		teardown, said := newTestTeardown(Retry{Wait: time.Minute}, nil), &strings.Builder{}
+		teardown.Progress = said
+		err := teardown.stage(t.Context(), "Deleting", func() ([]string, error) {
+			for progress.Sleep(t.Context(), 20*time.Second) == nil {
+				teardown.noteRetry(errDenied)
+			}
+			return nil, nil
+		})
+		if !errors.Is(err, errDenied) || !strings.Contains(err.Error(), "--wait=1m0s") || strings.Count(said.String(), "tried again: denied") != 2 {
+			t.Errorf("got %v after:\n%s", err, said)
 		}
 	})
 }
