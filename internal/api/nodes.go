@@ -6,10 +6,14 @@ const (
 	HoldAnnotation = Prefix + "hold"
 	// RestoreAnnotation records on a NodePool what a run has changed in it, so that a later run can undo it.
 	RestoreAnnotation = Prefix + "restore"
+	// PausedAnnotation says on a NodePool who ran "pause cluster", and when.
+	PausedAnnotation = Prefix + "paused"
 	// ForcedAnnotation marks the NodeClaims that --force replaces, with the creation time of the newest.
 	ForcedAnnotation = Prefix + "forced"
 	// ReplacesAnnotation names, on a NodeClaim that a rolling update created, the one that it replaces.
 	ReplacesAnnotation = Prefix + "replaces"
+	// CordonedAnnotation marks a Node that a migration has cordoned, if its user had already taken it out of load balancers.
+	CordonedAnnotation = Prefix + "cordoned"
 	// DrainingTaint keeps evicted pods from landing on another node of a group that is being emptied.
 	DrainingTaint = Prefix + "draining"
 
@@ -18,3 +22,6 @@ const (
 	// UpdateTaint is kOps's. It steers evicted pods to the nodes that are up to date.
 	UpdateTaint = "kops.k8s.io/scheduled-for-update"
 )
+
+// LeasePrefix and a group's name are the name of the Lease in kube-system that a run holds while it works on the group.
+const LeasePrefix = "kops-karpenter-group-"

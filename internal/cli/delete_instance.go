@@ -33,6 +33,9 @@ For one of Karpenter's, the command ends when the cloud no longer has it.`,
 				return err
 			}
 			fmt.Fprintf(a.out, "Instance %s found for deletion\n", instance)
+			if err := f.NotePauses(ctx); err != nil {
+				return err
+			}
 			if !o.Yes {
 				fmt.Fprintln(a.out, "\nMust specify --yes to delete instance")
 				return nil

@@ -64,6 +64,9 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 			return err
 		}
 		fmt.Fprintf(a.out, "Instances that go with it: %d\n", len(machines))
+		if err := f.NotePauses(ctx); err != nil {
+			return err
+		}
 	}
 	if !o.yes {
 		if answer, _ := a.ask(ctx, fmt.Sprintf("Delete instance group %q for good? [y/N]", name)); answer != "y" && answer != "yes" {

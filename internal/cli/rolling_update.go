@@ -28,9 +28,13 @@ func (a *app) newRollingUpdateClusterCommand() *cobra.Command {
 Bastions and the control plane go first, then the workers group by group, and the cluster is validated between steps.
 
 A Karpenter node gets its replacement first wherever its pool has room. PodDisruptionBudgets and karpenter.sh/do-not-disrupt
-are honoured, and the run stops if new nodes fail to join. After an interrupt, run the command again to carry on.`,
+are honoured. The run stops if new nodes fail to join, or if the workloads that a step has moved are less ready than before.
+After an interrupt, run the command again to carry on.`,
 		Example: `  # See what would be replaced.
   ` + programName + ` rolling-update cluster
+
+  # Try a change on one node of each group.
+  ` + programName + ` rolling-update cluster --max-nodes 1 --soak 10m --yes
 
   # Replace every node of one group.
   ` + programName + ` rolling-update cluster --instance-group ingress --force --yes`,
@@ -58,6 +62,8 @@ are honoured, and the run stops if new nodes fail to join. After an interrupt, r
 	flags.BoolVarP(&interactive, "interactive", "i", false, "replace one node at a time, and ask before the next")
 	flags.StringSliceVar(&o.Groups, "instance-group", nil, "roll only these groups")
 	flags.StringSliceVar(&o.Roles, "instance-group-roles", nil, "roll only the groups with these roles: "+strings.Join(roles, ", "))
+	flags.IntVar(&o.MaxNodes, "max-nodes", 0, "replace at most this many nodes in each group; 0 is no limit")
+	flags.DurationVar(&o.Soak, "soak", 0, "after each step in a Karpenter group, how long to watch the moved pods for restarts")
 	flags.DurationVar(&reach.access.Admin, "admin", kubeconfig.DefaultKubecfgAdminLifetime, "the lifetime of the certificate that the run uses")
 	flags.DurationVar(&o.NodeInterval, "node-interval", o.NodeInterval, "the pause after a worker has gone")
 	flags.DurationVar(&o.BastionInterval, "bastion-interval", o.BastionInterval, "the pause after a bastion has gone")
@@ -83,12 +89,12 @@ are honoured, and the run stops if new nodes fail to join. After an interrupt, r
 // addReplacementFlags adds the flags that "rolling-update cluster" and "delete instance" share.
 func addReplacementFlags(flags *pflag.FlagSet, o *rolling.Options, reach *fleetFlags) {
 	flags.BoolVar(&reach.cloudOnly, "cloudonly", false, "leave the API server alone: no drain, no validation, and so downtime")
-	flags.DurationVar(&o.ValidationTimeout, "validation-timeout", o.ValidationTimeout, "how long to wait for new nodes to join, and for the cluster to validate")
+	flags.DurationVar(&o.ValidationTimeout, "validation-timeout", o.ValidationTimeout, "how long to wait for new nodes to join, for the cluster to validate, and for moved pods to be ready")
 	flags.IntVar(&o.ValidateCount, "validate-count", o.ValidateCount, "how many validations in a row must pass after a step")
 	flags.DurationVar(&o.DrainTimeout, "drain-timeout", o.DrainTimeout, "how long to wait for a node to drain; 0 is no limit")
 	flags.DurationVar(&o.PostDrainDelay, "post-drain-delay", o.PostDrainDelay, "the pause between draining and terminating a node that is not Karpenter's")
 	flags.BoolVar(&o.FailOnDrainError, "fail-on-drain-error", o.FailOnDrainError, "keep a node that cannot be drained; if false, remove it with its pods")
-	flags.BoolVar(&o.FailOnValidate, "fail-on-validate-error", o.FailOnValidate, "stop if the cluster does not validate in time")
+	flags.BoolVar(&o.FailOnValidate, "fail-on-validate-error", o.FailOnValidate, "stop if the cluster does not validate, or moved pods are not ready, in time")
 	reach.access.AddCommonFlags(flags)
 }
 

@@ -106,6 +106,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	get.AddCommand(a.newGetInstancesCommand())
 	rollingUpdate.AddCommand(a.newRollingUpdateClusterCommand())
 	validate.AddCommand(a.newValidateClusterCommand())
+	a.root.AddCommand(a.newPauseCommand(), a.newResumeCommand())
 	remove.AddCommand(a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
 
 	// Deletion.

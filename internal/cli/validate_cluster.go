@@ -70,6 +70,9 @@ func (a *app) validateCluster(ctx context.Context, args []string, o validateClus
 	if err != nil {
 		return fmt.Errorf("validating %s: %w", cluster.Name, err)
 	}
+	if err := f.NotePauses(ctx); err != nil {
+		return err
+	}
 	if err := o.format.print(a.out, result, func() error { return printValidation(a.out, cluster.Name, f.Groups(), result) }); err != nil {
 		return err
 	}

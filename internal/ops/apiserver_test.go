@@ -108,7 +108,7 @@ func (s *apiServer) serve(r *http.Request) ([]byte, error) {
 	}
 	_, rest, _ := strings.Cut(r.URL.Path, "/v1/")
 	parts := strings.Split(rest, "/")
-	if parts[0] == "namespaces" {
+	if parts[0] == "namespaces" && len(parts) > 2 {
 		parts = parts[2:]
 	}
 	var body []byte
@@ -118,6 +118,12 @@ func (s *apiServer) serve(r *http.Request) ([]byte, error) {
 	resource := parts[0]
 	if len(parts) == 1 && r.Method == http.MethodGet {
 		return s.list(resource, r), nil
+	}
+	if len(parts) == 1 && resource == "leases" {
+		if name := parse[storedObject](body).Name; s.objects[resource][name] != nil {
+			return nil, apierrors.NewAlreadyExists(schema.GroupResource{Resource: resource}, name)
+		}
+		return s.put(resource, json.RawMessage(body)), nil
 	}
 	if len(parts) == 1 {
 		meta := fmt.Sprintf(`{"metadata":{"name":"%s%04d","creationTimestamp":%s,"finalizers":["karpenter.sh/termination"]}}`,
@@ -134,7 +140,7 @@ func (s *apiServer) serve(r *http.Request) ([]byte, error) {
 	case r.Method == http.MethodDelete:
 		s.remove(resource, name)
 		return []byte(success), nil
-	case r.Method == http.MethodPatch:
+	case r.Method == http.MethodPatch || r.Method == http.MethodPut:
 		if version := parse[storedObject](body).ResourceVersion; version != "" && version != parse[storedObject](stored).ResourceVersion {
 			return nil, apierrors.NewConflict(schema.GroupResource{Resource: resource}, name, errors.New("it has changed"))
 		}

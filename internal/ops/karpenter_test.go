@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
@@ -36,6 +37,9 @@ type model struct {
 	phantoms int
 	// disrupting names the claim that Karpenter is replacing on its own, and successor the one that it launched for that.
 	disrupting, successor string
+	faultOf               func(*corev1.Pod) fault
+	// daemons gives each new node a pod of a DaemonSet.
+	daemons bool
 	tally
 }
 
@@ -72,7 +76,38 @@ func (m *model) tick() {
 	}
 	m.fewestReady, m.mostClaims, m.mostLeaving = min(m.fewestReady, ready), max(m.mostClaims, len(claims)), max(m.mostLeaving, leaving)
 	m.schedule()
+	m.runPods()
 }
+
+// runPods has each pod of a controller report its state.
+func (m *model) runPods() {
+	for _, pod := range all[corev1.Pod](m.apiServer, "pods") {
+		if len(pod.OwnerReferences) == 0 {
+			continue
+		}
+		ready, containers := corev1.ConditionFalse, "null"
+		switch fault := m.faultOf(pod); {
+		case pod.Spec.NodeName == "":
+		case fault == crashes:
+			containers = `[{"state":{"waiting":{"reason":"CrashLoopBackOff"}}}]`
+		case fault == restarts:
+			ready, containers = corev1.ConditionTrue, fmt.Sprintf(`[{"restartCount":%d}]`, time.Now().Unix()%1e6/20)
+		default:
+			ready = corev1.ConditionTrue
+		}
+		m.patch("pods", pod.Name, fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":%q}],"containerStatuses":%s}}`, ready, containers))
+	}
+}
+
+// fault is what goes wrong with a pod.
+type fault int
+
+const (
+	healthy fault = iota
+	crashes
+	// restarts is a pod that is seen ready, and restarts every 20 seconds.
+	restarts
+)
 
 func (m *model) scale(pool *karpv1.NodePool) {
 	claims := fleet.Filter(m.claims(), func(c *karpv1.NodeClaim) bool { return c.Labels[karpv1.NodePoolLabelKey] == pool.Name })
@@ -156,6 +191,9 @@ func (m *model) boot(claim *karpv1.NodeClaim) {
 	case !m.noJoins && time.Since(claim.CreationTimestamp.Time) >= bootTime:
 		claim.Status.NodeName = "node-" + claim.Name
 		m.addNode(claim.Status.NodeName, claim.Status.ProviderID, claim.Labels)
+		if m.daemons {
+			m.addDaemon(claim.Status.NodeName)
+		}
 		set(karpv1.ConditionTypeRegistered, karpv1.ConditionTypeInitialized)
 		if m.drifting {
 			set(karpv1.ConditionTypeDrifted)
@@ -171,10 +209,23 @@ func (m *model) addNode(name, providerID string, nodeLabels map[string]string) {
 	})
 }
 
+func (m *model) addDaemon(node string) {
+	m.put("pods", &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, ObjectMeta: metav1.ObjectMeta{
+		Namespace: "shop", Name: "agent-" + node,
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "agent", UID: "agent", Controller: new(true)}},
+	}})
+}
+
+// workloadPods leaves out the daemons.
+func (m *model) workloadPods() []*corev1.Pod {
+	return slices.DeleteFunc(all[corev1.Pod](m.apiServer, "pods"), podutil.IsOwnedByDaemonSet)
+}
+
 func (m *model) evictPod(name string) error {
 	pod := parse[corev1.Pod](m.objects["pods"][name])
 	for _, budget := range all[policyv1.PodDisruptionBudget](m.apiServer, "poddisruptionbudgets") {
-		if budget.Status.DisruptionsAllowed == 0 && labels.SelectorFromSet(budget.Spec.Selector.MatchLabels).Matches(labels.Set(pod.Labels)) {
+		unhealthy := len(pod.OwnerReferences) > 0 && m.faultOf(pod) == crashes && budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
+		if budget.Status.DisruptionsAllowed == 0 && !unhealthy && labels.SelectorFromSet(budget.Spec.Selector.MatchLabels).Matches(labels.Set(pod.Labels)) {
 			return apierrors.NewTooManyRequests("its budget does not allow it", 0)
 		}
 	}
@@ -184,7 +235,7 @@ func (m *model) evictPod(name string) error {
 
 func (m *model) terminate(claim *karpv1.NodeClaim) {
 	drained := true
-	for _, pod := range all[corev1.Pod](m.apiServer, "pods") {
+	for _, pod := range m.workloadPods() {
 		if pod.Spec.NodeName != "" && pod.Spec.NodeName == claim.Status.NodeName {
 			drained = pod.Annotations[karpv1.DoNotDisruptAnnotationKey] == "" && m.evictPod(pod.Name) == nil && drained
 		}
@@ -194,6 +245,7 @@ func (m *model) terminate(claim *karpv1.NodeClaim) {
 		m.instances = slices.DeleteFunc(m.instances, func(i provider.Instance) bool {
 			return i.ProviderID == claim.Status.ProviderID && i.State != provider.InstanceStopped
 		})
+		delete(m.objects["pods"], "agent-"+claim.Status.NodeName)
 		delete(m.objects["nodes"], claim.Status.NodeName)
 		delete(m.objects["nodeclaims"], claim.Name)
 	}
@@ -205,7 +257,7 @@ func (m *model) schedule() {
 	for _, claim := range m.claims() {
 		taken[claim.Status.NodeName] = claim.DeletionTimestamp != nil
 	}
-	pods := all[corev1.Pod](m.apiServer, "pods")
+	pods := m.workloadPods()
 	for _, pod := range pods {
 		taken[pod.Spec.NodeName] = true
 	}

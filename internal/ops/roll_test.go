@@ -96,7 +96,7 @@ func TestRollKeepsThePoolFullWhenKarpenterActsDespiteThePause(t *testing.T) {
 				left := n
 				w.expect(rolling.Roll(w.t.Context(), w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
 					w.edit(func() {
-						if w.pools()[0].Annotations[api.HoldAnnotation] != "" && w.launched == 0 {
+						if w.pools()[0].Annotations[api.RestoreAnnotation] != "" && w.launched == 0 {
 							if left--; left == 0 {
 								begun = w.disrupt(w.first[2])
 							}
@@ -125,8 +125,8 @@ func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 						stopped = w.stopAfter(n, kill, func(ctx context.Context, f *fleet.Fleet) error { return rolling.Roll(ctx, f, o) })
 						fmt.Fprintf(&w.log, "--- stopped after write %d\n", n)
 						w.edit(func() {
-							if state := w.poolState(); !kill && state != w.pool {
-								w.t.Errorf("an interrupt left the pool %s", state)
+							if state := w.poolState(); !kill && (state != w.pool || len(w.objects["leases"]) > 0) {
+								w.t.Errorf("an interrupt left its Lease, or the pool %s", state)
 							}
 							// Once the last old node has gone, --force is a new request.
 							o.Force = sets.New(w.claimNames()...).HasAny(w.first...)

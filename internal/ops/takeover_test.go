@@ -78,3 +78,19 @@ func TestProveJoinsCountsAnOrdinaryGroupsNodes(t *testing.T) {
 		w.expect(takeover.ProveJoins(w.t.Context(), w.fleet(), "old", time.Minute), "2 of 3 are ready")
 	})
 }
+
+func TestFailedEvacuationKeepsTheUsersLabel(t *testing.T) {
+	inWorld(t, staticMax, "", func(w *world) {
+		withOldGroup(w)
+		w.edit(func() {
+			w.patch("nodes", "x", `{"metadata":{"labels":{"`+corev1.LabelNodeExcludeBalancers+`":"mine"}}}`)
+		})
+		w.expect(takeover.EvacuateGroup(w.t.Context(), w.fleet(), "old", drain.Options{Timeout: time.Minute}), "a node for the evicted pods")
+		w.edit(func() {
+			node := parse[corev1.Node](w.objects["nodes"]["x"])
+			if node.Labels[corev1.LabelNodeExcludeBalancers] != "mine" || node.Spec.Unschedulable || len(node.Annotations) > 0 {
+				w.t.Errorf("the node was left as %+v", node)
+			}
+		})
+	})
+}

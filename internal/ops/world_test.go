@@ -1,12 +1,12 @@
 package ops
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"math"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,7 +69,7 @@ type world struct {
 	clientset simple.Clientset
 	cluster   *kops.Cluster
 	base      vfs.Path
-	log       bytes.Buffer
+	log       logBuffer
 	// first are the claims that the group began with, and pool its NodePool then.
 	first []string
 	pool  string
@@ -79,7 +79,7 @@ func inWorld(t *testing.T, size, rollingUpdate string, test func(w *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, model: &model{apiServer: &apiServer{objects: map[string]map[string][]byte{}}}}
-		w.evict = w.evictPod
+		w.evict, w.faultOf = w.evictPod, func(*corev1.Pod) fault { return healthy }
 		w.store(size, rollingUpdate)
 		for _, name := range []string{"a", "b", "c"} {
 			w.apply("pods", "{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: "+name+", labels: {app: "+name+"}}, status: {phase: Running}}")
@@ -173,7 +173,14 @@ func (w *world) claimNames() (names []string) {
 
 func (w *world) poolState() string {
 	pool := parse[unstructured.Unstructured](w.objects["nodepools"]["web"])
-	return fmt.Sprint(pool.Object["spec"], pool.GetAnnotations()[api.HoldAnnotation], pool.GetAnnotations()[api.RestoreAnnotation])
+	return fmt.Sprint(pool.Object["spec"], pool.GetAnnotations()[api.RestoreAnnotation], w.publishedPool())
+}
+
+func (w *world) publishedPool() any {
+	if group := must(published.ReadManifest(w.t.Context(), w.base)).Groups["web"]; group != nil {
+		return group.NodePools[0]
+	}
+	return nil
 }
 
 func (w *world) fleet() *fleet.Fleet { return w.fleetVia(w.apiServer) }
@@ -181,7 +188,7 @@ func (w *world) fleet() *fleet.Fleet { return w.fleetVia(w.apiServer) }
 func (w *world) fleetVia(transport http.RoundTripper) *fleet.Fleet {
 	o := fleet.Options{Drivers: cloud.Registry{modelDriver{model: w.model}}, Clientset: w.clientset, Cluster: w.cluster, Cloud: labelledCloud{}, Progress: &w.log}
 	if transport != nil {
-		o.REST = &rest.Config{Host: "http://127.0.0.1", Transport: transport, QPS: -1}
+		o.REST = &rest.Config{Host: "http://127.0.0.1", Transport: transport, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}
 	}
 	return must(fleet.Open(w.t.Context(), o))
 }
@@ -296,4 +303,22 @@ func (w *world) stopAfter(n int, kill bool, command func(context.Context, *fleet
 		w.expect(err)
 	}
 	return !dead.IsZero()
+}
+
+// logBuffer takes the output of runs that overlap.
+type logBuffer struct {
+	mutex sync.Mutex
+	text  strings.Builder
+}
+
+func (b *logBuffer) Write(data []byte) (int, error) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.text.Write(data)
+}
+
+func (b *logBuffer) String() string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.text.String()
 }

@@ -11,9 +11,13 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -23,7 +27,7 @@ func rollCommand(flags ...string) []string {
 }
 
 type listedInstance struct {
-	ID, NodeName, NodeClaim, InstanceGroup, Status, Reason, State, MachineType, CapacityType, Zone string
+	ID, NodeName, NodeClaim, InstanceGroup, Status, Reason, State, MachineType, CapacityType, Zone, Image string
 }
 
 // listInstances returns what "get instances" says of a group.
@@ -111,5 +115,14 @@ func rememberPools(t *testing.T, l *lab.Lab, names ...string) func() {
 		if diff := cmp.Diff(before, read()); diff != "" {
 			t.Fatalf("the pools were left changed (-before +after):\n%s", diff)
 		}
+	}
+}
+
+// expireLease spares a story the wait for the Lease of a run that it has killed or stopped.
+func expireLease(t *testing.T, l *lab.Lab, group string) {
+	t.Helper()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: api.LeasePrefix + group}}
+	if err := l.Kube.Client.Patch(t.Context(), lease, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"renewTime":"2000-01-01T00:00:00.000000Z"}}`))); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -8,9 +8,6 @@ import (
 	"slices"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -75,10 +72,7 @@ func TestChangePlanRollValidate(t *testing.T) {
 	roll = l.Start(rollCommand("--instance-group=ingress")...)
 	roll.WaitFor("has not joined the cluster")
 	roll.Kill()
-	expired := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"kops-karpenter/hold":"2000-01-01T00:00:00Z"}}}`))
-	if err := l.Kube.Client.Patch(t.Context(), l.Kube.NodePool("ingress"), expired); err != nil {
-		t.Fatal(err)
-	}
+	expireLease(t, l, "ingress")
 	l.Run(validate...).Exits(2).Says("NodePool ingress was left changed", "has not joined the cluster")
 
 	t.Log("the rerun")

@@ -84,12 +84,15 @@ func removeGroup(ctx context.Context, f *fleet.Fleet, spec *kops.InstanceGroup, 
 		return err
 	}
 	group := status.Groups[spec.Name]
-	finish := func() error {
+	finish := func(ctx context.Context) error {
 		lease, err := published.Lock(ctx, f.Base, f.Cluster)
 		if err != nil {
 			return err
 		}
 		defer lease.Release()
+		if err := fleet.MayWrite(ctx); err != nil {
+			return err
+		}
 		// Published objects would come back, and unpublishing them sooner would have drained every node at once.
 		if err := lease.RemoveGroup(ctx, spec.Name); err != nil {
 			return err
@@ -100,17 +103,17 @@ func removeGroup(ctx context.Context, f *fleet.Fleet, spec *kops.InstanceGroup, 
 		return last()
 	}
 	if f.API == nil {
-		return finish()
+		return finish(ctx)
 	}
 	return hold.Run(ctx, d.Operation, func(ctx context.Context, h *hold.Hold) error {
-		if err := h.StopLaunches(ctx, h.Pools...); err != nil {
+		if err := h.StopLaunches(ctx); err != nil {
 			return err
 		}
 		strays := fleet.Filter(group.Machines, func(m *fleet.Machine) bool { return m.Reason == fleet.ReasonNoNodeClaim })
 		if err := emptyKarpenter(ctx, d, strays); err != nil {
 			return err
 		}
-		return finish()
+		return fleet.AwaitLock(ctx, d.Reporter, func() error { return finish(ctx) })
 	})
 }
 

@@ -153,6 +153,9 @@ func (d *Drainer) Sweep(ctx context.Context, matches func(provider.Instance) boo
 		}
 		instances = fleet.Filter(instances, matches)
 		alive := fleet.Filter(instances, func(i provider.Instance) bool { return i.State != provider.InstanceTerminating })
+		if err := fleet.MayWrite(ctx); err != nil {
+			return "", err
+		}
 		if err := d.Launched.Delete(ctx, alive); err != nil {
 			return "", progress.Permanent(err)
 		}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/kubectl/pkg/util/podutils"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -37,11 +39,20 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 		case ok || podutil.IsPending(pod): // the API server evicts a pending pod whatever its budget says
 		case len(blocking) > 1:
 			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + progress.Brief(blocking, ", ")})
+		case d.letsUnreadyGo(ctx, blocking[0], pod):
 		default:
 			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String()})
 		}
 	}
 	return found, err
+}
+
+// letsUnreadyGo reports whether the budget lets the pod go because it is not ready, and the budget is met without it.
+// The API server allows that eviction, and Karpenter's own check does not know so.
+func (d *Drainer) letsUnreadyGo(ctx context.Context, key client.ObjectKey, pod *corev1.Pod) bool {
+	var budget policyv1.PodDisruptionBudget
+	return !podutils.IsPodReady(pod) && d.API.Get(ctx, key, &budget) == nil &&
+		budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
 }
 
 func (d *Drainer) readBudgets(ctx context.Context) (pdb.Limits, error) {

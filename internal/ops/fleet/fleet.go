@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/user"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +24,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -33,6 +36,8 @@ type Options struct {
 	Cluster   *kops.Cluster
 	// Cloud is built from the Cluster if it is nil.
 	Cloud fi.Cloud
+	// NoCloud leaves the cloud alone. Such a Fleet knows no instances.
+	NoCloud bool
 	// REST reaches the API server. Without it the Fleet sees the cloud alone, as under --cloudonly.
 	REST *rest.Config
 	// Progress receives lines for people. It may be nil.
@@ -82,13 +87,8 @@ func Open(ctx context.Context, o Options) (*Fleet, error) {
 	if f.Base, err = o.Clientset.ConfigBaseFor(o.Cluster); err != nil {
 		return nil, fmt.Errorf("finding the config base of %s: %w", o.Cluster.Name, err)
 	}
-	if f.KopsCloud == nil {
-		if f.KopsCloud, err = cloudup.BuildCloud(o.Cluster); err != nil {
-			return nil, fmt.Errorf("connecting to the cloud: %w", err)
-		}
-	}
-	if f.Driver != nil {
-		if f.Launched, err = f.Driver.Instances(ctx, f.KopsCloud, o.Cluster.Name); err != nil {
+	if !o.NoCloud {
+		if err := f.openCloud(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -98,6 +98,18 @@ func Open(ctx context.Context, o Options) (*Fleet, error) {
 		}
 	}
 	return f, nil
+}
+
+func (f *Fleet) openCloud(ctx context.Context) (err error) {
+	if f.KopsCloud == nil {
+		if f.KopsCloud, err = cloudup.BuildCloud(f.Cluster); err != nil {
+			return fmt.Errorf("connecting to the cloud: %w", err)
+		}
+	}
+	if f.Driver != nil {
+		f.Launched, err = f.Driver.Instances(ctx, f.KopsCloud, f.Cluster.Name)
+	}
+	return err
 }
 
 func (f *Fleet) setGroups(groups []*kops.InstanceGroup) {
@@ -154,4 +166,29 @@ func (f *Fleet) Progress() *progress.Reporter { return progress.New(f.Log, f.Clu
 func (f *Fleet) usesKarpenter(groups []*kops.InstanceGroup) bool {
 	spec := f.Cluster.Spec.Karpenter
 	return spec != nil && spec.Enabled || slices.ContainsFunc(groups, api.IsKarpenter)
+}
+
+// NotePauses says in the log which groups are paused.
+func (f *Fleet) NotePauses(ctx context.Context) error {
+	if !slices.ContainsFunc(f.groups, api.IsKarpenter) {
+		return nil
+	}
+	manifest, err := published.ReadManifest(ctx, f.Base)
+	if err != nil {
+		return err
+	}
+	for _, note := range manifest.PauseNotes() {
+		fmt.Fprintln(f.Log, note)
+	}
+	return nil
+}
+
+// User names who runs this process, for others to read.
+func User() string {
+	name := "unknown"
+	if current, err := user.Current(); err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname() // a name without its host still helps
+	return name + "@" + host
 }

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"slices"
-	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
@@ -97,26 +95,12 @@ func (p *Pool) OwnReplicas() int {
 	return int(replicas)
 }
 
-// Marked reports whether a run is working on the pool, or died doing so.
-func (p *Pool) Marked() bool {
-	return p.Annotations[api.HoldAnnotation] != "" || p.Annotations[api.RestoreAnnotation] != ""
-}
-
-// Abandoned reports whether a run died while it was working on the pool.
-func (p *Pool) Abandoned() bool { return p.Marked() && HeldUntil(p).Before(time.Now()) }
-
 // LaunchHealth says, as the end of a sentence, that the pool's launches fail. It is empty if they do not.
 func (p *Pool) LaunchHealth() string {
 	if c := FindCondition(p.Status.Conditions, karpv1.ConditionTypeNodeRegistrationHealthy); c.Status == metav1.ConditionFalse {
 		return ", and its recent launches have failed" + Detail(c)
 	}
 	return ""
-}
-
-// HeldUntil returns when the hold on a NodePool expires, or the zero time if it has none.
-func HeldUntil(pool metav1.Object) time.Time {
-	expiry, _ := time.Parse(time.RFC3339, pool.GetAnnotations()[api.HoldAnnotation])
-	return expiry
 }
 
 // WhyNotReady says which claims are not ready, as the end of a sentence.
@@ -132,3 +116,6 @@ func (g *Group) WhyNotReady() string {
 func Lags(c status.Condition, object metav1.Object) bool {
 	return c.ObservedGeneration != 0 && c.ObservedGeneration < object.GetGeneration()
 }
+
+// Pause returns who paused the group's live pools and when, or nil if they are not paused.
+func (g *Group) Pause() *override.Pause { return override.PauseOf(g.Objects()...) }

@@ -37,12 +37,21 @@ type Instance struct {
 	NodeClaim    string    `json:"nodeClaim,omitempty"`
 	CapacityType string    `json:"capacityType,omitempty"`
 	Zone         string    `json:"zone,omitempty"`
+	Image        string    `json:"image,omitempty"`
 	Created      time.Time `json:"created,omitzero"`
 
 	// An instance has either a Machine, and a Group unless it is one of the Others, or is Ordinary.
 	Machine  *Machine                      `json:"-"`
 	Group    *Group                        `json:"-"`
 	Ordinary *cloudinstances.CloudInstance `json:"-"`
+}
+
+// GroupName names the instance's InstanceGroup, if it has one. For an ordinary group, InstanceGroup has the cloud's name.
+func (i *Instance) GroupName() string {
+	if i.Ordinary != nil {
+		return i.Ordinary.CloudInstanceGroup.InstanceGroup.Name
+	}
+	return i.InstanceGroup
 }
 
 // String names the instance as kOps does: by its ID, and its node if it has one.
@@ -126,12 +135,13 @@ func machineRow(m *Machine, group *Group, judged bool) Instance {
 	}
 	if in := m.Instance; in != nil {
 		row.InternalIP, row.ExternalIP, row.MachineType, row.Zone = in.PrivateIP, in.ExternalIP, in.MachineType, in.Zone
+		row.Image = in.Image
 		if row.CapacityType = karpv1.CapacityTypeOnDemand; in.Spot {
 			row.CapacityType = karpv1.CapacityTypeSpot
 		}
 	}
 	if claim := m.Claim; claim != nil {
-		row.NodeClaim = claim.Name
+		row.NodeClaim, row.Image = claim.Name, cmp.Or(row.Image, claim.Status.ImageID)
 		row.MachineType = cmp.Or(row.MachineType, claim.Labels[corev1.LabelInstanceTypeStable])
 		row.Zone = cmp.Or(row.Zone, claim.Labels[corev1.LabelTopologyZone])
 		row.CapacityType = cmp.Or(claim.Labels[karpv1.CapacityTypeLabelKey], row.CapacityType)

@@ -5,10 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -35,8 +39,10 @@ const (
 	requestTimeout = time.Minute
 	reachTimeout   = 20 * time.Second
 
-	// FieldManager is the name under which operations write.
-	FieldManager = "kops-karpenter-fleet"
+	// fieldManager is the name under which operations write.
+	fieldManager = "kops-karpenter-fleet"
+	// ChannelsManager is the field manager that applies the addon.
+	ChannelsManager = "kops"
 )
 
 // The kinds that every cloud shares.
@@ -50,13 +56,14 @@ func (f *Fleet) connect(config *rest.Config) (err error) {
 	f.REST = rest.CopyConfig(config)
 	f.REST.Timeout = cmp.Or(f.REST.Timeout, requestTimeout)
 	f.REST.WarningHandlerWithContext = rest.NoWarnings{}
+	f.REST.Wrap(func(next http.RoundTripper) http.RoundTripper { return guarded{next} })
 	if f.Kube, err = kubernetes.NewForConfig(f.REST); err != nil {
 		return err
 	}
 	// kOps asks for protobuf, which custom resources lack. Left alone, the client chooses by kind.
 	anyKind := rest.CopyConfig(f.REST)
 	anyKind.ContentType, anyKind.AcceptContentTypes = "", ""
-	f.API, err = client.New(anyKind, client.Options{Mapper: f.knownKinds(), FieldOwner: FieldManager})
+	f.API, err = client.New(anyKind, client.Options{Mapper: f.knownKinds(), FieldOwner: fieldManager})
 	return err
 }
 
@@ -69,9 +76,12 @@ func (f *Fleet) knownKinds() meta.RESTMapper {
 	for _, kind := range []schema.GroupVersionKind{PoolKind, ClaimKind, CRDKind, corev1.SchemeGroupVersion.WithKind("Node")} {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	mapper.Add(appsv1.SchemeGroupVersion.WithKind("Deployment"), meta.RESTScopeNamespace)
-	mapper.Add(policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), meta.RESTScopeNamespace)
+	for _, kind := range []schema.GroupVersionKind{
+		corev1.SchemeGroupVersion.WithKind("Pod"), policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), coordinationv1.SchemeGroupVersion.WithKind("Lease"),
+		appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("ReplicaSet"), appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
+	} {
+		mapper.Add(kind, meta.RESTScopeNamespace)
+	}
 	return mapper
 }
 
@@ -125,10 +135,10 @@ func newObject(kind schema.GroupVersionKind, name string) *unstructured.Unstruct
 	return object
 }
 
-func listKind(ctx context.Context, api client.Client, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+func listKind(ctx context.Context, api client.Client, kind schema.GroupVersionKind, options ...client.ListOption) ([]*unstructured.Unstructured, error) {
 	empty := &unstructured.UnstructuredList{}
 	empty.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	return List[*unstructured.Unstructured](ctx, api, empty)
+	return List[*unstructured.Unstructured](ctx, api, empty, options...)
 }
 
 // GetObject returns nil for an object that does not exist.
@@ -211,16 +221,24 @@ func (f *Fleet) ReadNodes(ctx context.Context, options ...client.ListOption) ([]
 
 // Observe reads one group from the API server alone, which is cheap enough to poll. Its machines have no Instance.
 func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, error) {
-	names := []string{spec.Name, spec.Name + api.BurstSuffix}
+	// Stock kOps labels no pool, and one that has gone may have left claims.
+	names := sets.New(spec.Name)
+	if burst := spec.Name + api.BurstSuffix; len(validation.IsValidLabelValue(burst)) == 0 {
+		names.Insert(burst)
+	}
+	pools, err := listKind(ctx, f.API, PoolKind, client.MatchingLabels{api.GroupLabel: spec.Name})
+	if err == nil && len(pools) == 0 {
+		var pool *unstructured.Unstructured
+		if pool, err = f.GetObject(ctx, PoolKind, spec.Name); pool != nil {
+			pools = append(pools, pool)
+		}
+	}
 	state := &live{}
-	for _, name := range names {
-		pool, err := f.GetObject(ctx, PoolKind, name)
-		if err == nil && pool != nil {
-			err = state.addPools(pool)
-		}
-		if err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(err, state.addPools(pools...)); err != nil {
+		return nil, err
+	}
+	for _, pool := range pools {
+		names.Insert(pool.GetName())
 	}
 	class, err := f.GetObject(ctx, f.Driver.NodeClassKind(), spec.Name)
 	if err != nil {
@@ -230,12 +248,9 @@ func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 		state.classes = append(state.classes, class)
 	}
 
-	// The longest group names leave no room for a burst pool's.
-	inPools, err := labels.NewRequirement(karpv1.NodePoolLabelKey, selection.In, names)
+	inPools, err := labels.NewRequirement(karpv1.NodePoolLabelKey, selection.In, sets.List(names))
 	if err != nil {
-		if inPools, err = labels.NewRequirement(karpv1.NodePoolLabelKey, selection.In, names[:1]); err != nil {
-			return nil, progress.Permanent(fmt.Errorf("%q cannot name a NodePool: %w", spec.Name, err))
-		}
+		return nil, progress.Permanent(fmt.Errorf("%q cannot name a NodePool: %w", spec.Name, err))
 	}
 	selector := client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*inPools)}
 	if state.claims, err = f.readClaims(ctx, selector); err != nil {
@@ -245,7 +260,7 @@ func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 		return nil, err
 	}
 	// Another group may bear the burst pool's name.
-	specs := append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == names[1] }), spec)
+	specs := append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == spec.Name+api.BurstSuffix }), spec)
 	return join(specs, state, nil, time.Now()).Groups[spec.Name], nil
 }
 

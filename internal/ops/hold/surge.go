@@ -3,11 +3,11 @@ package hold
 import (
 	"context"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
@@ -21,8 +21,8 @@ const noticeTimeout = 15 * time.Second
 
 // endSurges takes back every surge in the held pools, and keeps the old nodes.
 func (h *Hold) endSurges(ctx context.Context) error {
-	for _, name := range h.Pools {
-		if err := h.EndSurge(ctx, name, nil); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(h.wanted)) {
+		if _, err := h.EndSurge(ctx, name, nil, nil); err != nil {
 			return err
 		}
 	}
@@ -30,34 +30,38 @@ func (h *Hold) endSurges(ctx context.Context) error {
 }
 
 // EndSurge deletes the old nodes' claims, and whatever else the surge has left the pool with too many of.
-func (h *Hold) EndSurge(ctx context.Context, name string, old []*fleet.Machine) error {
+// If one of the fresh nodes that replace them has begun to go, the old ones stay, and it returns false.
+func (h *Hold) EndSurge(ctx context.Context, name string, old, fresh []*fleet.Machine) (replaced bool, err error) {
+	surged := h.wanted[name].Surge > 0
+	if surged {
+		// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
+		// Were the claims deleted first, it would launch more. So the limit holds it back while we do both.
+		if err := h.Change(ctx, name, func(c *override.Changes) { c.Limit = override.NoLaunches }); err != nil {
+			return false, err
+		}
+		if err := h.awaitPoolsNoticed(ctx); err != nil {
+			return false, err
+		}
+	}
 	group, err := h.Look(ctx)
 	if err != nil {
-		return err
+		return false, err
+	}
+	if replaced = len(fleet.Filter(group.Claimed(fleet.ClaimNames(fresh)), (*fleet.Machine).Staying)) == len(fresh); !replaced {
+		old = nil
 	}
 	pool := group.Pool(name)
-	if pool == nil {
-		return nil
-	}
-	if !override.Has(pool.Object, override.Replicas) {
+	if pool == nil || !surged {
 		// A replacement that is ready stays: a rerun uses it, or else consolidation removes it.
 		failed := fleet.Filter(group.MachinesOf(name), func(m *fleet.Machine) bool {
 			return m.Staying() && m.Replaces() != "" && !m.ClaimIs(karpv1.ConditionTypeInitialized)
 		})
-		return h.DeleteClaims(ctx, slices.Concat(old, failed))
+		return replaced, h.DeleteClaims(ctx, slices.Concat(old, failed))
 	}
 
-	// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
-	// Were the claims deleted first, it would launch more. So the limit holds it back while we do both.
-	if err := h.StopLaunches(ctx, name); err != nil {
-		return err
-	}
-	if group, err = h.Look(ctx); err != nil {
-		return err
-	}
 	leaving := slices.Concat(old, Excess(group.MachinesOf(name), old, pool.OwnReplicas()))
 	if err := h.DeleteClaims(ctx, leaving); err != nil {
-		return err
+		return false, err
 	}
 	err = h.awaitNotice(ctx, func(g *fleet.Group) bool {
 		return !slices.ContainsFunc(g.Claimed(fleet.ClaimNames(leaving)), func(m *fleet.Machine) bool {
@@ -65,25 +69,22 @@ func (h *Hold) EndSurge(ctx context.Context, name string, old []*fleet.Machine) 
 		})
 	})
 	if err != nil {
-		return err
+		return false, err
 	}
-	return h.EditPool(ctx, name, func(pool *unstructured.Unstructured) error {
-		override.Restore(pool, override.Replicas, override.Limits)
-		return nil
-	})
+	return replaced, h.Change(ctx, name, func(c *override.Changes) { c.Surge, c.Limit = 0, override.OwnLimit })
 }
 
-// StopLaunches keeps the pools from launching nodes until their limits are restored.
-func (h *Hold) StopLaunches(ctx context.Context, pools ...string) error {
-	for _, name := range pools {
-		err := h.EditPool(ctx, name, func(pool *unstructured.Unstructured) error {
-			override.ForbidLaunches(pool)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+// StopLaunches keeps every pool from launching nodes. It always publishes that: the group is to go, and an apply that
+// comes late may then bring back a pool, but not a node.
+func (h *Hold) StopLaunches(ctx context.Context) error {
+	h.publishing.Store(true)
+	if err := h.edit(ctx, func(_ string, c *override.Changes) { c.Limit = override.NoLaunches }); err != nil {
+		return err
 	}
+	return h.awaitPoolsNoticed(ctx)
+}
+
+func (h *Hold) awaitPoolsNoticed(ctx context.Context) error {
 	return h.awaitNotice(ctx, func(g *fleet.Group) bool {
 		return !slices.ContainsFunc(g.Pools, func(p *fleet.Pool) bool {
 			return fleet.Lags(fleet.FindCondition(p.Status.Conditions, status.ConditionReady), p)

@@ -10,18 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
-// holds tracks the groups that a rolling update or a deletion is working on.
-// A deletion removes the very pool that carries its hold, so a hold outlives its pool.
+// holds tracks the groups that the operator keeps off: those whose Lease a run holds, and those with a pool that has the hold annotation.
+// The annotation outlives its pool, so that the pool can be deleted.
 type holds struct {
 	mutex sync.Mutex
-	pools map[string]hold
+	pools map[string]annotation
 }
 
-type hold struct {
+type annotation struct {
 	group string
 	until time.Time
 }
@@ -34,26 +34,34 @@ func (h *holds) deleted(pool *unstructured.Unstructured) {
 }
 
 // groups returns the groups that are held at a time, and how long it is until the first of those holds expires.
-func (h *holds) groups(live map[key]*unstructured.Unstructured, now time.Time) (held sets.Set[string], next time.Duration) {
+func (h *holds) groups(live map[key]*unstructured.Unstructured, leases map[string]time.Time, now time.Time) (held sets.Set[string], next time.Duration) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, object := range live {
 		h.observe(object)
 	}
-	maps.DeleteFunc(h.pools, func(_ string, hold hold) bool { return !hold.until.After(now) })
+	maps.DeleteFunc(h.pools, func(_ string, a annotation) bool { return !a.until.After(now) })
 	held, next = sets.New[string](), math.MaxInt64
-	for _, hold := range h.pools {
-		held.Insert(hold.group)
-		next = min(next, hold.until.Sub(now))
+	add := func(group string, until time.Time) {
+		if until.After(now) {
+			held.Insert(group)
+			next = min(next, until.Sub(now))
+		}
+	}
+	for _, a := range h.pools {
+		add(a.group, a.until)
+	}
+	for group, until := range leases {
+		add(group, until)
 	}
 	return held, next
 }
 
 func (h *holds) observe(object *unstructured.Unstructured) {
 	if h.pools == nil {
-		h.pools = map[string]hold{}
+		h.pools = map[string]annotation{}
 	}
 	if object.GetKind() == api.KindNodePool {
-		h.pools[object.GetName()] = hold{published.OwnerOf(object), fleet.HeldUntil(object)}
+		h.pools[object.GetName()] = annotation{published.OwnerOf(object), hold.AnnotatedUntil(object)}
 	}
 }

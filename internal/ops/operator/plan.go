@@ -13,11 +13,12 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 )
 
 // fieldManager is that of channels. Under another name the two would share each field, and neither could remove one.
-const fieldManager = "kops"
+const fieldManager = fleet.ChannelsManager
 
 // action is what an object that is not as published calls for.
 type action string

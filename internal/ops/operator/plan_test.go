@@ -155,13 +155,14 @@ func TestHoldOutlivesItsPoolUntilItExpires(t *testing.T) {
 	live := applied(t, "a", "b", "c")
 	live[poolA].SetAnnotations(map[string]string{api.HoldAnnotation: "2026-01-01T00:01:00Z"})
 	live[key{api.KindNodePool, "b"}].SetAnnotations(map[string]string{api.HoldAnnotation: "soon"})
+	leases := map[string]time.Time{"b": now, "c": now.Add(time.Minute)}
 	var h holds
 	h.deleted(live[poolA])
 	delete(live, poolA)
-	if held, next := h.groups(live, now); !cmp.Equal(sets.List(held), []string{"a"}) || next != time.Minute {
+	if held, next := h.groups(live, leases, now); !cmp.Equal(sets.List(held), []string{"a", "c"}) || next != time.Minute {
 		t.Errorf("got %v for %s", held, next)
 	}
-	if held, _ := h.groups(live, now.Add(time.Minute)); held.Len() > 0 {
+	if held, _ := h.groups(live, leases, now.Add(time.Minute)); held.Len() > 0 {
 		t.Errorf("after the expiry, got %v", held)
 	}
 }

@@ -24,6 +24,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -96,7 +97,12 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	held, nextExpiry := r.holds.groups(live, time.Now())
+	// A run takes its Lease before it changes a pool, so the Leases are read second, and past the cache.
+	leases, err := hold.Groups(ctx, r.writer.reader)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	held, nextExpiry := r.holds.groups(live, leases, time.Now())
 	r.metrics.heldGroups.Set(float64(held.Len()))
 
 	p, err := r.source.current(ctx)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -160,4 +161,21 @@ func Each[T any](ctx context.Context, p *Reporter, items []T, call func(T) error
 		}
 		return calls.Wait()
 	})
+}
+
+// Every repeats each job in the background until stop is called.
+func Every(ctx context.Context, interval time.Duration, jobs ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, job := range jobs {
+		running.Go(func() {
+			for Sleep(ctx, interval) == nil {
+				job(ctx)
+			}
+		})
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }

@@ -2,13 +2,13 @@ package rolling
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/validation"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
@@ -17,7 +17,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
 
 // roller replaces the nodes of one Karpenter group.
@@ -30,42 +29,37 @@ type roller struct {
 	known, targets sets.Set[string]
 	// proven is set once a node that is up to date has joined. Until then, nodes are replaced one at a time.
 	proven bool
+	// replaced counts the nodes of this run's steps, and last is the latest of those until its workloads have been checked.
+	replaced int
+	last     *moved
+	// excused are the nodes whose pods do not count in a validation.
+	excused sets.Set[string]
 }
 
 func newRoller(f *fleet.Fleet, spec *kops.InstanceGroup, o *Options, p pace.Pace) *roller {
 	return &roller{Drainer: &drain.Drainer{Operation: f.Begin(spec), Options: o.drain()}, o: o, pace: p, targets: sets.New[string]()}
 }
 
-func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, o *Options) error {
+// rollKarpenter returns how many nodes --max-nodes has left. changed says that an earlier run has not put the pools back.
+func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, changed bool, o *Options) (left int, err error) {
 	r := newRoller(f, group.Spec, o, pace.Of(f.Cluster, group.Spec, len(group.Machines)))
 	old := fleet.Filter(group.Machines, (*fleet.Machine).Outdated)
-	marked := slices.ContainsFunc(group.Pools, (*fleet.Pool).Marked)
 	if r.pace.Disabled && len(old) > 0 {
 		r.Say("not replacing %d nodes, as rollingUpdate.drainAndTerminate is false", len(old))
 		old = nil
 	}
 	switch {
-	case len(old) == 0 && !marked:
-		return nil
+	case len(old) == 0 && !changed:
+		return 0, nil
 	case f.API == nil:
 		return r.rollCloudOnly(ctx, old)
 	case len(group.Pools) == 0:
-		return fmt.Errorf("the cluster has no NodePool to replace %s from", progress.Brief(old, ", "))
+		return 0, fmt.Errorf("the cluster has no NodePool to replace %s from", progress.Brief(old, ", "))
 	}
-	return hold.Run(ctx, r.Operation, func(ctx context.Context, h *hold.Hold) error {
+	err = hold.Run(ctx, r.Operation, func(ctx context.Context, h *hold.Hold) (err error) {
 		r.hold = h
-		for _, name := range h.Pools {
-			// A deletion that was killed leaves the pool unable to launch.
-			err := r.hold.EditPool(ctx, name, func(pool *unstructured.Unstructured) error {
-				override.Restore(pool, override.Limits)
-				return nil
-			})
-			if err != nil {
-				return err
-			}
-		}
-		if r.pace.Disabled {
-			return nil
+		if err := h.AllowLaunches(ctx); err != nil || r.pace.Disabled {
+			return err
 		}
 		if strays := fleet.Filter(old, func(m *fleet.Machine) bool { return m.Claim == nil }); len(strays) > 0 {
 			r.Say("removing %s, which no NodeClaim owns", progress.Brief(strays, ", "))
@@ -73,41 +67,71 @@ func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, o *O
 				return err
 			}
 		}
-		return r.run(ctx)
+		left, err = r.run(ctx)
+		return errors.Join(r.withWayBack(err, group), r.untaint(ctx))
 	})
+	if left > 0 && driftIsOn(group) {
+		r.Say(`Karpenter goes on to replace the other nodes, unless the group has the setting "rollout: manual" or you run: %s`, r.command("pause"))
+	}
+	return left, err
 }
 
-func (r *roller) run(ctx context.Context) error {
+func (r *roller) run(ctx context.Context) (left int, err error) {
 	for count := min(r.o.ValidateCount, 1); ; count = r.o.ValidateCount {
 		waiting, err := r.settle(ctx)
 		if err != nil || len(r.targets) == 0 {
-			return err
+			return 0, err
 		}
 		if err := r.awaitRefill(ctx); err != nil {
-			return err
+			return 0, err
 		}
 		if err := r.check(ctx, count); err != nil {
-			return err
+			return 0, err
+		}
+		if err := r.checkWorkloads(ctx); err != nil {
+			return 0, err
 		}
 		if len(waiting) == 0 {
 			// Drift may have been found meanwhile, or a replacement may have it.
 			if waiting, err = r.settle(ctx); err != nil {
-				return err
+				return 0, err
 			}
 			if len(waiting) == 0 {
 				r.Say("every node is up to date")
-				return nil
+				return 0, nil
 			}
+		}
+		if r.allowance() == 0 {
+			return len(waiting), nil
 		}
 		if r.Done > 0 {
 			if err := r.confirm(); err != nil {
-				return err
+				return 0, err
 			}
 		}
 		if err := r.step(ctx); err != nil {
-			return err
+			return 0, err
 		}
 	}
+}
+
+// allowance is how many more nodes --max-nodes lets the run replace.
+func (r *roller) allowance() int {
+	if r.o.MaxNodes == 0 {
+		return math.MaxInt
+	}
+	return r.o.MaxNodes - r.replaced
+}
+
+// untaint lets the nodes that the run leaves take pods as before: after a rollback they are up to date, and stay.
+func (r *roller) untaint(ctx context.Context) error {
+	ctx, cancel := fleet.CleanupContext(ctx)
+	defer cancel()
+	group, err := r.Look(ctx)
+	if err != nil {
+		return err
+	}
+	return r.SetTaint(ctx, fleet.Filter(group.Machines, (*fleet.Machine).Staying), drain.UpdateTaint, false)
 }
 
 // confirm asks whether to go on, in an interactive run.
@@ -136,7 +160,14 @@ func (r *roller) waiting(g *fleet.Group) ([]*fleet.Machine, error) {
 		r.targets.Insert(m.Claim.Name)
 	}
 	r.Total, r.Done = len(r.targets), len(r.targets)-len(old)
-	r.proven = r.proven || slices.ContainsFunc(g.Machines, func(m *fleet.Machine) bool { return m.Ready() && !m.Outdated() })
+	// Nodes that came after an up-to-date one are those of a change that was rolled back. Their pods must not keep them there.
+	r.excused = sets.New[string]()
+	if good := slices.IndexFunc(g.Machines, func(m *fleet.Machine) bool { return m.Ready() && !m.Outdated() }); good >= 0 {
+		for _, m := range fleet.Filter(g.Machines[good:], func(m *fleet.Machine) bool { return m.Outdated() && m.Node != nil }) {
+			r.excused.Insert(m.Node.Name)
+		}
+		r.proven = true
+	}
 	return old, nil
 }
 
@@ -212,34 +243,37 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 	return err
 }
 
-// check validates the cluster by kOps's rule: failures of other worker groups do not count.
+// check validates the cluster.
 func (r *roller) check(ctx context.Context, count int) error {
-	return tolerate(r.Fleet, validate.AwaitValid(ctx, r.Operation, r.o.ValidationTimeout, count, func(e *validation.ValidationError) bool {
-		return e.InstanceGroup == nil || e.InstanceGroup == r.Spec || e.InstanceGroup.IsControlPlane()
-	}), r.o)
+	return tolerate(r.Fleet, validate.AwaitValid(ctx, r.Operation, r.o.ValidationTimeout, count, r.excused), r.o)
 }
 
 // step replaces the next nodes that nothing protects, or none if the group must settle again.
 func (r *roller) step(ctx context.Context) error {
 	var next step
+	var earlier sets.Set[string]
 	var waiting []*fleet.Machine
 	err := r.Watch(ctx, r.Limit(), func(g *fleet.Group) (waitingFor string, err error) {
 		next = step{}
 		if waiting, err = r.waiting(g); err != nil {
 			return "", err
 		}
+		if pause := g.Pause(); pause != nil {
+			return "", progress.Permanent(pausedError(r.Spec.Name, pause, len(waiting)))
+		}
 		// Karpenter still acts on what it decided just before the pause.
 		if leaving, begun := underWay(g, waiting); len(leaving)+len(begun) > 0 {
 			return "", nil
 		}
-		most := r.pace.AtOnce
-		if !r.proven || r.o.Confirm != nil {
+		most := min(r.pace.AtOnce, r.allowance())
+		if !r.proven || r.replaced == 0 || r.o.Confirm != nil {
 			most = 1
 		}
 		free, blocked, err := r.Unblocked(ctx, waiting, most)
 		if err != nil || len(free) == 0 {
 			return progress.Because("a node that can be drained", blocked), err
 		}
+		earlier = fleet.ClaimNames(g.Machines)
 		next, err = nextStep(g, free, r.pace)
 		return "", err
 	})
@@ -251,10 +285,12 @@ func (r *roller) step(ctx context.Context) error {
 		return err
 	}
 	r.announce(next)
-	if err := r.replace(ctx, next, r.o.ValidationTimeout, func() error { return r.check(ctx, min(r.o.ValidateCount, 1)) }); err != nil {
+	r.last = &moved{earlier: earlier}
+	if err := r.replace(ctx, next, func(fresh []*fleet.Machine) error { return r.checkFresh(ctx, next.old, fresh) }); err != nil {
 		return err
 	}
 	r.Done += len(next.old)
+	r.replaced += len(next.old)
 	r.Say("removed %s", progress.Brief(next.old, ", "))
 	return progress.Sleep(ctx, r.o.NodeInterval)
 }
@@ -288,30 +324,4 @@ func (r *roller) announce(st step) {
 		}
 		r.Say("replacing %s (%s)", m, order)
 	}
-}
-
-// rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
-func (r *roller) rollCloudOnly(ctx context.Context, old []*fleet.Machine) error {
-	old = fleet.Filter(old, (*fleet.Machine).Staying)
-	r.Total = len(old)
-	for len(old) > 0 {
-		n := min(r.pace.AtOnce, len(old))
-		if r.o.Confirm != nil {
-			n = 1
-		}
-		if err := r.Launched.Delete(ctx, fleet.InstancesOf(old[:n])); err != nil {
-			return err
-		}
-		r.Done += n
-		r.Say("deleted %s without a drain", progress.Brief(old[:n], ", "))
-		if err := progress.Sleep(ctx, r.o.NodeInterval); err != nil {
-			return err
-		}
-		if old = old[n:]; len(old) > 0 {
-			if err := r.confirm(); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -42,6 +42,9 @@ func DeleteInstance(ctx context.Context, f *fleet.Fleet, instance *fleet.Instanc
 	}
 	return hold.Run(ctx, r.Operation, func(ctx context.Context, h *hold.Hold) error {
 		r.hold = h
+		if err := h.AllowLaunches(ctx); err != nil {
+			return err
+		}
 		group, leaving, err := r.awaitRoom(ctx, m)
 		if err != nil {
 			return err
@@ -54,9 +57,10 @@ func DeleteInstance(ctx context.Context, f *fleet.Fleet, instance *fleet.Instanc
 			return err
 		}
 		r.announce(next)
-		return r.replace(ctx, next, o.ValidationTimeout, func() error {
-			if !m.Ready() {
-				return nil // the cluster cannot validate until it has gone
+		return r.replace(ctx, next, func(fresh []*fleet.Machine) error {
+			// With a node that is not ready, the cluster cannot validate until it has gone.
+			if len(fresh) == 0 || !m.Ready() {
+				return nil
 			}
 			return r.check(ctx, o.ValidateCount)
 		})

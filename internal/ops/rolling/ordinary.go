@@ -3,6 +3,7 @@ package rolling
 import (
 	"context"
 	"maps"
+	"slices"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
@@ -16,7 +17,7 @@ import (
 )
 
 // rollOrdinary hands the chosen cloud groups to kOps's roller.
-func rollOrdinary(ctx context.Context, f *fleet.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *Options, chosen func(*kops.InstanceGroup) bool) error {
+func rollOrdinary(ctx context.Context, f *fleet.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *Options, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
 	groups := maps.Clone(all)
 	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
 		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
@@ -27,6 +28,10 @@ func rollOrdinary(ctx context.Context, f *fleet.Fleet, all map[string]*cloudinst
 	roller, err := kopsRoller(ctx, f, o)
 	if err != nil {
 		return err
+	}
+	if o.MaxNodes > 0 {
+		limitGroups(groups, o, left)
+		roller.Force = false
 	}
 	err = fleet.Interruptible(ctx, func() error { return roller.RollingUpdate(ctx, groups, f.List) })
 	if err == nil && !roller.Interactive {
@@ -61,4 +66,21 @@ func kopsRoller(ctx context.Context, f *fleet.Fleet, o *Options) (*instancegroup
 	var err error
 	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.REST, f.Kube)
 	return roller, err
+}
+
+// limitGroups shows kOps's roller no more than --max-nodes instances of an InstanceGroup as needing an update.
+func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *Options, left map[string]int) {
+	taken := map[string]int{}
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		group := *groups[key]
+		if o.Force {
+			group.NeedUpdate, group.Ready = slices.Concat(group.NeedUpdate, group.Ready), nil
+		}
+		name := group.InstanceGroup.Name
+		n := min(len(group.NeedUpdate), o.MaxNodes-taken[name])
+		taken[name] += n
+		left[name] += len(group.NeedUpdate) - n
+		group.NeedUpdate, group.Ready = group.NeedUpdate[:n:n], slices.Concat(group.Ready, group.NeedUpdate[n:])
+		groups[key] = &group
+	}
 }

@@ -1,6 +1,7 @@
 package rolling
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 
@@ -24,7 +26,11 @@ type rollPlan struct {
 	ordinary  map[string]*cloudinstances.CloudInstanceGroup
 	karpenter []*fleet.Group
 	// behind holds, by group, how the cluster differs from what was published.
-	behind    map[string][]validate.Problem
+	behind map[string][]validate.Problem
+	// changed holds the groups whose pools a run has changed and not put back.
+	changed sets.Set[string]
+	// manifest is nil unless there is a Karpenter group among them.
+	manifest  *published.Manifest
 	cloudOnly bool
 }
 
@@ -33,7 +39,7 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 	if err != nil {
 		return nil, err
 	}
-	plan := &rollPlan{specs: specs, behind: map[string][]validate.Problem{}, cloudOnly: f.API == nil}
+	plan := &rollPlan{specs: specs, behind: map[string][]validate.Problem{}, changed: sets.New[string](), cloudOnly: f.API == nil}
 	if plan.ordinary, err = f.OrdinaryGroups(specs, status, warnUnmatched); err != nil {
 		return nil, err
 	}
@@ -47,37 +53,31 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 	for _, spec := range fleet.Filter(specs, api.IsKarpenter) {
 		group := status.Groups[spec.Name]
 		plan.karpenter = append(plan.karpenter, group)
-		if !plan.cloudOnly {
-			plan.behind[spec.Name] = slices.Concat(want.Differences(group), validate.LeftChanged(group))
-		} else if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
+		if plan.cloudOnly {
+			if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		left, err := want.LeftChanged(ctx, f, group)
+		if err != nil {
 			return nil, err
 		}
+		plan.behind[spec.Name] = slices.Concat(want.Differences(group), left)
+		if len(want.Changed(group)) > 0 {
+			plan.changed.Insert(spec.Name)
+		}
 	}
+	plan.manifest = want.Manifest
 	return plan, nil
 }
 
-// judgeByCloud finds the machines whose image or boot script is not the published one.
-func judgeByCloud(ctx context.Context, f *fleet.Fleet, group *fleet.Group, want *published.Group) error {
-	if want == nil || want.NodeClass == nil {
-		return nil
-	}
-	images := f.Driver.PinnedImages(want.NodeClass)
-	scripts := map[string]string{}
-	for _, m := range fleet.Filter(group.Machines, (*fleet.Machine).Staying) {
-		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
-			m.Reason = fleet.ReasonImage
-			continue
-		}
-		script, known := scripts[m.Instance.BootKey]
-		if !known || m.Instance.BootKey == "" {
-			var err error
-			if script, err = f.Launched.BootScript(ctx, *m.Instance); err != nil {
-				return err
-			}
-			scripts[m.Instance.BootKey] = script
-		}
-		if strings.TrimSpace(script) != strings.TrimSpace(want.Script()) {
-			m.Reason = fleet.ReasonScript
+// checkPauses refuses a run that would come to a paused group, before it has touched any other.
+func (p *rollPlan) checkPauses(force bool) error {
+	for _, g := range p.karpenter {
+		waiting := fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return force || m.Outdated() })
+		if pause := cmp.Or(g.Pause(), p.manifest.Groups[g.Spec.Name].Pause()); pause != nil && len(waiting) > 0 {
+			return pausedError(g.Spec.Name, pause, len(waiting))
 		}
 	}
 	return nil
@@ -110,7 +110,7 @@ func (p *rollPlan) rows() []rollRow {
 		switch {
 		case row.needUpdate > 0:
 			row.status = "NeedsUpdate"
-		case len(p.behind[row.name]) > 0 || slices.ContainsFunc(g.Pools, (*fleet.Pool).Marked):
+		case len(p.behind[row.name]) > 0 || p.changed.Has(row.name):
 			row.status = "Pending"
 		}
 		rows = append(rows, row)
@@ -146,6 +146,11 @@ func (p *rollPlan) print(o *Options, notes io.Writer) (needed bool, err error) {
 	for _, group := range p.karpenter {
 		if behind := p.behind[group.Spec.Name]; len(behind) > 0 {
 			fmt.Fprintf(notes, "More nodes of %s may need updating once the cluster holds what was published: %s.\n", group.Spec.Name, progress.Brief(behind, "; "))
+		}
+	}
+	if p.manifest != nil {
+		for _, note := range p.manifest.PauseNotes() {
+			fmt.Fprintln(notes, note)
 		}
 	}
 	if p.cloudOnly && len(p.karpenter) > 0 {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -31,6 +32,10 @@ type Options struct {
 	Force bool
 	// Groups and Roles choose the groups. Empty chooses all.
 	Groups, Roles []string
+	// MaxNodes is the most nodes to replace in each group. Zero is no limit.
+	MaxNodes int
+	// Soak is how long the workloads that a step has moved are watched once they are ready.
+	Soak time.Duration
 
 	FailOnDrainError, FailOnValidate                    bool
 	DrainTimeout, PostDrainDelay, ValidationTimeout     time.Duration
@@ -62,6 +67,12 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 	if o.Out == nil {
 		o.Out = io.Discard
 	}
+	switch {
+	case o.MaxNodes < 0 || o.Soak < 0:
+		return errors.New("--max-nodes and --soak must not be negative")
+	case o.Soak > 0 && f.API == nil:
+		return errors.New("--soak watches pods, which --cloudonly cannot see")
+	}
 	specs, err := choose(f, o.Groups, o.Roles)
 	if err != nil {
 		return err
@@ -86,7 +97,12 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 		return err
 	}
 
-	if err := rollOrdinary(ctx, f, plan.ordinary, &o, func(g *kops.InstanceGroup) bool { return !isWorker(g) }); err != nil {
+	if err := plan.checkPauses(o.Force); err != nil {
+		return err
+	}
+
+	left := map[string]int{}
+	if err := rollOrdinary(ctx, f, plan.ordinary, &o, left, func(g *kops.InstanceGroup) bool { return !isWorker(g) }); err != nil {
 		return err
 	}
 	if controlPlaneFirst {
@@ -94,7 +110,17 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 			return err
 		}
 	}
-	if err := rollWorkers(ctx, f, plan, &o); err != nil {
+	if err := rollWorkers(ctx, f, plan, &o, left); err != nil {
+		return err
+	}
+	var remaining []string
+	for _, name := range slices.Sorted(maps.Keys(left)) {
+		if left[name] > 0 {
+			remaining = append(remaining, nodeCount(left[name])+" of "+name)
+		}
+	}
+	if len(remaining) > 0 {
+		_, err = fmt.Fprintf(o.Out, "\nStopped at --max-nodes=%d. Remaining: %s. Run the command again to replace more.\n", o.MaxNodes, strings.Join(remaining, ", "))
 		return err
 	}
 	_, err = fmt.Fprintf(o.Out, "\nRolling update completed for cluster %q.\n", f.Cluster.Name)
@@ -139,7 +165,7 @@ func replan(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options) (*r
 
 // tolerate applies --fail-on-validate-error.
 func tolerate(f *fleet.Fleet, err error, o *Options) error {
-	if progress.IsTimeout(err) && !o.FailOnValidate {
+	if failedCheck(err) && !o.FailOnValidate {
 		fmt.Fprintf(f.Log, "Going on, as --fail-on-validate-error is false: %v\n", err)
 		return nil
 	}
@@ -147,7 +173,8 @@ func tolerate(f *fleet.Fleet, err error, o *Options) error {
 }
 
 // rollWorkers goes on after a group that could not be drained, as kOps does, and stops at any other failure.
-func rollWorkers(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options) error {
+// left receives, by group, how many nodes --max-nodes has left.
+func rollWorkers(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options, left map[string]int) error {
 	if o.Force {
 		if err := markForced(ctx, f, plan.karpenter); err != nil {
 			return err
@@ -158,10 +185,10 @@ func rollWorkers(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options
 		var err error
 		var fatal bool
 		if i := slices.IndexFunc(plan.karpenter, func(g *fleet.Group) bool { return g.Spec == spec }); i >= 0 {
-			err = rollKarpenter(ctx, f, plan.karpenter[i], o)
+			left[spec.Name], err = rollKarpenter(ctx, f, plan.karpenter[i], plan.changed.Has(spec.Name), o)
 			fatal = !errors.As(err, &drain.Error{})
 		} else {
-			err = rollOrdinary(ctx, f, plan.ordinary, o, func(g *kops.InstanceGroup) bool { return g == spec })
+			err = rollOrdinary(ctx, f, plan.ordinary, o, left, func(g *kops.InstanceGroup) bool { return g == spec })
 			fatal = errors.Is(err, &instancegroups.ValidationTimeoutError{}) || errors.Is(err, &instancegroups.DeregisterError{})
 		}
 		if err == nil {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -30,75 +29,76 @@ type step struct {
 	surge int
 }
 
-// replace brings up the step's replacements, checks the cluster with them in it, and then retires the old nodes.
+// replace brings up the step's replacements, calls check with them, and then retires the old nodes.
 // If the replacements fail, they are removed and the old nodes stay.
-func (r *roller) replace(ctx context.Context, st step, joinTimeout time.Duration, check func() error) error {
+func (r *roller) replace(ctx context.Context, st step, check func(fresh []*fleet.Machine) error) error {
 	if st.surge == 0 {
+		if err := check(nil); err != nil {
+			return err
+		}
 		return r.Retire(ctx, st.old)
 	}
 	surge := r.surgeDynamic
 	if st.pool.Spec.Replicas != nil {
 		surge = r.surgeStatic
 	}
-	launched, err := surge(ctx, st, joinTimeout)
-	if progress.IsTimeout(err) {
-		return fmt.Errorf("new nodes fail to join, so the old ones stay: %w", err)
+	for {
+		fresh, err := surge(ctx, st, r.o.ValidationTimeout)
+		if progress.IsTimeout(err) {
+			return fmt.Errorf("new nodes fail to join, so the old ones stay: %w", err)
+		}
+		if err == nil {
+			err = check(fresh)
+		}
+		if err != nil {
+			return err
+		}
+		replaced, err := r.hold.EndSurge(ctx, st.pool.Name, st.old, fresh)
+		if err != nil {
+			return err
+		}
+		if replaced {
+			return r.AwaitGone(ctx, st.old)
+		}
+		r.Say("launching again, as %s did not stay", progress.Brief(fresh, ", "))
 	}
-	if err == nil && launched {
-		err = check()
-	}
-	if err == nil {
-		err = r.hold.EndSurge(ctx, st.pool.Name, st.old)
-	}
-	if err != nil {
-		return err
-	}
-	return r.AwaitGone(ctx, st.old)
 }
 
 // surgeStatic raises the replicas, as Karpenter deletes any claim of a static pool beyond them.
-func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration) (fresh []*fleet.Machine, err error) {
 	group, err := r.Look(ctx)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	// A spare fills the raised replicas, so it counts as new.
 	before := fleet.ClaimNames(group.Machines).Difference(fleet.ClaimNames(spares(group, st.pool, st.old)))
 	bystanders := before.Difference(fleet.ClaimNames(st.old))
-	var replicas int64
-	err = r.hold.EditPool(ctx, st.pool.Name, func(pool *unstructured.Unstructured) error {
-		override.Set(pool, override.Replicas, func(own any) any {
-			count, _ := own.(int64)
-			replicas = count + int64(st.surge)
-			return replicas
-		})
-		return nil
-	})
-	if err != nil {
-		return false, err
+	if err := r.hold.Change(ctx, st.pool.Name, func(c *override.Changes) { c.Surge = st.surge }); err != nil {
+		return nil, err
 	}
 	idleSince := time.Now()
-	return true, r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
 		pool := g.Pool(st.pool.Name)
-		if pool == nil || pool.Spec.Replicas == nil || *pool.Spec.Replicas != replicas {
+		if pool == nil || pool.Spec.Replicas == nil {
 			return "", progress.Permanent(fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name))
 		}
 		machines := g.MachinesOf(pool.Name)
-		fresh := fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
+		fresh = fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
 		// A new node that stands in for one that has begun to go meanwhile is no surge.
 		others := fleet.Filter(machines, func(m *fleet.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.Going() })
-		want := max(st.surge, int(replicas)-len(st.old)-len(others))
+		want := max(st.surge, pool.OwnReplicas()+st.surge-len(st.old)-len(others))
 
 		if roomUnused := len(fresh) < want && len(pool.Spec.Limits) > 0 && room(g, pool, st.old) > 0; !roomUnused {
 			idleSince = time.Now()
 		} else if time.Since(idleSince) >= miscountAfter {
 			r.Say("lifting the node limit of NodePool %s for this step, as Karpenter leaves room under it unused", pool.Name)
-			if err := r.hold.EditPoolOnce(ctx, pool.Name, override.LiftNodeLimit); err != nil {
+			if err := r.hold.Change(ctx, pool.Name, func(c *override.Changes) { c.Limit = override.NoLimit }); err != nil {
 				return "", err
 			}
 		}
 		return awaited(pool, fresh, want), nil
 	})
+	return fleet.Filter(fresh, (*fleet.Machine).Ready), err
 }
 
 // spares returns the replacements that the pool has already: those that an earlier run made for the old nodes,
@@ -129,7 +129,7 @@ func awaited(pool *fleet.Pool, fresh []*fleet.Machine, want int) string {
 }
 
 // surgeDynamic creates a claim for the pods of each old node, as Karpenter does for a node that has drifted.
-func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (launched bool, err error) {
+func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (fresh []*fleet.Machine, err error) {
 	names := sets.New[string]()
 	for _, old := range st.old[:st.surge] {
 		err := r.Watch(ctx, progress.RetryTimeout, func(g *fleet.Group) (string, error) {
@@ -150,12 +150,13 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 			return "", nil
 		})
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 	}
 	last := ""
-	return len(names) > 0, r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
-		fresh, pool := fleet.Filter(g.Claimed(names), (*fleet.Machine).Staying), g.Pool(st.pool.Name)
+	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+		fresh = fleet.Filter(g.Claimed(names), (*fleet.Machine).Staying)
+		pool := g.Pool(st.pool.Name)
 		if pool == nil || len(fresh) < len(names) {
 			text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " +
 				progress.Brief(sets.List(names.Difference(fleet.ClaimNames(fresh))), ", ") + ", and its events say why"
@@ -167,6 +168,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 		last = awaited(pool, fresh, len(names))
 		return last, nil
 	})
+	return fresh, err
 }
 
 // room is how many nodes like these, taken in order, fit under the pool's limits beside those that it has.

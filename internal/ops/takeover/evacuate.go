@@ -15,9 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/workloads"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -92,7 +94,12 @@ func takeOut(ctx context.Context, d *drain.Drainer, node *corev1.Node, owners ma
 		if err != nil || node.Spec.Unschedulable {
 			return err
 		}
-		return client.IgnoreNotFound(d.API.Patch(ctx, node.DeepCopy(), cordonPatch(`"`+evacuated+`"`, "true")))
+		// A label that the user has set stays theirs, so the annotation marks our cordon then.
+		mark := labelMark
+		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; excluded {
+			mark = annotationMark
+		}
+		return client.IgnoreNotFound(d.API.Patch(ctx, node.DeepCopy(), cordonPatch(mark, `"`+evacuated+`"`, "true")))
 	})
 }
 
@@ -100,21 +107,34 @@ func takeOut(ctx context.Context, d *drain.Drainer, node *corev1.Node, owners ma
 func putBack(ctx context.Context, d *drain.Drainer) error {
 	ctx, cancel := fleet.CleanupContext(ctx)
 	defer cancel()
-	nodes, err := d.ReadNodes(ctx, client.MatchingLabels{corev1.LabelNodeExcludeBalancers: evacuated})
+	nodes, err := d.ReadNodes(ctx, client.HasLabels{corev1.LabelNodeExcludeBalancers})
 	if err != nil {
 		return err
 	}
+	labelled := func(node *corev1.Node) bool { return node.Labels[corev1.LabelNodeExcludeBalancers] == evacuated }
+	nodes = fleet.Filter(nodes, func(node *corev1.Node) bool { return labelled(node) || node.Annotations[api.CordonedAnnotation] != "" })
 	var machines []*fleet.Machine
 	for _, node := range nodes {
 		machines = append(machines, &fleet.Machine{Node: node})
 	}
 	return errors.Join(d.SetTaint(ctx, machines, drain.DrainTaint, false),
-		progress.Each(ctx, d.Reporter, nodes, func(node *corev1.Node) error { return d.API.Patch(ctx, node, cordonPatch("null", "null")) }))
+		progress.Each(ctx, d.Reporter, nodes, func(node *corev1.Node) error {
+			mark := annotationMark
+			if labelled(node) {
+				mark = labelMark
+			}
+			return d.API.Patch(ctx, node, cordonPatch(mark, "null", "null"))
+		}))
 }
 
-func cordonPatch(label, unschedulable string) client.Patch {
-	return client.RawPatch(types.MergePatchType,
-		fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}},"spec":{"unschedulable":%s}}`, corev1.LabelNodeExcludeBalancers, label, unschedulable))
+// The places for the mark that tells our cordon from the user's, as parts of a patch.
+const (
+	labelMark      = `"labels":{"` + corev1.LabelNodeExcludeBalancers + `"`
+	annotationMark = `"annotations":{"` + api.CordonedAnnotation + `"`
+)
+
+func cordonPatch(mark, value, unschedulable string) client.Patch {
+	return client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{%s:%s}},"spec":{"unschedulable":%s}}`, mark, value, unschedulable))
 }
 
 // unscheduled returns the pods that have no node, by their owner.
@@ -144,19 +164,10 @@ func awaitScheduled(ctx context.Context, d *drain.Drainer, owners map[types.UID]
 		var waiting []string
 		for owner := range owners {
 			if pods := now[owner]; len(pods) > len(before[owner]) {
-				waiting = append(waiting, "pod "+client.ObjectKeyFromObject(pods[0]).String()+whyUnscheduled(pods[0]))
+				waiting = append(waiting, "pod "+client.ObjectKeyFromObject(pods[0]).String()+workloads.WhyUnscheduled(pods[0]))
 			}
 		}
 		slices.Sort(waiting)
 		return progress.Because("a node for the evicted pods", waiting), err
 	})
-}
-
-func whyUnscheduled(pod *corev1.Pod) string {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Message != "" {
-			return " (" + condition.Message + ")"
-		}
-	}
-	return ""
 }

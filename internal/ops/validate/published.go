@@ -17,8 +17,10 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -84,7 +86,7 @@ func (e *Expected) Differences(g *fleet.Group) []Problem {
 			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
 			continue
 		}
-		if fields := fieldpath.Differences("spec", e.defaults.SpecOf(want), have[i].Object["spec"]); len(fields) > 0 {
+		if fields := fieldpath.Differences("spec", e.defaults.SpecOf(override.Without(want)), have[i].Object["spec"]); len(fields) > 0 {
 			problems = append(problems, problemWith(want, "differs from the published one in %s", progress.Brief(fields, ", ")))
 		}
 		have = slices.Delete(have, i, i+1)
@@ -93,6 +95,40 @@ func (e *Expected) Differences(g *fleet.Group) []Problem {
 		problems = append(problems, problemWith(extra, "is in the cluster, but is not published"))
 	}
 	return problems
+}
+
+// Changed returns the group's pools, live or else published, that a run has changed and not put back.
+func (e *Expected) Changed(g *fleet.Group) []*unstructured.Unstructured {
+	var live []*unstructured.Unstructured
+	for _, pool := range g.Pools {
+		live = append(live, pool.Object)
+	}
+	changed := fleet.Filter(live, override.Has)
+	if stored := e.Manifest.Groups[g.Spec.Name]; stored != nil && len(changed) == 0 {
+		return fleet.Filter(stored.NodePools, override.Has)
+	}
+	return changed
+}
+
+// LeftChanged lists the pools that a killed run has not put back.
+func (e *Expected) LeftChanged(ctx context.Context, f *fleet.Fleet, g *fleet.Group) ([]Problem, error) {
+	changed := e.Changed(g)
+	if len(changed) == 0 {
+		return nil, nil
+	}
+	held, err := hold.Groups(ctx, f.API)
+	if err != nil || held[g.Spec.Name].After(time.Now()) {
+		return nil, err
+	}
+	var problems []Problem
+	for _, pool := range changed {
+		fields := fieldpath.Differences("spec", override.Without(pool).Object["spec"], pool.Object["spec"])
+		if len(fields) > 0 && hold.AnnotatedUntil(pool).Before(time.Now()) {
+			problems = append(problems, problemWith(pool,
+				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, progress.Brief(fields, ", ")))
+		}
+	}
+	return problems, nil
 }
 
 // unreadyObjects lists the group's objects that Karpenter has not found Ready as they now are.

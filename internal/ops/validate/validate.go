@@ -23,8 +23,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -109,7 +107,11 @@ func addFailures(ctx context.Context, f *fleet.Fleet, result *validation.Validat
 	}
 	add(nil, deployments)
 	for i, group := range groups {
-		add(group.Spec, slices.Concat(scripts[i], want.Differences(group), unreadyObjects(group), LeftChanged(group), Short(group, tolerate)))
+		left, err := want.LeftChanged(ctx, f, group)
+		if err != nil {
+			return err
+		}
+		add(group.Spec, slices.Concat(scripts[i], want.Differences(group), unreadyObjects(group), left, Short(group, tolerate)))
 		if !tolerate {
 			add(group.Spec, joining(group, now))
 		}
@@ -183,18 +185,6 @@ func checkScript(ctx context.Context, f *fleet.Fleet, group *published.Group) (c
 		return "has a published script whose config hash is stale, so no new node can join", nil
 	}
 	return "", nil
-}
-
-// LeftChanged lists the pools that a killed run has not put back.
-func LeftChanged(g *fleet.Group) []Problem {
-	var problems []Problem
-	for _, pool := range fleet.Filter(g.Pools, (*fleet.Pool).Abandoned) {
-		if fields := fieldpath.Differences("spec", override.Without(pool.Object).Object["spec"], pool.Object.Object["spec"]); len(fields) > 0 {
-			problems = append(problems, problemWith(pool.Object,
-				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, progress.Brief(fields, ", ")))
-		}
-	}
-	return problems
 }
 
 // Short lists the static pools that lack nodes.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/validation"
 
@@ -72,16 +74,19 @@ func validity(result *validation.ValidationCluster) string {
 	return progress.Because("the cluster to validate", messages)
 }
 
-// AwaitValid waits until the cluster has passed validation count times in a row, but for the failures that do not matter.
-func AwaitValid(ctx context.Context, s *fleet.Operation, timeout time.Duration, count int, matters func(*validation.ValidationError) bool) error {
+// AwaitValid waits until the cluster has passed validation count times in a row. By kOps's rule, the failures of other
+// worker groups do not count. Nor do the pods on the excused nodes.
+func AwaitValid(ctx context.Context, op *fleet.Operation, timeout time.Duration, count int, excused sets.Set[string]) error {
 	if count <= 0 {
 		return nil
 	}
-	wait := Wait{Timeout: timeout, Count: count, Interval: Interval}
-	result, err := repeat(ctx, s.Reporter, wait, Interval/2, func() (*validation.ValidationCluster, error) {
-		result, err := validate(ctx, s.Fleet, Options{}, func(g *kops.InstanceGroup) bool { return g == s.Spec })
+	o := Options{FilterPods: func(pod *corev1.Pod) bool { return !excused.Has(pod.Spec.NodeName) }}
+	result, err := repeat(ctx, op.Reporter, Wait{Timeout: timeout, Count: count, Interval: Interval}, Interval/2, func() (*validation.ValidationCluster, error) {
+		result, err := validate(ctx, op.Fleet, o, func(g *kops.InstanceGroup) bool { return g == op.Spec })
 		if err == nil {
-			result.Failures = fleet.Filter(result.Failures, matters)
+			result.Failures = fleet.Filter(result.Failures, func(e *validation.ValidationError) bool {
+				return e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane()
+			})
 		}
 		return result, err
 	})

@@ -1,4 +1,5 @@
 // Package override changes a NodePool for a while, and records in the pool itself how to undo that.
+// It treats a published pool and a live one alike.
 package override
 
 import (
@@ -7,16 +8,38 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
-// The fields of a NodePool that a run changes for a while.
+// The fields of a NodePool that a run changes.
 const (
-	Replicas = "spec.replicas"
-	Limits   = "spec.limits"
-	Budgets  = "spec.disruption.budgets"
+	fieldReplicas = "spec.replicas"
+	fieldLimits   = "spec.limits"
+	fieldBudgets  = "spec.disruption.budgets"
+)
+
+// Changes is what a run wants of a pool. The zero value is the pool as its spec has it.
+type Changes struct {
+	// NoDisruption keeps Karpenter from taking nodes away beside the run, a new and still empty one included.
+	NoDisruption bool
+	// Surge is added to the replicas of a static pool.
+	Surge int
+	Limit Limit
+}
+
+// Limit is what becomes of a pool's limits.
+type Limit int
+
+const (
+	// OwnLimit leaves them alone.
+	OwnLimit Limit = iota
+	// NoLaunches sets the node limit to zero, which removes no node.
+	NoLaunches
+	// NoLimit leaves a static pool bounded by its replicas alone. Karpenter allows it no limit but that on nodes.
+	NoLimit
 )
 
 // override is one changed field. Was is null for a field that was unset.
@@ -27,122 +50,126 @@ type override struct {
 	Set json.RawMessage `json:"set"`
 }
 
-func overridesOf(pool *unstructured.Unstructured) map[string]override {
-	var overrides map[string]override
-	if err := json.Unmarshal([]byte(pool.GetAnnotations()[api.RestoreAnnotation]), &overrides); err != nil || overrides == nil {
-		return map[string]override{}
-	}
-	return overrides
+// Has reports whether a run has changed the pool.
+func Has(pool *unstructured.Unstructured) bool {
+	return pool.GetAnnotations()[api.RestoreAnnotation] != ""
 }
 
-func saveOverrides(pool *unstructured.Unstructured, overrides map[string]override) {
-	text := ""
-	if len(overrides) > 0 {
-		text = string(mustJSON(overrides))
-	}
-	SetAnnotation(pool, api.RestoreAnnotation, text)
-}
-
-// SetAnnotation removes the annotation if the value is empty.
-func SetAnnotation(object *unstructured.Unstructured, key, value string) {
-	if value == "" {
-		unstructured.RemoveNestedField(object.Object, "metadata", "annotations", key)
-		return
-	}
-	setField(object, value, "metadata", "annotations", key)
-}
-
-// Set replaces a field by what change makes of its own value, the one without any override.
-func Set(pool *unstructured.Unstructured, field string, change func(own any) any) {
-	Restore(pool, field)
-	path := strings.Split(field, ".")
-	own, _, _ := unstructured.NestedFieldCopy(pool.Object, path...)
-	was := mustJSON(own)
-	value := change(own)
-	setField(pool, value, path...)
-
+// Of returns the changes that the pool records.
+func Of(pool *unstructured.Unstructured) Changes {
 	overrides := overridesOf(pool)
-	overrides[field] = override{Was: was, Set: mustJSON(value)}
-	saveOverrides(pool, overrides)
-}
-
-// Restore undoes the overrides of those fields. A field that someone has written since keeps their value.
-func Restore(pool *unstructured.Unstructured, fields ...string) {
-	overrides := overridesOf(pool)
-	for _, field := range fields {
-		o, ok := overrides[field]
-		if !ok {
-			continue
-		}
-		delete(overrides, field)
-		path := strings.Split(field, ".")
-		current, _, _ := unstructured.NestedFieldNoCopy(pool.Object, path...)
-		var was, set any
-		if utiljson.Unmarshal(o.Was, &was) == nil && utiljson.Unmarshal(o.Set, &set) == nil && reflect.DeepEqual(current, set) {
-			setField(pool, was, path...)
+	var c Changes
+	_, c.NoDisruption = overrides[fieldBudgets]
+	var was, set int
+	if o := overrides[fieldReplicas]; json.Unmarshal(o.Was, &was) == nil && json.Unmarshal(o.Set, &set) == nil {
+		c.Surge = max(set-was, 0)
+	}
+	if o, found := overrides[fieldLimits]; found {
+		if c.Limit = NoLaunches; string(o.Set) == "null" {
+			c.Limit = NoLimit
 		}
 	}
-	saveOverrides(pool, overrides)
+	return c
 }
 
-func RestoreAll(pool *unstructured.Unstructured) {
-	Restore(pool, Replicas, Limits, Budgets)
-}
-
-// PauseDisruption keeps Karpenter from taking nodes away beside us, a new and still empty one included.
-func PauseDisruption(pool *unstructured.Unstructured) {
-	Set(pool, Budgets, func(any) any { return []any{map[string]any{"nodes": "0"}} })
-}
-
-// ForbidLaunches sets the pool's node limit to zero, which removes no node.
-func ForbidLaunches(pool *unstructured.Unstructured) {
-	Set(pool, Limits, func(own any) any {
-		limits, ok := own.(map[string]any)
+// Apply makes these the pool's only changes.
+func (c Changes) Apply(pool *unstructured.Unstructured) {
+	restore(pool)
+	overrides := map[string]override{}
+	set := func(field string, value any) {
+		overrides[field] = override{Was: mustJSON(getField(pool, field)), Set: mustJSON(value)}
+		setField(pool, field, value)
+	}
+	if c.NoDisruption {
+		set(fieldBudgets, []any{noDisruption()})
+	}
+	if replicas, static := getField(pool, fieldReplicas).(int64); static && c.Surge > 0 {
+		set(fieldReplicas, replicas+int64(c.Surge))
+	}
+	switch c.Limit {
+	case NoLaunches:
+		limits, ok := getField(pool, fieldLimits).(map[string]any)
 		if !ok {
 			limits = map[string]any{}
 		}
 		limits["nodes"] = int64(0)
-		return limits
-	})
+		set(fieldLimits, limits)
+	case NoLimit:
+		set(fieldLimits, nil)
+	}
+	if len(overrides) > 0 {
+		setAnnotation(pool, api.RestoreAnnotation, string(mustJSON(overrides)))
+	}
 }
 
-// LiftNodeLimit leaves a static pool bounded by its replicas alone. Karpenter allows it no limit but that on nodes.
-func LiftNodeLimit(pool *unstructured.Unstructured) error {
-	Set(pool, Limits, func(any) any { return nil })
-	return nil
+// Without returns the object as it is when no run has changed it. That is the object itself if none has.
+func Without(object *unstructured.Unstructured) *unstructured.Unstructured {
+	if !Has(object) {
+		return object
+	}
+	object = object.DeepCopy()
+	restore(object)
+	return object
+}
+
+// restore undoes the recorded changes. A field that someone has written since keeps their value.
+func restore(pool *unstructured.Unstructured) {
+	overrides := overridesOf(pool)
+	for _, field := range []string{fieldReplicas, fieldLimits, fieldBudgets} {
+		var was, set any
+		if o := overrides[field]; utiljson.Unmarshal(o.Was, &was) == nil && utiljson.Unmarshal(o.Set, &set) == nil && reflect.DeepEqual(getField(pool, field), set) {
+			setField(pool, field, was)
+		}
+	}
+	setAnnotation(pool, api.RestoreAnnotation, "")
+}
+
+func overridesOf(pool *unstructured.Unstructured) (overrides map[string]override) {
+	// A record that cannot be read has nothing to undo.
+	_ = json.Unmarshal([]byte(pool.GetAnnotations()[api.RestoreAnnotation]), &overrides)
+	return overrides
+}
+
+func noDisruption() map[string]any { return map[string]any{"nodes": "0"} }
+
+// setAnnotation removes the annotation if the value is empty.
+func setAnnotation(object *unstructured.Unstructured, key, value string) {
+	annotations := labels.Merge(object.GetAnnotations(), map[string]string{key: value})
+	if value == "" {
+		delete(annotations, key)
+	}
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	object.SetAnnotations(annotations)
+}
+
+// getField returns a copy, or nil for a field that is unset.
+func getField(object *unstructured.Unstructured, field string) any {
+	value, _, _ := unstructured.NestedFieldCopy(object.Object, strings.Split(field, ".")...)
+	return value
 }
 
 // setField removes the field if the value is nil.
-func setField(object *unstructured.Unstructured, value any, path ...string) {
+func setField(object *unstructured.Unstructured, field string, value any) {
+	path := strings.Split(field, ".")
 	if value == nil {
 		unstructured.RemoveNestedField(object.Object, path...)
 		return
+	}
+	if field == fieldBudgets && getField(object, "spec.disruption") == nil {
+		// The CRD has a default for this, but requires it of a pool that has any spec.disruption.
+		setField(object, "spec.disruption.consolidateAfter", "0s")
 	}
 	// It fails only where a parent is not a mapping, which the API server does not store.
 	_ = unstructured.SetNestedField(object.Object, value, path...)
 }
 
-// mustJSON is for values that came from JSON.
+// mustJSON is for values that always have a JSON form.
 func mustJSON(value any) json.RawMessage {
 	data, err := json.Marshal(value)
 	if err != nil {
 		panic(err)
 	}
 	return data
-}
-
-// Has reports whether the field is overridden.
-func Has(pool *unstructured.Unstructured, field string) bool {
-	_, found := overridesOf(pool)[field]
-	return found
-}
-
-// Without returns the object as it is when no run has changed it. That is the object itself if none has.
-func Without(object *unstructured.Unstructured) *unstructured.Unstructured {
-	if object.GetAnnotations()[api.RestoreAnnotation] == "" {
-		return object
-	}
-	object = object.DeepCopy()
-	RestoreAll(object)
-	return object
 }

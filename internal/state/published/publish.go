@@ -158,11 +158,13 @@ func (l *Lease) RemoveGroup(ctx context.Context, group string) error {
 	return l.Publish(ctx, s)
 }
 
+var errUnannounced = errors.New(`the channel does not match the published addon, as after an update that was killed. Run "update cluster" first`)
+
 // dropGroup adds to the changes the addon without a group. It starts from what the cluster runs on,
 // so as not to set off the rest of an update that was killed.
 func (s *State) dropGroup(group string) error {
 	if s.Announced == nil {
-		return errors.New(`the channel does not match the published addon, as after an update that was killed. Run "update cluster" first`)
+		return errUnannounced
 	}
 	if s.Announced.Raw == nil {
 		s.Changes[api.ManifestPath], s.Changes[api.RecordPath] = nil, nil
@@ -173,6 +175,15 @@ func (s *State) dropGroup(group string) error {
 	if err != nil {
 		return err
 	}
+	record := s.Record
+	if record != nil {
+		record = record.without(group)
+	}
+	return s.announce(manifest, record, group)
+}
+
+// announce adds to the changes an edited copy of the announced manifest. dropped names a group that it has lost, if any.
+func (s *State) announce(manifest []byte, record *Record, dropped string) (err error) {
 	s.Changes[api.ManifestPath] = manifest
 	if channel := s.files[api.ChannelPath]; announcedHash(channel) != "" {
 		if s.Changes[api.ChannelPath], err = WithManifest(channel, manifest); err != nil {
@@ -181,12 +192,12 @@ func (s *State) dropGroup(group string) error {
 	}
 	// The journal goes with this change, so the configs that it holds go back.
 	for _, name := range s.Stranded {
-		if config := s.Configs[name]; config != nil && name != group {
+		if config := s.Configs[name]; config != nil && name != dropped {
 			s.Changes[api.ConfigPath(name)] = config
 		}
 	}
-	if s.Record != nil {
-		s.Changes[api.RecordPath], err = s.Record.without(group).Bytes()
+	if record != nil {
+		s.Changes[api.RecordPath], err = record.Bytes()
 	}
 	return err
 }
