@@ -1,12 +1,13 @@
 package render
 
 import (
-	"cmp"
+	"math"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -16,61 +17,54 @@ type budget struct {
 	Reasons []string `json:"reasons"`
 }
 
-// pace is how many nodes may be replaced at once: a number, or a percentage of the pool.
-type pace struct {
-	nodes, percent int64
-	// held says that nothing may be replaced.
-	held bool
+// driftBudget lets Karpenter replace as many nodes of a pool at once as a rolling update would. replicas is 0 for a dynamic pool.
+// A percentage stays one where it can, though Karpenter rounds it up, and kOps rounds maxUnavailable down.
+func driftBudget(g *provider.Group, replicas int) intstr.IntOrString {
+	nodes, percent := sumOfPace(g)
+	switch share, atOnce := driftShare(g), pace.Of(g.Cluster, g.InstanceGroup, replicas).AtOnce; {
+	case share != nil && (replicas == 0 || nodesOf(*share, replicas) == min(atOnce, replicas)):
+		return *share
+	case replicas > 0:
+		return intstr.FromInt32(int32(min(atOnce, math.MaxInt32)))
+	case percent > 0:
+		nodes++
+		g.Report.Note("spec.rollingUpdate", "a budget cannot add a percentage to a number, so the percentage counts as one node", "Write both as numbers, or both as percentages")
+	}
+	return intstr.FromInt32(int32(min(max(nodes, 1), math.MaxInt32)))
 }
 
-// paceOf allows as many nodes at once as kOps's roller would: maxSurge and maxUnavailable together, and at least one.
-func paceOf(g *provider.Group, size sizes) pace {
-	own, inherited := fi.ValueOf(g.InstanceGroup.Spec.RollingUpdate), fi.ValueOf(g.Cluster.Spec.RollingUpdate)
-	surge, unavailable := cmp.Or(own.MaxSurge, inherited.MaxSurge), cmp.Or(own.MaxUnavailable, inherited.MaxUnavailable)
-	p := pace{held: !*cmp.Or(own.DrainAndTerminate, inherited.DrainAndTerminate, new(true))}
-	for _, value := range []*intstr.IntOrString{surge, unavailable} {
-		if fi.ValueOf(value).Type == intstr.String {
-			p.percent += scaled(value, 100, false)
+// driftShare returns the budget as a percentage, or nil unless the settings are percentages alone.
+func driftShare(g *provider.Group) *intstr.IntOrString {
+	if nodes, percent := sumOfPace(g); nodes == 0 && percent > 0 {
+		return new(intstr.FromString(strconv.Itoa(min(percent, 100)) + "%"))
+	}
+	return nil
+}
+
+// sumOfPace adds maxSurge and maxUnavailable, numbers and percentages apart.
+func sumOfPace(g *provider.Group) (nodes, percent int) {
+	wanted := pace.Settings(g.Cluster, g.InstanceGroup)
+	for _, value := range []*intstr.IntOrString{wanted.MaxSurge, wanted.MaxUnavailable} {
+		// kOps's validation reports a value that is malformed.
+		if n, _ := intstr.GetScaledValueFromIntOrPercent(value, 100, false); fi.ValueOf(value).Type == intstr.String {
+			percent += max(n, 0)
 		} else {
-			p.nodes += scaled(value, 0, false)
+			nodes += max(n, 0)
 		}
 	}
-	if p.nodes > 0 && p.percent > 0 {
-		// A budget cannot be a sum. kOps counts a percentage as at least one node.
-		if size.static > 0 {
-			p.nodes = max(scaled(surge, size.static, true), 1) + max(scaled(unavailable, size.static, false), 1)
-		} else {
-			p.nodes++
-			g.Report.Note("spec.rollingUpdate", "a budget cannot add a percentage to a number, so the percentage counts as one node", "Write both as numbers, or both as percentages")
-		}
-		p.percent = 0
-	}
-	p.nodes, p.percent = max(p.nodes, 1), min(p.percent, 100)
-	return p
+	return nodes, percent
 }
 
-// scaled resolves a value against a number of nodes. kOps's validation reports those that are malformed.
-func scaled(value *intstr.IntOrString, nodes int64, roundUp bool) int64 {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(value, &intstr.IntOrString{}), int(nodes), roundUp)
-	return int64(max(n, 0))
-}
-
-// nodesOf resolves the pace for a pool of that size. Karpenter rounds up.
-func (p pace) nodesOf(size int64) int64 {
-	if p.percent > 0 {
-		return (size*p.percent + 99) / 100
-	}
-	return p.nodes
+// nodesOf resolves a budget for a pool of that size, as Karpenter does.
+func nodesOf(budget intstr.IntOrString, size int) int {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(&budget, size, true)
+	return n
 }
 
 // budgets paces drift as a rolling update, and leaves every other disruption at Karpenter's default.
-func (r *Renderer) budgets(p pace, options settings.Group) []budget {
-	drift := strconv.FormatInt(p.nodes, 10)
-	switch {
-	case p.held || options.Rollout == settings.RolloutManual:
-		drift = "0"
-	case p.percent > 0:
-		drift = strconv.FormatInt(p.percent, 10) + "%"
+func (r *Renderer) budgets(g *provider.Group, drift intstr.IntOrString, options settings.Group) []budget {
+	if pace.Of(g.Cluster, g.InstanceGroup, 0).Disabled || options.Rollout == settings.RolloutManual {
+		drift = intstr.FromInt32(0)
 	}
-	return []budget{{Nodes: drift, Reasons: []string{"Drifted"}}, {Nodes: "10%", Reasons: r.traits.OtherDisruptions}}
+	return []budget{{Nodes: drift.String(), Reasons: []string{"Drifted"}}, {Nodes: "10%", Reasons: r.traits.OtherDisruptions}}
 }

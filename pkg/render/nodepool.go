@@ -41,10 +41,10 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	ig := g.InstanceGroup
 	size := sizesOf(ig, options)
 	size.empty = wasStatic && size.most != nil && *size.most == 0
-	pace := paceOf(g, size)
+	drift := driftBudget(g, int(size.static))
 	dynamic := poolValues{
 		Name: ig.Name, Group: ig.Name, NodeClass: r.traits.NodeClass, MaxNodes: size.most, Weight: weight(g, size),
-		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(pace, options), Labels: r.nodeLabels(g),
+		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(g, drift, options), Labels: r.nodeLabels(g),
 	}
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
 	common := append(r.requirements(g), class.Requirements...)
@@ -62,7 +62,7 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	static.Requirements = slices.Concat(common, []requirement{staticCapacity}, static.sizeFloor)
 	if size.most != nil {
 		// Drift starts a replacement before it drains a node, and stalls for good if the limit leaves no room.
-		static.MaxNodes = new(size.static + pace.nodesOf(size.static))
+		static.MaxNodes = new(size.static + int64(nodesOf(drift, int(size.static))))
 		if !size.burst {
 			*static.MaxNodes = max(*static.MaxNodes, *size.most)
 		}
@@ -71,6 +71,10 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 		return []poolValues{static}
 	}
 	dynamic.Name += api.BurstSuffix
+	// A percentage that had to become a number for the static pool is still a percentage of this one.
+	if share := driftShare(g); share != nil {
+		dynamic.Budgets = r.budgets(g, *share, options)
+	}
 	if size.most != nil {
 		dynamic.MaxNodes = new(*size.most - size.static)
 	}
