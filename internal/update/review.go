@@ -9,7 +9,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
-// review asks the driver what the changes to the groups' classes need or cause elsewhere.
+// review asks the driver what the changes to the groups' classes need or cause elsewhere, and notes which groups are paused.
 func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Advice, error) {
 	var changes []cloud.ClassChange
 	for _, group := range p.addon.Manifest.SortedGroups() {
@@ -23,7 +23,9 @@ func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Ad
 		}
 		changes = append(changes, change)
 	}
-	return p.driver.ReviewChanges(ctx, p.graph.Graph, changes)
+	advice, err := p.driver.ReviewChanges(ctx, p.graph.Graph, changes)
+	advice.Notes = append(advice.Notes, p.addon.Manifest.PauseNotes()...)
+	return advice, err
 }
 
 func trustedCA(script string) string {

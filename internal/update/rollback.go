@@ -116,6 +116,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 	}
 	for _, name := range slices.Sorted(maps.Keys(versions)) {
 		v := versions[name]
+		v.group.KeepPause(fresh.stored)
 		findings, err := checkVersion(ctx, fresh, v)
 		if err := errors.Join(err, rollback.RaisePodLimits(v.group, fresh.stored.Groups[name])); err != nil {
 			return nil, err

@@ -205,10 +205,10 @@ func TestSourceTrustsOnlyAWholePublication(t *testing.T) {
 }
 
 func TestScriptIsReadAsChannelsReadsIt(t *testing.T) {
-	const class = "kind: EC2NodeClass\nmetadata: {name: %s}\nspec:\n  userData: |\n    echo\n%s---\n"
+	const class = "kind: EC2NodeClass\nmetadata: {name: %s}\nspec:\n  userData: |\n    NodeupConfigHash\n%s---\n"
 	p, err := newPublication("hash", fmt.Appendf(nil, class+class, "stock", "", "ours", "# end\n"))
 	check(t, err)
-	if stock, ours := p.groups["stock"].Script(), p.groups["ours"].Script(); stock != "echo" || ours != "echo\n" {
+	if stock, ours := p.groups["stock"].Script(), p.groups["ours"].Script(); stock != "NodeupConfigHash" || ours != "NodeupConfigHash\n" {
 		t.Errorf("got %q and %q", stock, ours)
 	}
 }

@@ -85,8 +85,10 @@ func (g *Group) Pause() *override.Pause {
 }
 
 // KeepPause pauses a group that is about to be published if the published one is paused, and otherwise resumes it.
+// A version that was kept during a rolling update loses that run's changes.
 func (g *Group) KeepPause(stored *Manifest) {
 	for _, pool := range g.NodePools {
+		override.Changes{}.Apply(pool)
 		override.SetPause(pool, stored.Groups[g.Name].Pause())
 	}
 }

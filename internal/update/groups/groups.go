@@ -165,6 +165,7 @@ func (in Input) render(ig *kops.InstanceGroup, number revision.Number, more ...r
 	}
 	r.group, r.findings = &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}, out.Findings
 	r.group.SetRevision(number)
+	r.group.KeepPause(in.Stored)
 	return r, nil
 }
 
