@@ -42,6 +42,8 @@ provide "etcd kube-apiserver kube-controller-manager kube-scheduler moto_server"
 if [ "${1-}" = kubectl ]; then
   provide kubectl "kubectl-$kubernetes" "kubernetes-client=$kubernetes"
 elif [ "${1-}" = terraform ]; then
-  provide terraform "terraform-$terraform-$provider" "terraform=$terraform" "terraform-provider-aws=$provider"
+  # A Terraform that is on the PATH already comes without the provider, so this one goes first.
+  provide "terraform-provider-aws_v$provider" "terraform-$terraform-$provider" "terraform=$terraform" "terraform-provider-aws=$provider"
+  PATH=$prefix/bin:$PATH
 fi
 echo "$PATH"
