@@ -4,11 +4,139 @@ run:
   timeout: 20m
 linters:
   default: standard
-  enable: [copyloopvar, errorlint, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [copyloopvar, depguard, errorlint, forbidigo, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
   # `make vet` runs go vet itself; a second pass over kOps's dependencies costs minutes.
   disable: [govet]
+  settings:
+    # Imports run downward only, as docs/architecture.md shows. A rule is named after a layer, and exempts the folders that may import it.
+    depguard:
+      rules:
+        cli:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/cmd/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cli, desc: only the main program runs commands}
+        cloudup:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cli/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/upup/pkg, desc: take an update or a render as a function}
+        wiring:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cli/**"
+            - "!${config-path}/upup/pkg/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/sim, desc: &wiring the drivers and the simulation are passed down from cli or cloudup}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers, desc: *wiring}
+        ops:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cli/**"
+            - "!${config-path}/upup/pkg/**"
+            - "!${config-path}/internal/ops/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/ops, desc: only cli and cloudup start an operation}
+        update:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cli/**"
+            - "!${config-path}/upup/pkg/**"
+            - "!${config-path}/internal/sim/**"
+            - "!${config-path}/internal/update/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/update, desc: take an update as a function}
+        state:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cli/**"
+            - "!${config-path}/upup/pkg/**"
+            - "!${config-path}/internal/sim/**"
+            - "!${config-path}/internal/ops/**"
+            - "!${config-path}/internal/update/**"
+            - "!${config-path}/internal/forecast/**"
+            - "!${config-path}/internal/state/**"
+            - "!${config-path}/internal/kopsgraph/**"
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/forecast, desc: &state this layer is above the clouds and the renderer}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/kopsgraph, desc: *state}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/state, desc: *state}
+        # The lowest layers list all that they may import.
+        pkg:
+          list-mode: lax
+          files: ["${config-path}/pkg/**"]
+          allow:
+            - github.com/kops-karpenter/kops-karpenter/internal/api
+            - github.com/kops-karpenter/kops-karpenter/internal/addon
+            - github.com/kops-karpenter/kops-karpenter/internal/spec
+            - github.com/kops-karpenter/kops-karpenter/upup/models
+            - github.com/kops-karpenter/kops-karpenter/pkg
+          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: the renderer and the providers are below the drivers}]
+        spec:
+          list-mode: lax
+          files: ["${config-path}/internal/spec/**", "${config-path}/internal/addon/**"]
+          allow:
+            - github.com/kops-karpenter/kops-karpenter/internal/api
+            - github.com/kops-karpenter/kops-karpenter/pkg/finding
+            - github.com/kops-karpenter/kops-karpenter/internal/addon
+            - github.com/kops-karpenter/kops-karpenter/internal/spec
+            - github.com/kops-karpenter/kops-karpenter/upup/models
+          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: reading a spec needs no renderer and no cloud}]
+        api:
+          list-mode: lax
+          files: ["${config-path}/internal/api/**", "${config-path}/pkg/finding/**"]
+          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: this package imports nothing of ours}]
+        # A cloud's packages and its SDK stay in that cloud's folders.
+        clouds:
+          list-mode: lax
+          files:
+            - $all
+            - "!${config-path}/internal/cloud/*/**"
+            - "!${config-path}/pkg/provider/*/**"
+            - "!${config-path}/pkg/nodeidentity/**"
+          allow: [github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers]
+          deny:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cloud/, desc: &clouds shared code reaches a cloud through its Driver}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/pkg/provider/, desc: *clouds}
+            - {pkg: cloud.google.com, desc: *clouds}
+            - {pkg: github.com/aws/, desc: *clouds}
+            - {pkg: google.golang.org/api, desc: *clouds}
+            - {pkg: k8s.io/kops/cloudmock, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/model/aws, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/model/gce, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/nodeidentity/aws, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/nodeidentity/gce, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/resources/aws, desc: *clouds}
+            - {pkg: k8s.io/kops/pkg/resources/gce, desc: *clouds}
+            - {pkg: k8s.io/kops/upup/pkg/fi/cloudup/aws, desc: *clouds}
+            - {pkg: k8s.io/kops/upup/pkg/fi/cloudup/gce, desc: *clouds}
+    forbidigo:
+      forbid:
+        # "GCPe" is left out for debug.SetGCPercent.
+        - pattern: AWS|EC2|GCE|GCP($|[^e])|Aws|Ec2|Gce|Gcp|(^|\.)(aws|ec2|gce|gcp)
+          msg: shared code names no cloud; ask the Driver
   exclusions:
     presets: [comments, std-error-handling]
+    rules:
+      - path: _test\.go$|^(hack|tests)/
+        linters: [depguard, forbidigo]
+      - path: ^(internal/cloud|pkg/provider)/[^/]+/|^pkg/nodeidentity/
+        linters: [forbidigo]
+      # The released model builders are named after their clouds.
+      - path: ^upup/pkg/fi/cloudup/builders\.go$
+        text: names no cloud|through its Driver
+        linters: [depguard, forbidigo]
+      # These stand for kOps's own fields.
+      - text: GCEServiceAccount|GCPProvisioningModel|gcpNetworking
+        linters: [forbidigo]
 formatters:
   enable: [gofmt]
 issues:
