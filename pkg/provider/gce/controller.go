@@ -11,8 +11,10 @@ import (
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/gcemodel"
 	coreapis "sigs.k8s.io/karpenter/pkg/apis"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 )
 
 // Controller returns the CRDs and the objects that run the provider on the cluster's control plane.
@@ -25,7 +27,7 @@ func Controller(context *model.KopsModelContext, config *kops.KarpenterConfig) (
 		}
 		objects = append(objects, parsed...)
 	}
-	nodeClass, err := addon.Objects("gce-crd", nil)
+	own, err := addon.Objects("gce-crd", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -36,13 +38,16 @@ func Controller(context *model.KopsModelContext, config *kops.KarpenterConfig) (
 	if memoryLimit.Cmp(*memoryRequest) < 0 {
 		memoryRequest = memoryLimit
 	}
+	featureGates := cmp.Or(config.FeatureGates, "ReservedCapacity=false,StaticCapacity=true")
 	controller, err := addon.Objects("gce-controller", struct {
 		Image, Project, Region, ClusterName, NodeServiceAccount, FeatureGates, LogLevel string
 		CPURequest, MemoryRequest, MemoryLimit                                          *resource.Quantity
+		Gates                                                                           options.FeatureGates
 	}{
 		Image: config.Image, Project: project, Region: context.Region, ClusterName: context.ClusterName(),
 		NodeServiceAccount: *names.LinkToServiceAccount(&kops.InstanceGroup{Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}).Email,
-		FeatureGates:       cmp.Or(config.FeatureGates, "ReservedCapacity=false,StaticCapacity=true"),
+		FeatureGates:       featureGates,
+		Gates:              gatesInForce(context.Cluster, featureGates),
 		LogLevel:           cmp.Or(config.LogLevel, "info"),
 		CPURequest:         cmp.Or(config.CPURequest, new(resource.MustParse("500m"))),
 		MemoryRequest:      cmp.Or(config.MemoryRequest, memoryRequest),
@@ -51,5 +56,13 @@ func Controller(context *model.KopsModelContext, config *kops.KarpenterConfig) (
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(objects, nodeClass, controller), nil
+	return slices.Concat(objects, own, controller), nil
+}
+
+// gatesInForce returns the gates that the controller's rights must cover. The setting controller.env replaces the spec's.
+func gatesInForce(cluster *kops.Cluster, fromSpec string) options.FeatureGates {
+	own, _ := settings.ForCluster(cluster) // The renderer reports the findings.
+	// With gates that do not parse, the controller does not start, and needs no rights.
+	gates, _ := options.ParseFeatureGates(cmp.Or(own.Controller.Env["FEATURE_GATES"], fromSpec))
+	return gates
 }

@@ -48,6 +48,16 @@ metadata:
   name: gcenodeclasses.karpenter.k8s.gcp
 spec: sha256:38deed07d3ecde13228f1a865efa49c4fc145db7575611effe34836234e05aaa
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+  name: gcecustommachinetypes.karpenter.k8s.gcp
+spec: sha256:a12beb95910c91092958b7ec15cdb0bd6a4d71932921c730f314767b546513e0
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -70,6 +80,8 @@ rules:
 - apiGroups:
   - karpenter.k8s.gcp
   resources:
+  - gcecustommachinetypes
+  - gcecustommachinetypes/status
   - gcenodeclasses
   - gcenodeclasses/status
   verbs:
