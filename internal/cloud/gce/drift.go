@@ -43,7 +43,7 @@ func hashNodeClass(class *unstructured.Unstructured, _ string) (string, error) {
 }
 
 // asHashed sorts lists and drops zero values. A false or a 0 stays where the provider's type has a pointer,
-// and so does an empty entry of a map.
+// and so does an empty entry of a map. An empty list or map stays too: to the provider, only a missing one is zero.
 func asHashed(field string, value any) any {
 	switch value := value.(type) {
 	case map[string]any:
@@ -56,20 +56,15 @@ func asHashed(field string, value any) any {
 				kept[name] = entry
 			}
 		}
-		if len(kept) > 0 {
-			return kept
-		}
-		return nil
+		return kept
 	case []any:
-		var entries []string
+		entries := []string{}
 		for _, entry := range value {
 			data, _ := json.Marshal(asHashed(field, entry)) // An object holds only what JSON can.
 			entries = append(entries, string(data))
 		}
-		if len(entries) > 0 {
-			return slices.Sorted(slices.Values(entries))
-		}
-		return nil
+		slices.Sort(entries)
+		return entries
 	}
 	if value == "" || value == false && (field == "boot" || field == "autoGPUTaint") {
 		return nil
