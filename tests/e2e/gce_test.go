@@ -23,13 +23,16 @@ import (
 // gceTwin differs from the lab's cluster only in what GCE's labels cannot tell apart.
 const gceTwin = "shop-example.com"
 
+// gceEveryGate turns on each feature gate that starts a controller, so that a missing right shows in Karpenter's log.
+const gceEveryGate = "StaticCapacity=true,NodeOverlay=true,NodeRepair=true,CapacityBuffer=true,PodDeletionCostManagement=true"
+
 // TestGCE takes a cluster on GCE from its creation to its deletion, with the provider's own CRDs where they are at hand.
 func TestGCE(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	l.StartGCE()
 	l.GCE.AddInstance("us-central1-a", fakegce.KarpenterVM(gceTwin, "ingress", "karpenter-ingress-twin"))
-	spec := l.Spec()
+	spec := l.Spec().Patch(lab.ClusterName, "spec: {karpenter: {featureGates: '"+gceEveryGate+"'}}")
 	crds := l.GCE.ProviderCRDs()
 	if crds != "" {
 		settings := fmt.Sprintf("controller: {crds: %q}", "file://"+l.WriteFile("crds.yaml", crds))
@@ -49,9 +52,10 @@ func TestGCE(t *testing.T) {
 		}
 	})
 	gceInspect(t, l)
+	gceReboot(t, l)
+	gceStopForGood(t, l)
 	gceRoll(t, l, spec)
 
-	// The provider takes a stopped VM for one that has gone, and never deletes it.
 	gceStop(t, l, gceVMs(l, "ingress")[0])
 	l.Run("delete", "instancegroup", "ingress", "--yes", "--use-kubeconfig").OK()
 	if left := gceVMs(l, "ingress"); len(left) > 0 {

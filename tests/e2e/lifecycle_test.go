@@ -229,7 +229,8 @@ func lifecycleRBACSufficed(t *testing.T, l *lab.Lab) {
 		t.Error("Karpenter's log shows no launch")
 	}
 	for line := range strings.Lines(log) {
-		if strings.Contains(line, "is forbidden: User") {
+		// The GCP provider wants nodes' metrics only for the usage figures that it sends to its vendor. The addon withholds that right.
+		if strings.Contains(line, "is forbidden: User") && !strings.Contains(line, "nodes.metrics.k8s.io") {
 			t.Errorf("Karpenter was refused: %s", line)
 		}
 	}

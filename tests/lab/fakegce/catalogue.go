@@ -3,7 +3,10 @@ package fakegce
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
+
+	"google.golang.org/api/compute/v1"
 )
 
 // The images that exist, as a group's spec names them. The example uses the first.
@@ -14,6 +17,31 @@ const (
 )
 
 var zones = []string{Region + "-a", Region + "-b", Region + "-c", "europe-west1-b"}
+
+// DiskTypes returns the disk types that a machine type of the catalogue takes.
+func DiskTypes(machineType string) []string {
+	persistent := []string{"pd-standard", "pd-balanced", "pd-ssd"}
+	switch family, _, _ := strings.Cut(machineType, "-"); family {
+	case "n4":
+		return []string{"pd-balanced", "pd-ssd", "hyperdisk-balanced", "hyperdisk-throughput"}
+	case "n2":
+		return append(persistent, "pd-extreme", "hyperdisk-balanced", "hyperdisk-extreme", "hyperdisk-throughput")
+	}
+	return persistent
+}
+
+func checkDisks(r resource) error {
+	vm := convert[compute.Instance](r)
+	for _, disk := range vm.Disks {
+		if disk.InitializeParams == nil || disk.InitializeParams.DiskType == "" {
+			continue
+		}
+		if diskType, machineType := path.Base(disk.InitializeParams.DiskType), path.Base(vm.MachineType); !slices.Contains(DiskTypes(machineType), diskType) {
+			return fmt.Errorf("%s does not take a disk of the type %s", machineType, diskType)
+		}
+	}
+	return nil
+}
 
 func (s *Server) addCatalogue() {
 	for image, arch := range map[string]string{Image: "amd64", NewerImage: "amd64", ArmImage: "arm64"} {

@@ -150,6 +150,11 @@ func (s *Server) check(target string, r resource) error {
 			return notFound(other)
 		}
 	}
+	if collectionOf(target) == "instances" {
+		if err := checkDisks(r); err != nil {
+			return err
+		}
+	}
 	return checkLabels(r)
 }
 
@@ -169,6 +174,8 @@ func (s *Server) store(target string, r resource) {
 	case "forwardingRules":
 		setDefault(r, "IPAddress", s.newAddress())
 		setDefault(r, "loadBalancingScheme", "EXTERNAL")
+	case "machineTypes":
+		r["zone"] = path.Base(text(r, "zone"))
 	case "disks":
 		setDefault(r, "status", "READY")
 	case "instances":
@@ -235,6 +242,8 @@ func (s *Server) act(target, verb string, body resource, query url.Values) (reso
 		return s.update(target, body)
 	case "setMetadata":
 		return s.update(target, resource{"metadata": body})
+	case "getShieldedInstanceIdentity":
+		return s.identity(target, r)
 	case "stop":
 		return s.update(target, resource{"status": "TERMINATED"})
 	case "addHealthCheck":

@@ -42,6 +42,8 @@ func TestRefusals(t *testing.T) {
 	expect("a network", reason(api.Networks.Insert(fakegce.Project, network).Do()), "")
 	expect("the network again", reason(api.Networks.Insert(fakegce.Project, network).Do()), "alreadyExists")
 	expect("a label with a slash", reason(api.Disks.Insert(fakegce.Project, zone, &compute.Disk{Name: "d", Labels: map[string]string{"a/b": ""}}).Do()), "invalid")
+	disks := []*compute.AttachedDisk{{InitializeParams: &compute.AttachedDiskInitializeParams{DiskType: "pd-standard"}}}
+	expect("a disk that the type does not take", reason(api.Instances.Insert(fakegce.Project, zone, &compute.Instance{Name: "n4", MachineType: "n4-standard-2", Disks: disks}).Do()), "invalid")
 	expect("a VM", reason(api.Instances.Insert(fakegce.Project, zone, vm).Do()), "")
 	expect("a network in use", reason(api.Networks.Delete(fakegce.Project, "net").Do()), "resourceInUseByAnotherResource")
 
@@ -77,5 +79,31 @@ func TestPagesAndFaults(t *testing.T) {
 	})
 	if err != nil || !slices.Equal(got, want) || g.Count(list) != 4 {
 		t.Errorf("got %q and %v in %d calls, want %q in 4", got, err, g.Count(list), want)
+	}
+}
+
+func TestFilters(t *testing.T) {
+	g := fakegce.Start(t)
+	g.AddInstance(zone, fakegce.KarpenterVM("shop.example.com", "general", "web-1"))
+	g.AddInstance(zone, fakegce.KarpenterVM("blog.example.com", "general", "web-10"))
+	g.AddInstance(zone, &compute.Instance{Name: "plain"})
+	for filter, want := range map[string][]string{
+		"name eq web-1":                {"web-1"},
+		"(name eq web-.*)":             {"web-1", "web-10"},
+		"name = web-.":                 nil,
+		"name = plain OR name = web-1": {"plain", "web-1"},
+		"(labels.karpenter-sh-nodepool:* AND labels.goog-k8s-cluster-name:blog-example-com)": {"web-10"},
+	} {
+		page, err := g.Direct.Instances.List(fakegce.Project, zone).Filter(filter).Do()
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, vm := range page.Items {
+			got = append(got, vm.Name)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s selects %q, want %q", filter, got, want)
+		}
 	}
 }

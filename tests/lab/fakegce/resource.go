@@ -2,6 +2,7 @@ package fakegce
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -125,22 +126,35 @@ func checkLabels(r resource) error {
 	return nil
 }
 
-// parseFilter knows comparisons for equality and "field:*", joined by OR.
+// parseFilter knows "=", "field:value", "field:*" and "eq" with a regular expression, joined by AND and OR.
+// As in Compute, OR binds the tighter.
 func parseFilter(filter string) (func(resource) bool, error) {
-	var terms [][]string
-	for term := range strings.SplitSeq(filter, " OR ") {
-		if match := filterTerm.FindStringSubmatch(term); match != nil {
-			terms = append(terms, match)
-		} else if filter != "" {
-			return nil, fmt.Errorf("fakegce does not know the filter %q", filter)
-		}
+	if filter == "" {
+		return func(resource) bool { return true }, nil
 	}
-	return func(r resource) bool {
-		for _, term := range terms {
-			if value := text(r, term[1]); value == term[3] || term[2] == ":" && term[3] == "*" && value != "" {
-				return true
-			}
+	for _, operator := range []string{" AND ", " OR "} {
+		first, rest, joined := strings.Cut(filter, operator)
+		if !joined {
+			continue
 		}
-		return filter == ""
-	}, nil
+		left, leftErr := parseFilter(first)
+		right, rightErr := parseFilter(rest)
+		if operator == " AND " {
+			return func(r resource) bool { return left(r) && right(r) }, errors.Join(leftErr, rightErr)
+		}
+		return func(r resource) bool { return left(r) || right(r) }, errors.Join(leftErr, rightErr)
+	}
+	term := filterTerm.FindStringSubmatch(filter)
+	if term == nil {
+		return nil, fmt.Errorf("fakegce does not know the filter %q", filter)
+	}
+	field, operator, pattern := term[1], term[2], term[3]
+	switch {
+	case operator == ":" && pattern == "*":
+		pattern = ".+"
+	case operator != " eq":
+		pattern = regexp.QuoteMeta(pattern)
+	}
+	whole, err := regexp.Compile("^(?:" + pattern + ")$")
+	return func(r resource) bool { return whole.MatchString(text(r, field)) }, err
 }

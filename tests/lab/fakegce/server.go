@@ -7,6 +7,7 @@ package fakegce
 
 import (
 	"cmp"
+	"crypto/rsa"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -52,6 +53,8 @@ type Server struct {
 	objects     map[string][]byte
 	// documents holds IAM's policies and accounts by path.
 	documents map[string]resource
+	// keys holds the key of each VM's TPM that has been asked for, by the VM's ID.
+	keys map[string]*rsa.PrivateKey
 }
 
 // Start starts a cloud that holds only zones, machine types and images.
@@ -60,6 +63,7 @@ func Start(t testing.TB) *Server {
 	s := &Server{
 		t: t, pageSize: 500,
 		resources: map[string]resource{}, operations: map[string]*operation{}, objects: map[string][]byte{}, documents: map[string]resource{},
+		keys: map[string]*rsa.PrivateKey{},
 	}
 	s.addCatalogue()
 	s.seen = s.listen(httptest.NewServer(s.handler(true)))

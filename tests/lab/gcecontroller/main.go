@@ -25,10 +25,10 @@ func main() {
 		kube: op.GetClient(), compute: service,
 		project: os.Getenv("PROJECT_ID"), region: os.Getenv("CLUSTER_LOCATION"), cluster: os.Getenv("CLUSTER_NAME"),
 	}
-	if err := cloud.loadInstanceTypes(ctx); err != nil {
+	if err := cloud.loadCatalogue(ctx); err != nil {
 		log.Fatal(err)
 	}
 	cluster := state.NewCluster(op.Clock, op.GetClient(), cloud)
 	core := controllers.NewControllers(ctx, op.Manager, op.Clock, op.GetClient(), op.EventRecorder, cloud, cloud, cluster, op.InstanceTypeStore, op.PredictionStore)
-	op.WithControllers(ctx, append(core, &classController{kube: op.GetClient()})...).Start(ctx)
+	op.WithControllers(ctx, append(core, &classController{kube: op.GetClient()}, &interruptionController{kube: op.GetClient()})...).Start(ctx)
 }

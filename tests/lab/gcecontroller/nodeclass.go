@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
+	"google.golang.org/api/compute/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,6 +19,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
@@ -45,13 +49,26 @@ type GCENodeClassList struct {
 	Items           []GCENodeClass `json:"items"`
 }
 
-// launchSpec is the part of a spec that shows on a VM.
+type imageTerm struct{ ID string }
+
+// launchSpec is the part of a spec that shows on a VM or in an instance type.
 type launchSpec struct {
-	ImageSelectorTerms []struct{ ID string }
-	StartupScript      string
-	Labels, Metadata   map[string]string
-	NetworkTags        []string
-	NetworkConfig      struct{ Subnetwork string }
+	ImageSelectorTerms []imageTerm
+	Disks              []struct {
+		Category string
+		SizeGiB  int64
+		Boot     bool
+	}
+	KubeletConfiguration struct {
+		MaxPods                      int64
+		KubeReserved, SystemReserved corev1.ResourceList
+		EvictionHard                 map[string]string
+	}
+	ShieldedInstanceConfig *compute.ShieldedInstanceConfig
+	StartupScript          string
+	Labels, Metadata       map[string]string
+	NetworkTags            []string
+	NetworkConfig          struct{ Subnetwork string }
 }
 
 func registerNodeClass() {
@@ -87,11 +104,12 @@ func (c *GCENodeClass) StatusConditions(options ...status.ForOption) status.Cond
 
 // read returns the spec, and the annotations that hold the hash of all of it but the images.
 func (c *GCENodeClass) read() (spec launchSpec, annotations map[string]string, err error) {
-	var fields map[string]json.RawMessage
+	var fields map[string]any
 	if err := json.Unmarshal(c.Spec, &fields); err != nil {
 		return spec, nil, err
 	}
 	delete(fields, "imageSelectorTerms")
+	sortLists(fields)
 	hashed, err := json.Marshal(fields)
 	if err != nil {
 		return spec, nil, err
@@ -101,11 +119,28 @@ func (c *GCENodeClass) read() (spec launchSpec, annotations map[string]string, e
 	return spec, annotations, err
 }
 
+// sortLists takes away the order of lists, which the provider's hash does not see.
+func sortLists(value any) {
+	switch v := value.(type) {
+	case map[string]any:
+		for _, child := range v {
+			sortLists(child)
+		}
+	case []any:
+		for _, child := range v {
+			sortLists(child)
+		}
+		slices.SortFunc(v, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	}
+}
+
 // classController stamps each class with its hash, marks it ready, and holds it while a NodeClaim refers to it.
 type classController struct{ kube client.Client }
 
 func (c *classController) Register(_ context.Context, manager ctrl.Manager) error {
-	return ctrl.NewControllerManagedBy(manager).For(&GCENodeClass{}).Complete(reconcile.AsReconciler(c.kube, c))
+	// Like the provider since v0.7, it does not start unless it can watch this kind.
+	customTypes := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: group + "/v1alpha1", Kind: "GCECustomMachineType"}}
+	return ctrl.NewControllerManagedBy(manager).For(&GCENodeClass{}).WatchesMetadata(customTypes, handler.Funcs{}).Complete(reconcile.AsReconciler(c.kube, c))
 }
 
 func (c *classController) Reconcile(ctx context.Context, class *GCENodeClass) (reconcile.Result, error) {

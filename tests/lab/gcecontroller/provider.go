@@ -5,19 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -34,7 +30,8 @@ type cloudProvider struct {
 	kube                     client.Client
 	compute                  *compute.Service
 	project, region, cluster string
-	types                    []*cloudprovider.InstanceType
+	zones                    []string
+	machineTypes             []*compute.MachineType
 }
 
 func (*cloudProvider) Name() string                                 { return "gcp" }
@@ -47,69 +44,18 @@ func (*cloudProvider) Reboot(context.Context, *karpv1.NodeClaim, string) error {
 	return errors.ErrUnsupported
 }
 
-func (c *cloudProvider) GetInstanceTypes(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	return slices.Clone(c.types), nil
-}
-
-// loadInstanceTypes offers each machine type in each zone of the region, at a price that grows with its memory.
-func (c *cloudProvider) loadInstanceTypes(ctx context.Context) error {
-	region, err := c.compute.Regions.Get(c.project, c.region).Context(ctx).Do()
-	if err != nil {
-		return err
-	}
-	machineTypes, err := c.compute.MachineTypes.List(c.project, path.Base(region.Zones[0])).Context(ctx).Do()
-	if err != nil {
-		return err
-	}
-	for _, m := range machineTypes.Items {
-		family, _, _ := strings.Cut(m.Name, "-")
-		labels := map[string]string{
-			corev1.LabelInstanceTypeStable: m.Name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
-			group + "/instance-family": family,
-			group + "/instance-cpu":    strconv.FormatInt(m.GuestCpus, 10),
-			group + "/instance-memory": strconv.FormatInt(m.MemoryMb, 10),
-		}
-		if m.Architecture == "ARM64" {
-			labels[corev1.LabelArchStable] = "arm64"
-		}
-		karpv1.WellKnownLabels.Insert(slices.Collect(maps.Keys(labels))...)
-		t := &cloudprovider.InstanceType{
-			Name: m.Name, Requirements: scheduling.NewLabelRequirements(labels), Overhead: &cloudprovider.InstanceTypeOverhead{},
-			Capacity: corev1.ResourceList{
-				corev1.ResourceCPU:    *resource.NewQuantity(m.GuestCpus, resource.DecimalSI),
-				corev1.ResourceMemory: *resource.NewQuantity(m.MemoryMb<<20, resource.BinarySI),
-				corev1.ResourcePods:   resource.MustParse("64"),
-			},
-		}
-		var zones []string
-		for _, zone := range region.Zones {
-			zones = append(zones, path.Base(zone))
-			for capacityType, price := range map[string]float64{karpv1.CapacityTypeOnDemand: 1, karpv1.CapacityTypeSpot: 0.3} {
-				t.Offerings = append(t.Offerings, &cloudprovider.Offering{
-					Available: true, Price: price * float64(m.MemoryMb) / 1e5,
-					Requirements: scheduling.NewLabelRequirements(map[string]string{corev1.LabelTopologyZone: path.Base(zone), karpv1.CapacityTypeLabelKey: capacityType}),
-				})
-			}
-		}
-		t.Requirements.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...),
-			scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeOnDemand, karpv1.CapacityTypeSpot))
-		c.types = append(c.types, t)
-	}
-	return nil
-}
-
-func (c *cloudProvider) class(ctx context.Context, claim *karpv1.NodeClaim) (launchSpec, map[string]string, error) {
+func (c *cloudProvider) class(ctx context.Context, ref *karpv1.NodeClassReference) (launchSpec, map[string]string, error) {
 	var class GCENodeClass
-	if err := c.kube.Get(ctx, client.ObjectKey{Name: claim.Spec.NodeClassRef.Name}, &class); err != nil {
+	if err := c.kube.Get(ctx, client.ObjectKey{Name: ref.Name}, &class); err != nil {
 		return launchSpec{}, nil, err
 	}
 	return class.read()
 }
 
 // cheapest returns the type that the claim gets, and the labels of that type and its offering.
-func (c *cloudProvider) cheapest(claim *karpv1.NodeClaim) (*cloudprovider.InstanceType, map[string]string, error) {
+func cheapest(types cloudprovider.InstanceTypes, claim *karpv1.NodeClaim) (*cloudprovider.InstanceType, map[string]string, error) {
 	wanted := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	for _, t := range cloudprovider.InstanceTypes(slices.Clone(c.types)).OrderByPrice(wanted) {
+	for _, t := range types.OrderByPrice(wanted) {
 		offerings := t.Offerings.Compatible(wanted)
 		if len(offerings) == 0 || t.Requirements.Intersects(wanted) != nil || !resources.Fits(claim.Spec.Resources.Requests, t.Allocatable()) {
 			continue
@@ -117,7 +63,9 @@ func (c *cloudProvider) cheapest(claim *karpv1.NodeClaim) (*cloudprovider.Instan
 		labels := map[string]string{}
 		for _, requirements := range []scheduling.Requirements{t.Requirements, offerings.Cheapest().Requirements} {
 			for key, requirement := range requirements {
-				labels[key] = requirement.Any()
+				if requirement.Len() > 0 {
+					labels[key] = requirement.Any()
+				}
 			}
 		}
 		return t, labels, nil
@@ -126,16 +74,20 @@ func (c *cloudProvider) cheapest(claim *karpv1.NodeClaim) (*cloudprovider.Instan
 }
 
 func (c *cloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
-	spec, annotations, err := c.class(ctx, claim)
+	spec, annotations, err := c.class(ctx, claim.Spec.NodeClassRef)
 	if err != nil {
 		return nil, err
 	}
-	t, labels, err := c.cheapest(claim)
+	types, err := c.instanceTypes(spec)
+	if err != nil {
+		return nil, err
+	}
+	t, labels, err := cheapest(types, claim)
 	if err != nil {
 		return nil, err
 	}
 	pool := claim.Labels[karpv1.NodePoolLabelKey]
-	vm := fakegce.KarpenterVM(c.cluster, pool, fmt.Sprintf("karpenter-%s-%05x", pool, rand.N(1<<20)))
+	vm := fakegce.KarpenterVM(c.cluster, pool, "karpenter-"+claim.Name)
 	vm.MachineType, vm.Tags = t.Name, &compute.Tags{Items: spec.NetworkTags}
 	vm.NetworkInterfaces = []*compute.NetworkInterface{{Subnetwork: spec.NetworkConfig.Subnetwork}}
 	vm.Labels["karpenter-k8s-gcp-gcenodeclass"] = claim.Spec.NodeClassRef.Name
@@ -148,8 +100,17 @@ func (c *cloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeSpot {
 		vm.Scheduling = &compute.Scheduling{ProvisioningModel: "SPOT", Preemptible: true}
 	}
+	vm.ShieldedInstanceConfig = spec.ShieldedInstanceConfig
+	for _, disk := range spec.Disks {
+		params := &compute.AttachedDiskInitializeParams{DiskType: disk.Category, DiskSizeGb: disk.SizeGiB}
+		if disk.Boot {
+			params.SourceImage = spec.ImageSelectorTerms[0].ID
+		}
+		vm.Disks = append(vm.Disks, &compute.AttachedDisk{Boot: disk.Boot, AutoDelete: true, InitializeParams: params})
+	}
 	vm.Zone = labels[corev1.LabelTopologyZone]
-	if _, err := c.compute.Instances.Insert(c.project, vm.Zone, vm).Context(ctx).Do(); err != nil {
+	// A launch that is tried again finds its VM there.
+	if _, err := c.compute.Instances.Insert(c.project, vm.Zone, vm).Context(ctx).Do(); err != nil && !refused(err, http.StatusConflict) {
 		return nil, err
 	}
 	launched := c.claimOf(vm)
@@ -166,10 +127,15 @@ func (c *cloudProvider) claimOf(vm *compute.Instance) *karpv1.NodeClaim {
 	}
 }
 
+func refused(err error, status int) bool {
+	refusal, ok := errors.AsType[*googleapi.Error](err)
+	return ok && refusal.Code == status
+}
+
 // find takes a stopped VM for one that has gone. So does the provider, which therefore leaks it.
 func (c *cloudProvider) find(ctx context.Context, providerID string) (*compute.Instance, error) {
 	vm, err := c.compute.Instances.Get(c.project, path.Base(path.Dir(providerID)), path.Base(providerID)).Context(ctx).Do()
-	if refusal, ok := errors.AsType[*googleapi.Error](err); ok && refusal.Code == http.StatusNotFound || err == nil && vm.Status == "TERMINATED" {
+	if refused(err, http.StatusNotFound) || err == nil && vm.Status == "TERMINATED" {
 		return nil, cloudprovider.NewNodeClaimNotFoundError(fmt.Errorf("no VM runs as %s", providerID))
 	}
 	return vm, err
@@ -207,13 +173,13 @@ func (c *cloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 }
 
 func (c *cloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) (cloudprovider.DriftReason, error) {
-	spec, annotations, err := c.class(ctx, claim)
+	spec, annotations, err := c.class(ctx, claim.Spec.NodeClassRef)
 	switch {
 	case err != nil:
 		return "", client.IgnoreNotFound(err)
 	case annotations[hashAnnotation] != claim.Annotations[hashAnnotation]:
 		return "NodeClassDrift", nil
-	case spec.ImageSelectorTerms[0].ID != claim.Status.ImageID:
+	case !slices.Contains(spec.ImageSelectorTerms, imageTerm{claim.Status.ImageID}):
 		return "ImageDrift", nil
 	}
 	return "", nil
