@@ -31,13 +31,19 @@ demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/gce.yaml
 
 .PHONY: peers
-peers: ## Build stock kops, channels and Karpenter's controllers into bin/
-	$(GO_BUILD) -o bin/ tool ./tests/lab/gcecontroller
+peers: ## Build stock kops, channels, kops-controller and Karpenter's controllers into bin/
+	$(GO_BUILD) -o bin/ $(filter-out %/nodeup,$(shell go list tool)) ./tests/lab/gcecontroller
 
 .PHONY: e2e
 e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some, and V=1 shows each step
 	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 $(if $(V),-v) -parallel=2 -timeout=40m \
 		-run='$(RUN)' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
+
+.PHONY: e2e-boot
+e2e-boot: build peers ## Boot a real node under QEMU for an instance that Karpenter launched, and roll it
+	$(GO_BUILD) -o bin/ k8s.io/kops/cmd/nodeup
+	path=$$(hack/install-lab.sh) && guest=$$(hack/install-guest.sh) && PATH=$$path LAB_GUEST=$$guest LAB_PATIENCE=15m \
+		go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=1h -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/boot
 
 .PHONY: bench
 bench: build peers ## Compare with stock kOps against moto; SIZES=1,10 picks the numbers of groups
