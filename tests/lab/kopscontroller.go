@@ -13,46 +13,18 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 	"k8s.io/kops/pkg/pki"
-	"sigs.k8s.io/yaml"
+	"k8s.io/kops/upup/pkg/fi"
 )
 
 // KopsController is kOps's own, which verifies nodes and hands them their config and certificates.
 const KopsController Program = "kops-controller"
 
-// ClusterCA names the keyset that signs the certificates of nodes and of the control plane.
-const ClusterCA = "kubernetes-ca"
-
-// Keypair returns the primary item of one of the cluster's keysets.
-func (l *Lab) Keypair(name string) v1alpha2.KeysetItem {
-	l.t.Helper()
-	var keyset v1alpha2.Keyset
-	l.must(yaml.Unmarshal([]byte(l.State("pki/private/"+name+"/keyset.yaml")), &keyset))
-	i := slices.IndexFunc(keyset.Spec.Keys, func(item v1alpha2.KeysetItem) bool { return item.Id == keyset.Spec.PrimaryID })
-	if i < 0 {
-		l.t.Fatalf("the keyset %s has no primary item", name)
-	}
-	return keyset.Spec.Keys[i]
-}
-
-// signer is a pki.Keystore with one CA.
-type signer v1alpha2.KeysetItem
-
-func (s signer) FindPrimaryKeypair(context.Context, string) (*pki.Certificate, *pki.PrivateKey, error) {
-	certificate, err := pki.ParsePEMCertificate(s.PublicMaterial)
-	if err != nil {
-		return nil, nil, err
-	}
-	key, err := pki.ParsePEMPrivateKey(s.PrivateMaterial)
-	return certificate, key, err
-}
-
 // IssueServerCertificate has the cluster's CA sign a certificate for a name or an address, and returns the files of it and its key.
 func (l *Lab) IssueServerCertificate(name string) (certificateFile, keyFile string) {
 	l.t.Helper()
-	request := &pki.IssueCertRequest{Signer: ClusterCA, Type: "server", Subject: pkix.Name{CommonName: name}, AlternateNames: []string{name}}
-	certificate, key, _, err := pki.IssueCert(l.t.Context(), request, signer(l.Keypair(ClusterCA)))
+	request := &pki.IssueCertRequest{Signer: fi.CertificateIDCA, Type: "server", Subject: pkix.Name{CommonName: name}, AlternateNames: []string{name}}
+	certificate, key, _, err := pki.IssueCert(l.t.Context(), request, keystore{l})
 	l.must(err)
 	certificateText, err := certificate.AsString()
 	l.must(err)
@@ -80,10 +52,10 @@ func (l *Lab) StartKopsController(address string, env map[string]string) *Proces
 	published, err := l.Kube.Clientset.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(l.t.Context(), string(KopsController), metav1.GetOptions{})
 	l.must(err)
 	certificate, key := l.IssueServerCertificate("kops-controller.internal." + ClusterName)
-	ca := l.Keypair(ClusterCA)
-	l.WriteFile("pki/"+ClusterCA+".crt", string(ca.PublicMaterial))
-	l.WriteFile("pki/"+ClusterCA+".key", string(ca.PrivateMaterial))
-	ids := l.WriteFile("pki/keypair-ids.yaml", fmt.Sprintf("%s: %q\n", ClusterCA, ca.Id))
+	ca := l.CA()
+	l.WriteFile("pki/"+fi.CertificateIDCA+".crt", string(ca.PublicMaterial))
+	l.WriteFile("pki/"+fi.CertificateIDCA+".key", string(ca.PrivateMaterial))
+	ids := l.WriteFile("pki/keypair-ids.yaml", fmt.Sprintf("%s: %q\n", fi.CertificateIDCA, ca.Id))
 	patch, err := json.Marshal(map[string]map[string]string{"server": {
 		"Listen": address, "serverCertificatePath": certificate, "serverKeyPath": key, "caBasePath": filepath.Dir(ids),
 	}})

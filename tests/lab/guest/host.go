@@ -75,7 +75,7 @@ func (h *Host) PublicKey() string {
 func (h *Host) StartCluster() {
 	h.t.Helper()
 	l := h.lab
-	ca := string(l.Keypair(lab.ClusterCA).PublicMaterial)
+	ca := string(l.CA().PublicMaterial)
 	certificate, key := l.IssueServerCertificate("api.internal." + lab.ClusterName)
 	l.StartAPIServer("--client-ca-file="+l.WriteFile("guest/ca.crt", ca), "--tls-sni-cert-key="+certificate+","+key,
 		"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction")
