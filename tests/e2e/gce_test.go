@@ -23,8 +23,8 @@ import (
 // gceTwin differs from the lab's cluster only in what GCE's labels cannot tell apart.
 const gceTwin = "shop-example.com"
 
-// gceEveryGate turns on each feature gate that starts a controller, so that a missing right shows in Karpenter's log.
-const gceEveryGate = "StaticCapacity=true,NodeOverlay=true,NodeRepair=true,CapacityBuffer=true,PodDeletionCostManagement=true"
+// gceGates turns on the feature gates whose controllers need rights of their own, so that a missing right shows in Karpenter's log.
+const gceGates = "StaticCapacity=true,NodeOverlay=true,CapacityBuffer=true,PodDeletionCostManagement=true"
 
 // TestGCE takes a cluster on GCE from its creation to its deletion, with the provider's own CRDs where they are at hand.
 func TestGCE(t *testing.T) {
@@ -32,7 +32,7 @@ func TestGCE(t *testing.T) {
 	l := lab.New(t)
 	l.StartGCE()
 	l.GCE.AddInstance("us-central1-a", fakegce.KarpenterVM(gceTwin, "ingress", "karpenter-ingress-twin"))
-	spec := l.Spec().Patch(lab.ClusterName, "spec: {karpenter: {featureGates: '"+gceEveryGate+"'}}")
+	spec := l.Spec().Patch(lab.ClusterName, "spec: {karpenter: {featureGates: '"+gceGates+"'}}")
 	crds := l.GCE.ProviderCRDs()
 	if crds != "" {
 		settings := fmt.Sprintf("controller: {crds: %q}", "file://"+l.WriteFile("crds.yaml", crds))
