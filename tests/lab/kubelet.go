@@ -125,7 +125,12 @@ func (k *Kubelet) sync(ctx context.Context) error {
 		}
 	}
 	for name, h := range k.hosts {
-		if m, exists := machines[name]; !exists || m.running && !h.guest {
+		m, exists := machines[name]
+		if _, err := k.nodes.Get(name); err != nil && !m.running {
+			// The pods of a Node that has gone are collected, even if its machine has only stopped.
+			exists = false
+		}
+		if !exists || m.running && !h.guest {
 			errs = append(errs, k.syncPods(ctx, h, bound[name], exists))
 		}
 	}
