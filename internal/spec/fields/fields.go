@@ -116,12 +116,7 @@ func (t Table) Report(cluster *kops.Cluster, ig *kops.InstanceGroup, report find
 		// A Provider from outside this module has no table, and reports for itself.
 		return
 	}
-	var versioned v1alpha2.InstanceGroupSpec
-	err := v1alpha2.Convert_kops_InstanceGroupSpec_To_v1alpha2_InstanceGroupSpec(&ig.Spec, &versioned, nil)
-	var spec map[string]any
-	if err == nil {
-		spec, err = runtime.DefaultUnstructuredConverter.ToUnstructured(&versioned)
-	}
+	spec, err := versionedSpec(ig)
 	if err != nil {
 		report.Error("spec", "cannot be read: "+err.Error(), "")
 		return
@@ -140,6 +135,15 @@ func (t Table) Report(cluster *kops.Cluster, ig *kops.InstanceGroup, report find
 			report.Note("spec."+r.Field, "has no meaning on "+strings.ToUpper(string(cluster.GetCloudProvider()))+", in an ordinary group either", "Remove it")
 		}
 	}
+}
+
+// versionedSpec returns a group's spec as v1alpha2 spells it.
+func versionedSpec(ig *kops.InstanceGroup) (map[string]any, error) {
+	var versioned v1alpha2.InstanceGroupSpec
+	if err := v1alpha2.Convert_kops_InstanceGroupSpec_To_v1alpha2_InstanceGroupSpec(&ig.Spec, &versioned, nil); err != nil {
+		return nil, err
+	}
+	return runtime.DefaultUnstructuredConverter.ToUnstructured(&versioned)
 }
 
 // Protection is a path that no patch may change.

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -17,6 +18,7 @@ import (
 func (g Group) PatchNodeClass(table fields.Table, class *unstructured.Unstructured) finding.List {
 	var d decoder
 	d.patchObject(table, class, g.classPatches, func(p patch, before, after map[string]any) {
+		d.checkOverrides(g, table, api.NodeClassAnnotation, p, before, after)
 		d.checkKubelet(table.Path("kubelet"), p, before, after)
 	})
 	return d.findings
@@ -32,6 +34,7 @@ func (g Group) PatchNodePool(table fields.Table, pool *unstructured.Unstructured
 	var last patch
 	if !d.patchObject(table, pool, g.poolPatches, func(p patch, before, after map[string]any) {
 		last = p
+		d.checkOverrides(g, table, api.NodePoolAnnotation, p, before, after)
 		d.checkRequirements(g, table.Path("image"), p, before, after)
 		for _, path := range capacityPaths(before, after) {
 			if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {

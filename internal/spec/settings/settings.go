@@ -65,6 +65,7 @@ type Group struct {
 
 	poolPatches, classPatches []patch
 	setBy                     map[string]string
+	written                   *kops.InstanceGroup
 	maxSize                   *int32
 	onDemandBase              bool
 }
@@ -102,7 +103,7 @@ func (c Cluster) ForGroup(group *kops.InstanceGroup) (Group, finding.List) {
 	g := c.defaults
 	g.Images, g.setBy = maps.Clone(g.Images), maps.Clone(g.setBy)
 	g.Accept, g.poolPatches, g.classPatches = slices.Clone(g.Accept), slices.Clone(g.poolPatches), slices.Clone(g.classPatches)
-	g.maxSize = group.Spec.MaxSize
+	g.written, g.maxSize = group.DeepCopy(), group.Spec.MaxSize
 	if policy := group.Spec.MixedInstancesPolicy; policy != nil && policy.OnDemandBase != nil {
 		g.onDemandBase = *policy.OnDemandBase > 0
 	}
