@@ -23,7 +23,7 @@ var table = fields.Table{
 		{Field: "kubelet", Outputs: []fields.Output{fields.To("spec.kubeletConfiguration")}},
 		fields.Maps("additionalUserData", "Shell scripts run from `startupScript`, once, in the order of their names. Any other type is an error",
 			fields.Output{Path: "spec.startupScript", Cause: "the bootstrap script"}),
-		{Field: "guestAccelerators", Handling: fields.Refused("the GCP provider cannot attach GPUs to a VM", "Use a machine type with built-in GPUs, such as g2 or a2")},
+		fields.Maps("guestAccelerators", "Accepted if they are the GPUs that the machine type has built in, with a warning if nothing installs a driver. Any others are an error"),
 		fields.Maps("gcpProvisioningModel", "`SPOT` is capacity type spot"),
 		{Outputs: []fields.Output{{Path: "spec.metadata.ssh-keys", Cause: "the SSH keys"}}},
 	},
@@ -39,7 +39,7 @@ var table = fields.Table{
 		fields.Maps("networking", "`subnetRangeName` for alias ranges; Cilium's startup taint. An error for a CNI that needs IP forwarding"),
 		{Field: "nonMasqueradeCIDR", Handling: fields.Nodeup("IPv6 is an error")},
 		{Field: "kubeControllerManager.nodeCIDRMaskSize", Handling: fields.Warns("the pod range follows maxPods; reported where the two differ", "")},
-		fields.Maps("cloudConfig.gceServiceAccount", "`serviceAccount`, with a warning that kOps grants it nothing",
+		fields.Maps("cloudConfig.gceServiceAccount", "`serviceAccount`, with a warning that kOps grants it nothing. `default` is the project's default account",
 			fields.Output{Path: "spec.serviceAccount", Cause: fields.Itself}),
 		fields.Maps("cloudConfig.gceUseStartupScript", "The script is a startup script either way"),
 		fields.Maps("karpenter.image", "The controller's image; required"),
@@ -56,6 +56,7 @@ var table = fields.Table{
 	},
 	Secret:        []string{"spec.metadata"},
 	RootVolumeKey: "boot",
+	Check:         checkAccelerators,
 	// A group that is refused on one cloud for its labels is refused on the other.
 	ReservedLabelDomains: []string{"karpenter.k8s.aws"},
 }

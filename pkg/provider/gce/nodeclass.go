@@ -24,7 +24,7 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 	model := &gcemodel.GCEModelContext{ProjectID: g.Cluster.Spec.CloudProvider.GCE.Project, KopsModelContext: g.Model()}
 	spec := NodeClassSpec{
 		StartupScript:  startupScript(g),
-		ServiceAccount: *model.LinkToServiceAccount(ig).Email,
+		ServiceAccount: serviceAccount(model),
 		KubeletConfiguration: &KubeletConfiguration{
 			MaxPods:      cmp.Or(g.Kubelet.MaxPods, new(provider.DefaultMaxPods)),
 			KubeReserved: g.Kubelet.KubeReserved, SystemReserved: g.Kubelet.SystemReserved, EvictionHard: g.Kubelet.EvictionHard,
@@ -75,6 +75,15 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		}
 	}
 	return class, nil
+}
+
+// serviceAccount returns the nodes' account. The class takes only an email, and with none the provider uses the project's default account.
+func serviceAccount(model *gcemodel.GCEModelContext) string {
+	email := *model.LinkToServiceAccount(&kops.InstanceGroup{Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}).Email
+	if email == "default" {
+		return ""
+	}
+	return email
 }
 
 func capacityTypes(g *provider.Group) []string {
