@@ -45,10 +45,14 @@ func (a *app) newMigrateCommand() *cobra.Command {
 With -f it converts files and needs no credentials: the pools among them or, if there are none, the cloud groups.
 
 Otherwise it works on a running cluster: the groups that you choose or, if you choose none, all pools that no group owns.
-It previews until --yes. It can be interrupted and run again, and leaves the old nodes alone until new ones have joined.`,
+It previews until --yes. It can be interrupted and run again, and leaves the old nodes alone until new ones have joined.
+
+It also renames a Karpenter group, and turns one from static to dynamic or back: a new group takes over from the old.`,
 		Example: `  kops-karpenter migrate -f cluster.yaml -f provisioners.yaml
   kops-karpenter migrate --name shop.example.com --instance-group nodes --yes
-  kops-karpenter migrate --name shop.example.com --instance-group nodes-karpenter --to cloudgroup`,
+  kops-karpenter migrate --name shop.example.com --instance-group nodes-karpenter --to cloudgroup
+  kops-karpenter migrate --name shop.example.com --instance-group general --new-name web --yes
+  kops-karpenter migrate --name shop.example.com --instance-group ingress --to dynamic --yes`,
 		ValidArgsFunction: a.completeClusterName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := o.settle(args); err != nil {
@@ -63,8 +67,8 @@ It previews until --yes. It can be interrupted and run again, and leaves the old
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&o.files, "filename", "f", nil, "a file or folder to convert, or - for stdin")
-	flags.StringSliceVar(&o.Names, "instance-group", nil, "the groups that change their manager")
-	flags.StringVar(&o.to, "to", "", "the manager that groups move to: karpenter (the default) or cloudgroup")
+	flags.StringSliceVar(&o.Names, "instance-group", nil, "the groups that move")
+	flags.StringVar(&o.to, "to", "", "what the groups become: karpenter (the default), cloudgroup, static or dynamic")
 	flags.StringVar(&o.NewName, "new-name", "", "the name of the new group, when one group moves")
 	flags.StringSliceVar(&o.Pools, "node-pool", nil, "the pools to convert (default all)")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "carry the migration out")
@@ -72,7 +76,7 @@ It previews until --yes. It can be interrupted and run again, and leaves the old
 	flags.DurationVar(&o.DrainTimeout, "drain-timeout", drain.DefaultOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
 	o.access.AddCommonFlags(flags)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
-	completeFlag(cmd, "to", oneOf("karpenter", "cloudgroup"))
+	completeFlag(cmd, "to", oneOf("karpenter", "cloudgroup", "static", "dynamic"))
 	return cmd
 }
 
@@ -83,8 +87,10 @@ func (o *migrateOptions) settle(args []string) error {
 		o.To = kops.InstanceManagerCloudGroup
 	case to == "karpenter" || to == "" && (len(o.Names) > 0 || o.NewName != ""):
 		o.To = kops.InstanceManagerKarpenter
+	case to == string(migrate.Static) || to == string(migrate.Dynamic):
+		o.To, o.Shape = kops.InstanceManagerKarpenter, migrate.Shape(to)
 	case to != "":
-		return fmt.Errorf("--to is karpenter or cloudgroup, not %q", o.to)
+		return fmt.Errorf("--to is karpenter, cloudgroup, static or dynamic, not %q", o.to)
 	}
 	switch {
 	case len(o.files) > 0 && o.yes:
@@ -93,6 +99,8 @@ func (o *migrateOptions) settle(args []string) error {
 		return fmt.Errorf("unexpected argument %q: give each file its own -f", args[0])
 	case len(o.Pools) > 0 && o.To != "":
 		return errors.New("choose either pools with --node-pool, or groups with --instance-group and --to")
+	case o.Shape != "" && len(o.Names) == 0:
+		return fmt.Errorf("--to %s needs the groups: name them with --instance-group", o.Shape)
 	case o.JoinTimeout <= 0:
 		return errors.New("--join-timeout must be positive")
 	}
@@ -104,7 +112,7 @@ func (a *app) migrateFiles(ctx context.Context, o migrateOptions) error {
 	if err != nil {
 		return err
 	}
-	request := migrate.Request{Cluster: specs.Cluster, Groups: specs.Groups, To: o.To, Names: o.Names, NewName: o.NewName, Drivers: drivers.All()}
+	request := migrate.Request{Cluster: specs.Cluster, Groups: specs.Groups, Choice: o.Choice, Drivers: drivers.All()}
 	request.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
 		return renderedObjects(cloudup.Render(ctx, cloudup.Spec{Cluster: cluster, InstanceGroups: groups}))
 	}

@@ -2,7 +2,6 @@ package cloud
 
 import (
 	"context"
-	"regexp"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
@@ -25,19 +24,24 @@ type Migrator struct {
 	DefaultMachineType string
 	// MixesTypes says that a cloud group honours a mixedInstancesPolicy.
 	MixesTypes bool
+	// CloudGroupNames returns the names by which the cluster autoscaler knows a cloud group.
+	CloudGroupNames func(cluster *kops.Cluster, group *kops.InstanceGroup) []string
 	// ToKarpenter and ToCloudGroup adapt the copy of a group to its new manager.
 	ToKarpenter, ToCloudGroup func(move *draft.Move)
 
-	// Class describes the cloud's NodeClass.
-	Class ClassRules
+	// ClassDefaults holds what the API server fills into a class, by path.
+	ClassDefaults map[string]any
+	// Wildcards holds, by label, the format of the entry of excludedInstanceTypes that excludes one of its values.
+	Wildcards map[string]string
 	// ConfiguredBy returns the group that the pool's nodes booted as, or nil.
 	ConfiguredBy func(i *draft.Import) *kops.InstanceGroup
 	// Infer sets the fields that only this cloud has, or that its class spells in its own way.
 	Infer func(i *draft.Import)
 
-	// OldFormats are the pools and classes of Karpenter v0.x. Legacy finds what that version made in the cloud.
-	OldFormats []pools.Format
-	Legacy     func(cloud fi.Cloud, clusterName string) (Legacy, error)
+	// Formats are the versions of pools and classes that can be converted, today's first.
+	Formats []pools.Format
+	// Legacy finds what Karpenter v0.x made in the cloud. It is nil where that version never ran.
+	Legacy func(cloud fi.Cloud, clusterName string) (Legacy, error)
 
 	// Prerequisites lists what must change in a Cluster before Karpenter can run in it.
 	Prerequisites func(cluster *kops.Cluster) []Prerequisite
@@ -56,20 +60,6 @@ type Prerequisite struct {
 	Field, Cause, Remedy string
 	// Meet changes the field in a copy of the Cluster, so that the new groups can be rendered.
 	Meet func(spec *kops.ClusterSpec)
-}
-
-// ClassRules say how the object that a group is to render comes from the user's, and from the one that it renders unpatched.
-type ClassRules struct {
-	// Script, Kubelet and Tags name the fields of the spec that hold the bootstrap script, the kubelet's figures and cloudLabels.
-	Script, Kubelet, Tags string
-	// KopsTag matches the tags that kOps derives from a group.
-	KopsTag *regexp.Regexp
-	// Ours are rendered whatever the user's object says.
-	Ours []string
-	// Additive keep what is rendered where the user's object is silent: without it a node would not be the group's.
-	Additive []string
-	// Defaults are the API server's. They were in force for the user's object, so they are part of it.
-	Defaults map[string]any
 }
 
 // Legacy is what Karpenter v0.x made in the cloud.

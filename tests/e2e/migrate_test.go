@@ -53,9 +53,14 @@ func TestMigrateManagedInstanceGroup(t *testing.T) {
 
 	m := migration{t, l}
 	defer m.guard("shop", "kops.k8s.io/instancegroup: general")()
-	for _, move := range []struct{ from, to, manager string }{{"general", "general-karpenter", "karpenter"}, {"general-karpenter", "general", "cloudgroup"}} {
+	for _, move := range []struct{ from, to, flag string }{
+		{"general", "general-karpenter", "--to=karpenter"},
+		{"general-karpenter", "general-karpenter-dynamic", "--to=dynamic"},
+		{"general-karpenter-dynamic", "web", "--new-name=web"},
+		{"web", "general", "--to=cloudgroup --new-name=general"},
+	} {
 		old := m.nodes("kops.k8s.io/instancegroup=general")
-		l.Run(migrateArgs("--instance-group", move.from, "--to", move.manager, "--yes")...).OK()
+		l.Run(migrateArgs(append(strings.Fields(move.flag), "--instance-group", move.from, "--yes")...)...).OK()
 		m.wantGroups(move.to, move.from)
 		for _, node := range old {
 			l.Wait("the old VM's Node to go", func() error { return m.gone("v1", "Node", node.Name) })

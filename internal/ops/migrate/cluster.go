@@ -33,15 +33,6 @@ func MigratorOf(driver cloud.Driver) (*cloud.Migrator, error) {
 	return nil, fmt.Errorf("migrate does not support %s", driver.ID())
 }
 
-// Formats returns the clouds' formats of pools and classes, today's first.
-func Formats(drivers ...cloud.Driver) []pools.Format {
-	var current, old []pools.Format
-	for _, driver := range drivers {
-		current, old = append(current, pools.Current(driver.NodeClassKind())), append(old, fi.ValueOf(driver.Migrator()).OldFormats...)
-	}
-	return append(current, old...)
-}
-
 // prepareCluster settles the cloud, and the Cluster and control plane that the new groups are rendered with.
 func (c *conversion) prepareCluster(pairs []*pools.Pair) (err error) {
 	if c.HasCluster {

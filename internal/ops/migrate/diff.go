@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	requirementsPath  = "spec.template.spec.requirements"
-	taintsPath        = "spec.template.spec.taints"
-	startupTaintsPath = "spec.template.spec.startupTaints"
-	budgetsPath       = "spec.disruption.budgets"
+	requirementsPath     = "spec.template.spec.requirements"
+	taintsPath           = "spec.template.spec.taints"
+	startupTaintsPath    = "spec.template.spec.startupTaints"
+	consolidateAfterPath = "spec.disruption.consolidateAfter"
+	budgetsPath          = "spec.disruption.budgets"
 
 	directive = "$patch"
 )
@@ -33,20 +34,21 @@ var mergeKeys = map[string][]string{
 	budgetsPath:       {},
 }
 
-// difference is the merge patch that turns one object into another.
+// difference is the patch that turns one object into another. It restates nothing that stays,
+// since a field whose output a patch restates could no longer be edited.
 type difference struct {
 	patch map[string]any
-	// changed lists the paths that the patch touches, and removed what it takes away.
-	changed, removed []string
 	// operations is the same change as an RFC 6902 patch.
 	operations []operation
 	// unmergeable says that a merge cannot express the change.
 	unmergeable bool
+	// volumes is the path of the list whose entries match by position.
+	volumes string
 }
 
-func diff(have, want map[string]any) difference {
-	var d difference
-	d.patch = d.mapping(have, want, "")
+func diff(have, want map[string]any, volumes string) *difference {
+	d := &difference{volumes: volumes}
+	d.patch = d.mapping(have, want, "", "")
 	return d
 }
 
@@ -57,38 +59,14 @@ type operation struct {
 	field string
 }
 
-// record notes that a field changes.
-func (d *difference) record(field string, have, want any) {
-	d.changed = append(d.changed, field)
-	var pointer string
-	for _, key := range fieldpath.Split(field) {
-		pointer += "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key)
-	}
-	haveList, _ := have.([]any)
-	wantList, _ := want.([]any)
-	switch {
-	case want == nil:
-		d.operations = append(d.operations, operation{"remove", pointer, nil, field})
-	case field == networkTagsPath && len(haveList) > 0:
-		// A merge would restate the cluster's own tag, and the cluster may be a stand-in.
-		d.unmergeable = true
-		for _, tag := range wantList {
-			if !slices.ContainsFunc(haveList, func(old any) bool { return same(old, tag, "") }) {
-				d.operations = append(d.operations, operation{"add", pointer + "/-", tag, field})
-			}
-		}
-	default:
-		d.unmergeable = d.unmergeable || hasTwins(wantList, field)
-		d.operations = append(d.operations, operation{"add", pointer, want, field})
-	}
-}
+var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
 
-func (d *difference) mapping(have, want map[string]any, parent string) map[string]any {
+func (d *difference) mapping(have, want map[string]any, parent, parentPointer string) map[string]any {
 	patch := map[string]any{}
 	both := maps.Clone(have)
 	maps.Copy(both, want)
 	for _, key := range slices.Sorted(maps.Keys(both)) {
-		path := join(parent, key)
+		path, pointer := join(parent, key), parentPointer+"/"+pointerEscapes.Replace(key)
 		if same(have[key], want[key], path) {
 			continue
 		}
@@ -98,74 +76,79 @@ func (d *difference) mapping(have, want map[string]any, parent string) map[strin
 		wantList, isList := want[key].([]any)
 		switch {
 		case wasMap && isMap:
-			patch[key] = d.mapping(haveMap, wantMap, path)
-			continue
-		case wasList && isList:
-			patch[key] = d.list(haveList, wantList, path)
+			patch[key] = d.mapping(haveMap, wantMap, path, pointer)
+		case wasList && isList && key != "values":
+			patch[key] = d.list(haveList, wantList, path, pointer)
 		case want[key] == nil:
-			patch[key] = nil
-			d.removed = append(d.removed, path)
+			patch[key], d.operations = nil, append(d.operations, operation{"remove", pointer, nil, path})
 		default:
-			patch[key] = want[key]
+			patch[key], d.operations = want[key], append(d.operations, operation{"add", pointer, want[key], path})
 		}
-		d.record(path, have[key], want[key])
 	}
 	return patch
 }
 
-// list returns the shorter of an entry-by-entry merge and a replacement.
-func (d *difference) list(have, want []any, path string) []any {
-	whole := append([]any{map[string]any{directive: "replace"}}, want...)
+// list changes a list entry by entry. A merge can do that only where the entries have keys, and no two the same.
+func (d *difference) list(have, want []any, path, pointer string) []any {
 	keys, joined := mergeKeys[path]
-	if !joined {
-		return whole
-	}
-	id := func(entry any) string { return identify(entry, keys, path) }
 	var entries []any
-	for _, old := range have {
-		if fields, _ := old.(map[string]any); !slices.ContainsFunc(want, func(entry any) bool { return id(entry) == id(old) }) {
-			removal := pick(fields, keys)
-			removal[directive] = "delete"
-			entries = append(entries, removal)
-			if len(keys) > 0 {
-				d.removed = append(d.removed, fmt.Sprintf("%s[%v]", path, fields["key"]))
-			}
+	var removals []operation
+	taken := map[int]bool{}
+	for n, old := range have {
+		at := slices.IndexFunc(want, func(entry any) bool { return same(entry, old, path+"[]") })
+		if at < 0 {
+			at = slices.IndexFunc(want, func(entry any) bool { return identify(entry, path) == identify(old, path) })
 		}
-	}
-	for _, entry := range want {
-		fields, ok := entry.(map[string]any)
-		matches := func(other any) bool { return id(other) == id(entry) }
-		if !ok {
-			return whole
+		if path == d.volumes && n < len(want) {
+			at = n
 		}
-		at := slices.IndexFunc(have, matches)
-		switch {
-		case at < 0:
+		oldFields, _ := old.(map[string]any)
+		entry := pick(oldFields, keys)
+		if at < 0 || taken[at] {
+			entry[directive] = "delete"
+			entries, removals = append(entries, entry), slices.Insert(removals, 0, operation{"remove", fmt.Sprint(pointer, "/", n), nil, path})
+			continue
+		}
+		taken[at] = true
+		if fields, ok := want[at].(map[string]any); ok && !same(old, fields, path+"[]") {
+			canonicalForm(fields, oldFields)
+			maps.Copy(entry, d.mapping(oldFields, fields, fmt.Sprintf("%s[%d]", path, at), fmt.Sprint(pointer, "/", n)))
 			entries = append(entries, entry)
-		case slices.ContainsFunc(have[at+1:], matches):
-			return whole
-		case !same(have[at], entry, path+"[]"):
-			merged := map[string]any{}
-			for key := range have[at].(map[string]any) {
-				merged[key] = nil
-			}
-			maps.Copy(merged, fields)
-			entries = append(entries, merged)
 		}
 	}
-	if len(text(whole)) <= len(text(entries)) {
-		return whole
+	if !joined && len(taken) == 0 {
+		d.operations = append(d.operations, operation{"add", pointer, want, path})
+		return append([]any{map[string]any{directive: "replace"}}, want...)
 	}
+	d.operations = append(d.operations, removals...)
+	for n, entry := range want {
+		if taken[n] {
+			continue
+		}
+		entries, d.operations = append(entries, entry), append(d.operations, operation{"add", pointer + "/-", entry, path})
+		twin := slices.ContainsFunc(slices.Concat(want[:n], want[n+1:]), func(other any) bool { return identify(other, path) == identify(entry, path) })
+		d.unmergeable = d.unmergeable || twin && len(keys) > 0
+	}
+	d.unmergeable = d.unmergeable || !joined
 	return entries
 }
 
-// hasTwins reports whether a list has entries that a merge would take for one.
-func hasTwins(list []any, path string) bool {
-	keys, seen := mergeKeys[path], map[string]bool{}
-	for _, entry := range list {
-		seen[identify(entry, keys, path)] = true
+// canonicalForm spells a requirement that matched as the rendered one is spelt, so that Gt 1 changes nothing of Gte 2.
+func canonicalForm(want, have map[string]any) {
+	if want["operator"] != have["operator"] {
+		maps.Copy(want, inclusive(want))
 	}
-	return len(keys) > 0 && len(seen) < len(list)
+}
+
+// inclusive returns a requirement with Gte and Lte in place of Gt and Lt.
+func inclusive(requirement map[string]any) map[string]any {
+	operator := fieldpath.Text(requirement, "operator")
+	bound, err := strconv.Atoi(fieldpath.Text(requirement, "values[0]"))
+	if step := map[string]int{"Gt": 1, "Lt": -1}[operator]; step != 0 && err == nil {
+		requirement = maps.Clone(requirement)
+		requirement["operator"], requirement["values"] = operator+"e", []any{strconv.Itoa(bound + step)}
+	}
+	return requirement
 }
 
 // pick returns the named fields of an entry, or all of them if none is named.
@@ -179,9 +162,13 @@ func pick(fields map[string]any, keys []string) map[string]any {
 	return picked
 }
 
-func identify(entry any, keys []string, path string) string {
-	fields, _ := entry.(map[string]any)
-	return text(canonical(pick(fields, keys), path+"[]"))
+// identify returns what two entries of a list share if they are the same one.
+func identify(entry any, path string) string {
+	entry = canonical(entry, path+"[]")
+	if fields, ok := entry.(map[string]any); ok {
+		entry = pick(fields, mergeKeys[path])
+	}
+	return text(entry)
 }
 
 func same(a, b any, path string) bool {
@@ -192,6 +179,9 @@ func same(a, b any, path string) bool {
 func canonical(value any, path string) any {
 	switch value := value.(type) {
 	case map[string]any:
+		if path == requirementsPath+"[]" {
+			value = inclusive(value)
+		}
 		result := map[string]any{}
 		for key, field := range value {
 			if field := canonical(field, join(path, key)); field != nil {
@@ -203,15 +193,14 @@ func canonical(value any, path string) any {
 		}
 		return result
 	case []any:
-		// Unlike other lists, these two mean something else when absent.
-		if len(value) == 0 && path != budgetsPath && path != requirementsPath {
+		if len(value) == 0 {
 			return nil
 		}
 		result := make([]any, len(value))
 		for n, item := range value {
 			result[n] = canonical(item, path+"[]")
 		}
-		if _, joined := mergeKeys[path]; joined || strings.HasSuffix(path, ".values") || strings.HasSuffix(path, "SelectorTerms") || path == networkTagsPath {
+		if _, joined := mergeKeys[path]; joined || strings.HasSuffix(path, ".values") || strings.HasSuffix(path, ".reasons") {
 			slices.SortFunc(result, func(a, b any) int { return cmp.Compare(text(a), text(b)) })
 		}
 		return result
@@ -223,11 +212,11 @@ func canonical(value any, path string) any {
 
 func canonicalScalar(value any, path string) any {
 	switch {
-	case path == "spec.template.spec.expireAfter" || path == "spec.disruption.consolidateAfter":
+	case path == "spec.template.spec.expireAfter" || path == consolidateAfterPath:
 		if duration, err := time.ParseDuration(fmt.Sprint(value)); err == nil {
 			return duration.String()
 		}
-	case path == "spec.limits.nodes":
+	case strings.HasPrefix(path, "spec.limits"):
 		if quantity, err := resource.ParseQuantity(fmt.Sprint(value)); err == nil {
 			return quantity.String()
 		}

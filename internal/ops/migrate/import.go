@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
@@ -24,8 +26,10 @@ import (
 type imported struct {
 	*draft.Import
 	group *kops.InstanceGroup
-	// wantPool and wantClass are what the group is to render.
-	wantPool, wantClass map[string]any
+	// written is the Pair before any of it went to a field.
+	written pools.Pair
+	// startupTaints are the pool's that go to the group's taints.
+	startupTaints []corev1.Taint
 	// patches holds what each annotation says.
 	patches map[string]*difference
 }
@@ -38,7 +42,7 @@ func (i *imported) build() {
 }
 
 // importPools makes a group of each pair. The annotations are the difference between the pair and what the group
-// really renders, so they follow the mapping without knowing it. The class comes first, as its patch shapes the pool.
+// really renders, so they follow the mapping without knowing it. Each step sees what the group renders after the one before.
 func (c *conversion) importPools(ctx context.Context, pairs []*pools.Pair) ([]*imported, error) {
 	var imports []*imported
 	for _, pair := range pairs {
@@ -47,21 +51,33 @@ func (c *conversion) importPools(ctx context.Context, pairs []*pools.Pair) ([]*i
 	if len(imports) == 0 || c.Findings.HasErrors() {
 		return nil, nil
 	}
-	rendered, err := c.renderImports(ctx, imports)
-	for err != nil && withdraw(imports, err) {
-		rendered, err = c.renderImports(ctx, imports)
-	}
-	if err != nil {
-		return imports, err
-	}
-	for _, i := range imports {
-		i.wantClass = c.patch(i, api.NodeClassAnnotation, i.Class, rendered[i.group.Name].NodeClass, c.migrator.Class, i.OnClass)
-	}
-	if rendered, err = c.renderImports(ctx, imports); err != nil {
-		return imports, err
-	}
-	for _, i := range imports {
-		i.wantPool = c.patch(i, api.NodePoolAnnotation, i.Pool, rendered[i.group.Name].NodePools[0], poolRules, i.OnPool)
+	for _, step := range []func(i *imported, rendered *published.Group){
+		func(i *imported, rendered *published.Group) {
+			pool := pools.ViewOf(rendered.NodePools[0].Object)
+			i.keepStartupTaints(pool)
+			i.inferArchitectures(pool)
+			c.inferInstanceRequirements(i, pool)
+			c.inferKubelet(i, rendered.NodeClass.Object)
+		},
+		// The class's patch shapes the pool.
+		func(i *imported, rendered *published.Group) {
+			i.patch(api.NodeClassAnnotation, i.Class, rendered.NodeClass)
+		},
+		func(i *imported, rendered *published.Group) {
+			i.patch(api.NodePoolAnnotation, i.Pool, rendered.NodePools[0])
+		},
+	} {
+		rendered, err := c.renderImports(ctx, imports)
+		for err != nil && withdraw(imports, err) {
+			rendered, err = c.renderImports(ctx, imports)
+		}
+		if err != nil {
+			return imports, err
+		}
+		for _, i := range imports {
+			step(i, rendered[i.group.Name])
+			i.build()
+		}
 	}
 	return imports, nil
 }
@@ -80,8 +96,12 @@ func withdraw(imports []*imported, err error) bool {
 	findings, _ := errors.AsType[finding.List](err)
 	withdrawn := false
 	for _, i := range imports {
+		if len(i.patches) > 0 {
+			// A patch rests on the fields.
+			return false
+		}
 		before := len(i.Inferences)
-		i.Inferences = slices.DeleteFunc(i.Inferences, func(inference draft.Inference) bool {
+		i.Inferences = slices.DeleteFunc(i.Inferences, func(inference *draft.Inference) bool {
 			return slices.ContainsFunc(findings, func(f finding.Finding) bool {
 				return f.Severity == finding.Error && f.Object == api.KindInstanceGroup+"/"+i.group.Name &&
 					slices.ContainsFunc(inference.Fields, func(field string) bool { return strings.HasPrefix(f.Field, field) })
@@ -93,43 +113,34 @@ func withdraw(imports []*imported, err error) bool {
 	return withdrawn
 }
 
-func (c *conversion) patch(i *imported, annotation string, written, rendered *unstructured.Unstructured, rules cloud.ClassRules, on locator) map[string]any {
-	want := target(written, rendered, rules, i.Legacy())
-	d := diff(patchable(rendered), want)
-	i.patches[annotation] = &d
+func (i *imported) patch(annotation string, written, rendered *unstructured.Unstructured) {
+	d := diff(patchable(rendered), i.target(written, rendered), volumesPath(i.Table))
+	i.patches[annotation] = d
 	if d.unmergeable {
-		draft.Annotate(i.group, annotation, d.operations)
+		draft.Annotate(i.Base, annotation, d.operations)
 	} else if len(d.patch) > 0 {
-		draft.Annotate(i.group, annotation, d.patch)
+		draft.Annotate(i.Base, annotation, d.patch)
 	}
-	if !i.Legacy() {
-		c.Findings = append(c.Findings, remarks(written, want, rules, d.removed, on)...)
-	}
-	return want
 }
 
-// verify proves the result: the finished group must render its target.
-func (i *imported) verify(rendered *published.Group, script string) finding.List {
-	const cause = "no group renders this field as it is written"
-	var findings finding.List
-	for _, path := range diff(patchable(rendered.NodePools[0]), i.wantPool).changed {
-		findings = append(findings, i.OnPool(finding.Error, path, cause, "Change or remove it"))
-	}
-	for _, path := range diff(patchable(rendered.NodeClass), i.wantClass).changed {
-		// A patched class may need more from the script.
-		if path != "spec."+script {
-			findings = append(findings, i.OnClass(finding.Error, path, cause, "Change or remove it"))
+// verify proves the result: the finished group must need no further patch. It also reports what the group changes.
+func (i *imported) verify(rendered *published.Group, drift cloud.Drift) finding.List {
+	check := func(written, rest, rendered *unstructured.Unstructured, on locator) finding.List {
+		findings := i.reportChanges(written, rendered, drift, on)
+		for _, missing := range diff(patchable(rendered), i.target(rest, rendered), volumesPath(i.Table)).operations {
+			findings = append(findings, on(finding.Error, missing.field, "no group renders this field as it is written", "Change or remove it"))
 		}
+		return findings
 	}
-	return findings
+	return append(check(i.written.Pool, i.Pool, rendered.NodePools[0], i.OnPool), check(i.written.Class, i.Class, rendered.NodeClass, i.OnClass)...)
 }
 
 // trace moves a finding about an annotation to the field that the entry came from.
 func (i *imported) trace(f finding.Finding) finding.Finding {
-	for annotation, written := range map[string]*unstructured.Unstructured{api.NodePoolAnnotation: i.Pool, api.NodeClassAnnotation: i.Class} {
+	for annotation, written := range map[string]*unstructured.Unstructured{api.NodePoolAnnotation: i.written.Pool, api.NodeClassAnnotation: i.written.Class} {
 		if path, ok := strings.CutPrefix(f.Field, settings.Field(annotation, "")); ok && i.patches[annotation] != nil {
 			path = i.patches[annotation].reindex(strings.TrimPrefix(path, "."), written.Object)
-			if written == i.Pool {
+			if written == i.written.Pool {
 				return i.OnPool(f.Severity, path, f.Cause, f.Remedy)
 			}
 			return i.OnClass(f.Severity, path, f.Cause, f.Remedy)
@@ -143,15 +154,19 @@ func (i *imported) trace(f finding.Finding) finding.Finding {
 
 // begin makes the group's first draft.
 func (c *conversion) begin(pair *pools.Pair) *imported {
-	i := &imported{Import: &draft.Import{Inputs: &c.Inputs, Pair: pair}, patches: map[string]*difference{}}
+	i := &imported{Import: &draft.Import{Inputs: &c.Inputs, Pair: pair, Table: c.driver.Traits().Fields}, patches: map[string]*difference{}}
+	c.Findings = slices.Concat(c.Findings, dropOwnerMarks(pair.Pool, i.OnPool), dropOwnerMarks(pair.Class, i.OnClass))
 	if !pair.Legacy() {
-		applyDefaults(pair.Pool, poolRules)
-		applyDefaults(pair.Class, c.migrator.Class)
+		applyDefaults(pair.Pool, poolDefaults)
 	}
+	i.written = pools.Pair{Pool: pair.Pool.DeepCopy(), Class: pair.Class.DeepCopy()}
+	applyDefaults(i.written.Class, c.migrator.ClassDefaults)
 	i.Base = c.baseOf(i)
-	c.inferPool(i)
-	c.migrator.Infer(i.Import)
-	c.inferClass(i)
+	if pools.Decode(pair.Pool.Object, &i.View, func(path, cause, remedy string) { i.ReportPool(finding.Error, path, cause, remedy) }) {
+		c.migrator.Infer(i.Import)
+		c.inferPool(i)
+		i.inferScript()
+	}
 	if pair.Version == pools.V1Alpha5 && c.holdRollout(i.Base) {
 		i.ReportPool(finding.Note, "", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift")
 	}
@@ -170,6 +185,11 @@ func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 	if old != nil {
 		base = successor(old, name)
 		clearPoolFields(base, c.on(old))
+		if old.IsKarpenterManaged() && !slices.Contains(c.poolNames, old.Name) {
+			c.on(old).Warning("spec.manager",
+				fmt.Sprintf("it supplied the bootstrap script of %s, and now gets a NodePool of its own, without the limits, taints and requirements of that pool", i.PoolOrigin.Object),
+				fmt.Sprintf(`If it is there only for the script, remove it from your files, or run "delete instancegroup %s" after the migration`, old.Name))
+		}
 	}
 	base.Spec.Manager, base.Spec.Role = kops.InstanceManagerKarpenter, kops.InstanceGroupRoleNode
 	if c.HasCluster {

@@ -1,59 +1,89 @@
 package migrate
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/nodelabels"
+	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
+const drifted = string(karpv1.DisruptionReasonDrifted)
+
+// inferPool sets the fields that follow from the pool alone.
 func (c *conversion) inferPool(i *imported) {
-	var pool pools.View
-	if field, err := pools.Decode(i.Pool.Object, &pool); err != nil {
-		i.ReportPool(finding.Error, field, err.Error(), "")
-		return
-	}
-	template := &pool.Spec.Template
+	spec := &i.View.Spec
 	i.Infer(func(g *kops.InstanceGroup) {
-		for key, value := range template.Metadata.Labels {
+		for key, value := range spec.Template.Metadata.Labels {
 			if key != nodelabels.RoleLabelNode16 && (key != kops.NodeLabelInstanceGroup || value != g.Name) {
 				draft.SetLabel(g, key, value)
 			}
 		}
 	}, "spec.nodeLabels")
-	i.Infer(func(g *kops.InstanceGroup) {
-		for _, taint := range template.Spec.Taints {
-			if !slices.Contains(g.Spec.Taints, taint.ToString()) && !slices.Contains(g.Spec.Taints, fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect)) {
-				g.Spec.Taints = append(g.Spec.Taints, taint.ToString())
-			}
-		}
-	}, "spec.taints")
-	if lifetime, err := time.ParseDuration(template.Spec.ExpireAfter); err == nil && lifetime > 0 {
-		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MaxInstanceLifetime = &metav1.Duration{Duration: lifetime} }, "spec.maxInstanceLifetime")
+	i.Infer(func(g *kops.InstanceGroup) { setTaints(g, spec.Template.Spec.Taints) }, "spec.taints").Replacing(taintsPath)
+	i.startupTaints = slices.DeleteFunc(slices.Clone(spec.Template.Spec.StartupTaints), func(taint corev1.Taint) bool {
+		// The group adds Cilium's by itself. Kubernetes adds its own, and a node that registers with one twice is refused.
+		domain, _, _ := strings.Cut(taint.Key, "/")
+		return strings.HasSuffix(domain, ".kubernetes.io") && strings.HasPrefix(domain, "node.") && !i.Rendered() ||
+			c.Cluster.Spec.Networking.Cilium != nil && taint.Key == "node.cilium.io/agent-not-ready" && taint.Effect == corev1.TaintEffectNoSchedule
+	})
+	i.Infer(func(g *kops.InstanceGroup) { setTaints(g, i.startupTaints) }, "spec.taints")
+	if lifetime, err := time.ParseDuration(spec.Template.Spec.ExpireAfter); err == nil && lifetime > 0 {
+		i.Replace("maxInstanceLifetime", func(g *kops.InstanceGroup) { g.Spec.MaxInstanceLifetime = &metav1.Duration{Duration: lifetime} })
 	}
-	c.inferSize(i, &pool)
-	c.inferTypes(i, &pool)
-	c.inferBudgets(i, &pool)
+	if spec.Disruption.ConsolidateAfter == karpv1.Never {
+		i.Infer(func(g *kops.InstanceGroup) { g.Spec.InstanceProtection = new(true) }, "spec.instanceProtection")
+	}
+	if spec.Replicas == nil && spec.Weight >= 1 && spec.Weight <= maxWeight {
+		i.Replace("autoscalePriority", func(g *kops.InstanceGroup) { g.Spec.AutoscalePriority = int16(spec.Weight) })
+	}
+	c.inferSize(i, c.inferBudgets(i))
+	inferTypes(i)
+	inferCapacityTypes(i)
 }
 
-func (c *conversion) inferSize(i *imported, pool *pools.View) {
-	if replicas := pool.Spec.Replicas; replicas != nil {
+// setTaints adds taints to a group's, in place of those with the same key and effect.
+func setTaints(g *kops.InstanceGroup, taints []corev1.Taint) {
+	for _, taint := range taints {
+		at := slices.IndexFunc(g.Spec.Taints, func(text string) bool {
+			parts, _ := util.ParseTaint(text)
+			return parts["key"] == taint.Key && parts["effect"] == string(taint.Effect)
+		})
+		if at < 0 {
+			g.Spec.Taints = append(g.Spec.Taints, taint.ToString())
+		} else {
+			g.Spec.Taints[at] = taint.ToString()
+		}
+	}
+}
+
+// keepStartupTaints leaves to a patch the start-up taints that the group's field would make permanent.
+func (i *imported) keepStartupTaints(rendered *pools.View) {
+	i.startupTaints = slices.DeleteFunc(i.startupTaints, func(taint corev1.Taint) bool {
+		return !slices.ContainsFunc(rendered.Spec.Template.Spec.StartupTaints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
+	})
+}
+
+// inferSize takes the number of nodes that drift may replace at once.
+func (c *conversion) inferSize(i *imported, pace intstr.IntOrString) {
+	replicas := i.View.Spec.Replicas
+	if replicas != nil {
 		if *replicas <= 0 {
 			i.ReportPool(finding.Error, "spec.replicas", "a group with no static nodes is a dynamic one", "Raise it, or remove it")
 		}
@@ -61,72 +91,84 @@ func (c *conversion) inferSize(i *imported, pool *pools.View) {
 		if c.Settings(i.Base).Scaling != settings.ScalingFixed {
 			draft.SetSetting(i.Base, "scaling", settings.ScalingFixed)
 		}
-	}
-	if limit, err := strconv.ParseInt(fmt.Sprint(pool.Spec.Limits.Nodes), 10, 32); err == nil && limit > 0 {
-		// A static pool's limit is only room for replacements, and not a size that it grows to.
-		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MaxSize = cmp.Or(pool.Spec.Replicas, new(int32(limit))) }, "spec.maxSize")
-	}
-}
-
-func (c *conversion) inferTypes(i *imported, pool *pools.View) {
-	policy := func(g *kops.InstanceGroup) *kops.MixedInstancesPolicySpec {
-		if g.Spec.MixedInstancesPolicy == nil {
-			g.Spec.MixedInstancesPolicy = &kops.MixedInstancesPolicySpec{}
+		if c.Settings(i.Base).Spread == settings.SpreadZones {
+			draft.SetSetting(i.Base, "spread", settings.SpreadAny)
 		}
-		return g.Spec.MixedInstancesPolicy
-	}
-	if types := pool.In(corev1.LabelInstanceTypeStable); len(types) == 1 {
-		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MachineType = types[0] }, "spec.machineType", "spec.rootVolumeType")
-	} else if len(types) > 1 {
-		i.Infer(func(g *kops.InstanceGroup) { policy(g).Instances = types }, draft.PolicyField+".instances", draft.PolicyField+".image", "spec.machineType", "spec.rootVolumeType")
-	}
-
-	traits := c.driver.Traits()
-	if cpu, memory := bounds(pool, traits.CPULabel, ""), bounds(pool, traits.MemoryLabel, "Mi"); cpu != nil || memory != nil {
-		i.Infer(func(g *kops.InstanceGroup) {
-			policy(g).InstanceRequirements = &kops.InstanceRequirementsSpec{CPU: cpu, Memory: memory}
-		}, draft.PolicyField+".instanceRequirements")
-	}
-
-	if capacity := pool.In(karpv1.CapacityTypeLabelKey); slices.Contains(capacity, provider.Spot) && slices.Contains(capacity, provider.OnDemand) {
-		i.Infer(func(g *kops.InstanceGroup) { policy(g).OnDemandAboveBase = new(int64(0)) }, draft.PolicyField+".onDemandAboveBase")
-	}
-}
-
-// bounds reads the inclusive bounds on a numeric label.
-func bounds(p *pools.View, key, unit string) *kops.MinMaxSpec {
-	bound := func(operator corev1.NodeSelectorOperator) *resource.Quantity {
-		for _, value := range p.Values(key, operator) {
-			if n, err := strconv.Atoi(value); err == nil && n > 0 && n < math.MaxInt32 {
-				return new(resource.MustParse(strconv.Itoa(n) + unit))
-			}
+		if i.View.Spec.Disruption.ConsolidateAfter == "0s" {
+			// It is the API server's default, and a static pool is never consolidated.
+			i.Forget(consolidateAfterPath)
 		}
-		return nil
 	}
-	if bounds := (kops.MinMaxSpec{Min: bound(karpv1.NodeSelectorOpGte), Max: bound(karpv1.NodeSelectorOpLte)}); bounds != (kops.MinMaxSpec{}) {
-		return &bounds
+	limit, err := strconv.ParseInt(fmt.Sprint(i.View.Spec.Limits.Nodes), 10, 32)
+	if err != nil || limit <= 0 {
+		return
 	}
-	return nil
+	size := new(int32(limit))
+	if replicas != nil {
+		// A static group adds the room for replacements to its size.
+		room, _ := intstr.GetScaledValueFromIntOrPercent(&pace, int(*replicas), true)
+		switch least := min(int64(*replicas)+int64(max(room, 1)), math.MaxInt32); {
+		case limit < least:
+			i.ReportPool(finding.Note, i.Table.Path("maxSize"), fmt.Sprintf("it rises to %d, so that new nodes can join before old ones go", least), "")
+			fallthrough
+		case limit == least:
+			size = replicas
+		}
+	}
+	i.Replace("maxSize", func(g *kops.InstanceGroup) { g.Spec.MaxSize = size })
 }
 
-func (c *conversion) inferBudgets(i *imported, pool *pools.View) {
-	rollout, paced := settings.RolloutDrift, false
-	drift := []string{string(karpv1.DisruptionReasonDrifted)}
-	for _, budget := range pool.Spec.Disruption.Budgets {
+// inferBudgets moves the standing budget for drift to rollingUpdate and rollout, and returns it. Karpenter applies
+// a budget to each of its reasons apart, so one that names several can be split.
+func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
+	budgets, written := i.View.Spec.Disruption.Budgets, fieldpath.List(i.Pool.Object, budgetsPath)
+	if written == nil {
+		return intstr.FromInt32(1)
+	}
+	rollout, nodes, rest := settings.RolloutDrift, "", []any{}
+	for n, budget := range budgets {
+		others := slices.DeleteFunc(slices.Clone(budget.Reasons), func(reason string) bool { return reason == drifted })
+		if len(budget.Reasons) == 0 {
+			others = c.driver.Traits().OtherDisruptions
+		}
+		held := strings.TrimSuffix(budget.Nodes, "%") == "0"
 		switch {
-		case budget.Schedule != "" || len(budget.Reasons) > 0 && !slices.Equal(budget.Reasons, drift):
-		case budget.Nodes == "0" && len(budget.Reasons) > 0:
+		case budget.Schedule != "" || budget.Nodes == "" || len(budget.Reasons) > 0 && len(others) == len(budget.Reasons) || nodes != "" && !held:
+			rest = append(rest, written[n])
+			continue
+		case held:
 			rollout = settings.RolloutManual
-		case !paced && !slices.Contains([]string{"", "0", "0%"}, budget.Nodes):
-			paced = true
-			i.Infer(func(g *kops.InstanceGroup) {
-				if budget.Nodes != "1" || g.Spec.RollingUpdate != nil {
-					g.Spec.RollingUpdate = &kops.RollingUpdate{MaxUnavailable: new(intstr.Parse(budget.Nodes))}
-				}
-			}, "spec.rollingUpdate")
+		default:
+			nodes = budget.Nodes
+		}
+		if len(others) > 0 {
+			rest = append(rest, map[string]any{"nodes": budget.Nodes, "reasons": list(others)})
 		}
 	}
-	if i.Version != pools.V1Alpha5 && c.Settings(i.Base).Rollout != rollout {
+	pools.Set(i.Pool.Object, rest, fieldpath.Split(budgetsPath)...)
+	if c.Settings(i.Base).Rollout != rollout {
 		draft.SetSetting(i.Base, "rollout", rollout)
 	}
+	switch {
+	case nodes == "" && rollout == settings.RolloutManual:
+		return intstr.FromInt32(1)
+	case nodes == "":
+		nodes = "100%"
+	}
+	pace, inherited := intstr.Parse(nodes), fi.ValueOf(c.Cluster.Spec.RollingUpdate)
+	i.Base.Spec.RollingUpdate = &kops.RollingUpdate{MaxUnavailable: &pace}
+	if inherited.MaxSurge != nil {
+		i.Base.Spec.RollingUpdate.MaxSurge = new(intstr.FromInt32(0))
+	} else if nodes == "1" && inherited.MaxUnavailable == nil {
+		i.Base.Spec.RollingUpdate = nil
+	}
+	return pace
+}
+
+func list(values []string) []any {
+	items := make([]any, len(values))
+	for n, value := range values {
+		items[n] = value
+	}
+	return items
 }

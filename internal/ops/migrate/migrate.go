@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -24,6 +25,18 @@ import (
 // Renderer returns the NodeClasses and NodePools of the Karpenter groups among groups. For bad input its error is a finding.List.
 type Renderer func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error)
 
+// Choice says which groups move, and to what.
+type Choice struct {
+	// To is the manager that groups move to. If it is empty, no group moves.
+	To kops.InstanceManager
+	// Shape is what Karpenter groups become. If it is empty, they move to Karpenter only to take NewName.
+	Shape Shape
+	// Names are the groups that move. None means every group of role Node that has the other manager.
+	Names []string
+	// NewName names the new group, when only one moves.
+	NewName string
+}
+
 // Request is what to convert.
 type Request struct {
 	// Cluster may be nil.
@@ -32,12 +45,7 @@ type Request struct {
 	Groups []*kops.InstanceGroup
 	// Objects are Karpenter's objects, in any API version. Each pool among them is converted.
 	Objects []*unstructured.Unstructured
-	// To is the manager that groups move to. If it is empty, no group changes its manager.
-	To kops.InstanceManager
-	// Names are the groups that move. None means every group of role Node that has the other manager.
-	Names []string
-	// NewName names the new group, when only one moves.
-	NewName string
+	Choice
 	// Nodes holds how many nodes a group has now, where that is known.
 	Nodes map[string]int
 	// Drivers are the clouds that the Cluster may be on. Without a Cluster or any other sign, it is on the first.
@@ -48,7 +56,7 @@ type Request struct {
 // Move is one group to be, and what it takes over from.
 type Move struct {
 	Group *kops.InstanceGroup
-	// Old is the group that gives way to one with the other manager. It is nil if Pair is not.
+	// Old is the group that gives way. It is nil if Pair is not.
 	Old *kops.InstanceGroup
 	// Pair is the pool and class that the group is made from.
 	Pair *pools.Pair
@@ -60,13 +68,22 @@ type conversion struct {
 	request  Request
 	driver   cloud.Driver
 	migrator *cloud.Migrator
+	// poolNames are those of the pools that become groups.
+	poolNames []string
 }
 
 // Convert returns the new groups, and what will behave differently. For bad input its error is a finding.List.
 func Convert(ctx context.Context, request Request) ([]Move, finding.List, error) {
 	c := &conversion{request: request, Inputs: draft.Inputs{Groups: request.Groups, HasCluster: request.Cluster != nil}}
-	pairs, findings := pools.Read(request.Objects, Formats(request.Drivers...))
+	var formats []pools.Format
+	for _, driver := range request.Drivers {
+		formats = append(formats, fi.ValueOf(driver.Migrator()).Formats...)
+	}
+	pairs, findings := pools.Read(request.Objects, formats)
 	c.Findings = findings
+	for _, pair := range pairs {
+		c.poolNames = append(c.poolNames, pair.Pool.GetName())
+	}
 	olds := c.selected()
 	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
@@ -87,7 +104,7 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 		moves = append(moves, Move{Group: i.group, Pair: i.Pair})
 	}
 	for _, old := range olds {
-		moves = append(moves, Move{Group: c.changeManager(old, moves), Old: old})
+		moves = append(moves, Move{Group: c.successorOf(old, moves), Old: old})
 	}
 	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
@@ -103,7 +120,7 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 	}
 	c.Findings = append(c.Findings, c.trace(findings, imports, moves)...)
 	for _, i := range imports {
-		c.Findings = append(c.Findings, i.verify(rendered[i.group.Name], c.migrator.Class.Script)...)
+		c.Findings = append(c.Findings, i.verify(rendered[i.group.Name], c.driver.Drift())...)
 	}
 	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err
@@ -111,7 +128,7 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 	return moves, c.Findings.Sorted(), nil
 }
 
-// selected returns the groups that change their manager.
+// selected returns the groups that give way to others.
 func (c *conversion) selected() []*kops.InstanceGroup {
 	if c.request.To == "" {
 		return nil
@@ -125,13 +142,17 @@ func (c *conversion) selected() []*kops.InstanceGroup {
 		names = append(names, g.Name)
 		switch named := slices.Contains(c.request.Names, g.Name); {
 		case !named && len(c.request.Names) > 0:
+		case c.request.Shape != "" && !g.IsKarpenterManaged():
+			c.on(g).Error("spec.manager", "only a Karpenter group is static or dynamic", "To move it to Karpenter, leave out --to: its sizes then decide")
+		case named && g.IsKarpenterManaged() && (c.request.Shape != "" || c.request.NewName != ""):
+			olds = append(olds, g)
 		case g.Spec.Role.HasNode() && moves(g):
 			olds = append(olds, g)
 		case !named:
 		case !g.Spec.Role.HasNode():
 			c.on(g).Error("spec.role", "only a group of role Node can be migrated", "")
 		case g.IsKarpenterManaged():
-			c.on(g).Error("spec.manager", "Karpenter manages the group already", "To move it to an autoscaling or managed instance group, add --to cloudgroup")
+			c.on(g).Error("spec.manager", "Karpenter manages the group already", "Add --new-name to rename it, --to static or --to dynamic to reshape it, or --to cloudgroup")
 		default:
 			c.on(g).Error("spec.manager", "it is a cloud group already", "To move it to Karpenter, leave out --to")
 		}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/kops/pkg/kopscodecs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -133,11 +134,12 @@ func TestConversions(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cloud, source, _ := strings.Cut(name, "-")
 			to := map[string]kops.InstanceManager{"cloudgroups": kops.InstanceManagerKarpenter, "back": kops.InstanceManagerCloudGroup}[source]
-			result := convert(t, load(t, cloud, read(t, file)), Request{To: to, Nodes: map[string]int{"busy": 7}})
+			result := convert(t, load(t, cloud, read(t, file)), Request{Choice: Choice{To: to}, Nodes: map[string]int{"busy": 7}})
 			var got string
 			for _, f := range result.findings {
 				got += strings.TrimSpace(fmt.Sprintf("# %s %s %s", f.Severity, f.Object, f.Field)) + "\n"
 			}
+			t.Log(result.findings)
 			got += printed(t, result.groups)
 			expected := filepath.Join("testdata", name+".out")
 			if *update {
@@ -158,13 +160,32 @@ func handWritten(pool, class string) string {
 {apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: c}, spec: {subnetSelectorTerms: [{id: subnet-01}], securityGroupSelectorTerms: [{id: sg-01}], ` + class + "}}\n"
 }
 
+func reshaping(name string, shape Shape, newName string) Request {
+	return Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Shape: shape, Names: []string{name}, NewName: newName}, Nodes: map[string]int{name: 3}}
+}
+
+// noMigrations is a cloud that cannot migrate.
+type noMigrations struct{ cloud.Driver }
+
+func (noMigrations) Migrator() *cloud.Migrator { return nil }
+
+func TestCloudThatCannotMigrate(t *testing.T) {
+	specs := load(t, "aws", group("n", ""))
+	_, _, err := Convert(t.Context(), Request{
+		Cluster: specs.Cluster, Groups: specs.Groups, Choice: Choice{To: kops.InstanceManagerKarpenter}, Drivers: cloud.Registry{noMigrations{drivers.All()[0]}},
+	})
+	if err == nil || !strings.Contains(err.Error(), "spec.cloudProvider: migrate does not support aws") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRefusalsNameTheUsersField(t *testing.T) {
 	const (
 		template = "template: {spec: {nodeClassRef: {name: c}, requirements: [], "
 		pool     = template + "}}, "
 		class    = "amiFamily: Custom, amiSelectorTerms: [{id: ami-01}], "
 	)
-	toKarpenter := Request{To: kops.InstanceManagerKarpenter}
+	toKarpenter := Request{Choice: Choice{To: kops.InstanceManagerKarpenter}}
 	for _, tc := range []struct {
 		want, cloud, input string
 		request            Request
@@ -172,9 +193,22 @@ func TestRefusalsNameTheUsersField(t *testing.T) {
 		{"InstanceGroup/n spec.externalLoadBalancers", "aws", group("n", "image: ami-01, externalLoadBalancers: [{loadBalancerName: lb}]"), toKarpenter},
 		{"InstanceGroup/n spec.guestAccelerators", "gce", group("n", "image: a/b, zones: [us-central1-a], guestAccelerators: [{acceleratorCount: 1, acceleratorType: t4}]"), toKarpenter},
 		{"InstanceGroup/n metadata.name", "aws", group("n", "") + group("n-karpenter", "manager: Karpenter"), toKarpenter},
-		{"InstanceGroup/control-plane spec.role", "aws", "", Request{To: kops.InstanceManagerKarpenter, Names: []string{"control-plane"}}},
-		{"InstanceGroup/m metadata.name", "aws", group("n", ""), Request{To: kops.InstanceManagerKarpenter, Names: []string{"m"}}},
-		{"InstanceGroup/n spec.machineType", "aws", group("n", "manager: Karpenter"), Request{To: kops.InstanceManagerCloudGroup}},
+		{"InstanceGroup/control-plane spec.role", "aws", "", Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Names: []string{"control-plane"}}}},
+		{"InstanceGroup/m metadata.name", "aws", group("n", ""), Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Names: []string{"m"}}}},
+		{"InstanceGroup/n spec.machineType", "aws", group("n", "manager: Karpenter"), Request{Choice: Choice{To: kops.InstanceManagerCloudGroup}}},
+		{"InstanceGroup/n spec.guestAccelerators", "gce",
+			group("n", "image: a/b, zones: [us-central1-a], machineType: g2-standard-8, guestAccelerators: [{acceleratorCount: 2, acceleratorType: nvidia-l4}]"), toKarpenter},
+		{"InstanceGroup/n spec.minSize: the group is dynamic already", "aws", group("n", "manager: Karpenter"), reshaping("n", Dynamic, "")},
+		{"InstanceGroup/n spec.manager: only a Karpenter group", "aws", group("n", ""), reshaping("n", Static, "")},
+		{"InstanceGroup/n spec.manager: Karpenter manages the group already", "aws", group("n", "manager: Karpenter"), reshaping("n", "", "")},
+		{"EC2NodeClass/c spec.amiSelectorTerms[1].owner: it must be text, and YAML reads it as a number. Quote it", "aws",
+			handWritten(pool, "amiFamily: Custom, amiSelectorTerms: [{id: ami-01}, {name: a, owner: 111122223333}]"), Request{}},
+		{"EC2NodeClass/c spec.tags[example.com/live]: it must be text, and YAML reads it as a bool. Quote it", "aws", handWritten(pool, class+"tags: {example.com/live: true}"), Request{}},
+		{"NodePool/p spec.template.spec.requirements[0].values[0]: it must be text", "aws",
+			handWritten("template: {spec: {nodeClassRef: {name: c}, requirements: [{key: a, operator: Gt, values: [2]}]}}", class), Request{}},
+		{"NodePool/p spec.template.spec.nodeClassRef.kind: the kind NodeClass is that of EKS Auto Mode", "none",
+			handWritten("template: {spec: {nodeClassRef: {group: eks.amazonaws.com, kind: NodeClass, name: default}}}", class), Request{}},
+		{"NodeClass/default kind: the kind NodeClass is that of EKS Auto Mode", "none", "{apiVersion: eks.amazonaws.com/v1, kind: NodeClass, metadata: {name: default}}", Request{}},
 		{"NodePool/p metadata.name", "aws", handWritten(pool, class) + group("p", ""), Request{}},
 		{"NodePool/p spec.replicas", "aws", handWritten(pool+"replicas: 0", class), Request{}},
 		{"NodePool/p spec.replicas", "aws", handWritten(pool+"replicas: many", class), Request{}},
@@ -189,7 +223,7 @@ func TestRefusalsNameTheUsersField(t *testing.T) {
 		_, err := tryConvert(t, load(t, tc.cloud, tc.input), tc.request)
 		findings, _ := errors.AsType[finding.List](err)
 		if !slices.ContainsFunc(findings, func(f finding.Finding) bool {
-			return f.Severity == finding.Error && strings.HasPrefix(f.Object+" "+f.Field, tc.want)
+			return f.Severity == finding.Error && strings.HasPrefix(fmt.Sprintf("%s %s: %s. %s", f.Object, f.Field, f.Cause, f.Remedy), tc.want)
 		}) {
 			t.Errorf("want an error at %s, got\n%v", tc.want, err)
 		}

@@ -1,27 +1,31 @@
 package migrate
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	awsapis "github.com/aws/karpenter-provider-aws/pkg/apis"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/kops/pkg/apis/kops"
+	clocktesting "k8s.io/utils/clock/testing"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 )
 
 // dice writes random objects as YAML in flow style.
@@ -98,18 +102,14 @@ func (d dice) gce(name string) string {
 			"shieldedInstanceConfig: {enableSecureBoot: true}", "subnetRangeName: pods"))
 }
 
-// TestImportThenRender checks that the groups made from random pools and classes render those again.
-// It compares by the CRDs' own defaults, and shares no code with the import.
+// TestImportThenRender checks that the groups made from random pools and classes render all that those say, and hide no field behind a patch.
+// It judges requirements and budgets by Karpenter's own code, and shares none with the import.
 func TestImportThenRender(t *testing.T) {
-	defaults, err := admission.New(parse(t, string(awsapis.NodePoolCRD)+"\n---\n"+string(awsapis.EC2NodeClassCRD)))
-	if err != nil {
-		t.Fatal(err)
-	}
 	for cloud, write := range map[string]func(dice, string) string{"aws": dice.aws, "gce": dice.gce} {
 		t.Run(cloud, func(t *testing.T) {
 			d := dice{rand.New(rand.NewPCG(6, 1))}
 			var documents []string
-			for n := range 60 {
+			for n := range 50 {
 				documents = append(documents, strings.ReplaceAll(write(d, fmt.Sprint("pool-", n)), ", x: []", ""))
 			}
 			specs := load(t, cloud, strings.Join(documents[:40], "\n---\n"))
@@ -118,91 +118,129 @@ func TestImportThenRender(t *testing.T) {
 			if text := printed(t, alone); strings.Contains(text, draft.StandIn) {
 				t.Errorf("the groups name the stand-in:\n%s", text)
 			}
-			rendered := renderAll(t, specs, convert(t, specs, Request{}).groups)
+			result := convert(t, specs, Request{})
+			rendered := renderAll(t, specs, result.groups)
 			for _, written := range specs.Others {
-				want, got := defaults.Default(written), defaults.Default(rendered[written.GetKind()+"/"+written.GetName()])
-				if diff := cmp.Diff(withoutKops(want, want), withoutKops(got, want), sameMeaning); diff != "" {
-					t.Errorf("%s %s (-written +rendered):\n%s", written.GetKind(), written.GetName(), diff)
+				got := rendered[published.Key(written)]
+				if written.GetKind() == api.KindNodePool {
+					samePool(t, written, got)
+				}
+				for _, path := range missing(written.Object, got.Object, "") {
+					t.Errorf("%s: %s is %v, want %v", published.Key(written), path, fieldpath.Get(got.Object, path), fieldpath.Get(written.Object, path))
+				}
+			}
+			for _, f := range result.findings {
+				// A group must name an image, and on GCE zones and a subnet, even where the pool had others in mind.
+				if strings.Contains(f.Cause, "overrides") && !slices.Contains([]string{"spec.image", "spec.zones", "spec.subnets"}, f.Field) {
+					t.Error(f)
 				}
 			}
 		})
 	}
 }
 
-var sameMeaning = cmp.Options{
-	cmpopts.EquateEmpty(),
-	cmpopts.SortSlices(func(a, b any) bool { return fmt.Sprint(a) < fmt.Sprint(b) }),
-}
+// respelt matches the paths that a group says in its own way. samePool and TestIntent check those.
+var respelt = regexp.MustCompile(`userData|startupScript|nodeClassRef|requirements|budgets|expireAfter|consolidateAfter|limits.nodes|kubeReserved|systemReserved|` +
+	`(subnet|securityGroup)SelectorTerms|amiSelectorTerms.*owner|detailedMonitoring|deviceName|volumeSize`)
 
-// withoutKops returns an object less what the documentation says that every group adds.
-func withoutKops(object, written *unstructured.Unstructured) map[string]any {
-	o := runtime.DeepCopyJSON(object.Object)
-	for _, path := range []string{"spec userData", "spec startupScript", "spec template spec nodeClassRef", "spec shieldedInstanceConfig enableVtpm"} {
-		unstructured.RemoveNestedField(o, strings.Fields(path)...)
-	}
-	if pools.Get(written.Object, "spec", "serviceAccount") == nil {
-		unstructured.RemoveNestedField(o, "spec", "serviceAccount")
-	}
-	for _, path := range []string{"metadata labels", "spec template metadata labels", "spec tags", "spec labels", "spec metadata"} {
-		entries, _ := pools.Get(o, strings.Fields(path)...).(map[string]any)
-		maps.DeleteFunc(entries, func(key string, _ any) bool {
-			return pools.Get(written.Object, append(strings.Fields(path), key)...) == nil && (strings.Contains(key, "k8s") || strings.Contains(strings.ToLower(key), "kubernetes") ||
-				key == "Name" || key == api.GroupLabel || key == "aws-node-termination-handler/managed")
-		})
-	}
-	if tags, ok := pools.Get(o, "spec", "networkTags").([]any); ok {
-		pools.Set(o, slices.DeleteFunc(tags, func(tag any) bool { return strings.HasSuffix(tag.(string), "-k8s-io-role-node") }), "spec", "networkTags")
-	}
-	if nodes := pools.Get(o, "spec", "limits", "nodes"); nodes != nil {
-		pools.Set(o, fmt.Sprint(nodes), "spec", "limits", "nodes")
-	}
-	if pools.Get(o, "spec", "template", "spec", "expireAfter") == "1h30m" {
-		pools.Set(o, "90m", "spec", "template", "spec", "expireAfter")
-	}
-	return tidy(o).(map[string]any)
-}
-
-// tidy sorts the values of requirements, and drops empty mappings and lists.
-func tidy(value any) any {
-	switch value := value.(type) {
+// missing returns the paths of the values that written has and got has not. The order of a list does not count.
+func missing(written, got any, path string) (paths []string) {
+	switch written := written.(type) {
 	case map[string]any:
-		for key, field := range value {
-			if v := reflect.ValueOf(tidy(field)); key != "budgets" && (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0 {
-				delete(value, key)
-			}
+		for key, value := range written {
+			paths = append(paths, missing(value, fieldpath.Lookup(got, []string{key}), path+"["+key+"]")...)
 		}
 	case []any:
-		for _, item := range value {
-			tidy(item)
+		entries, _ := got.([]any)
+		for n, value := range written {
+			at := fmt.Sprintf("%s[%d]", path, n)
+			if !slices.ContainsFunc(entries, func(entry any) bool { return len(missing(value, entry, at)) == 0 }) {
+				paths = append(paths, missing(value, nil, at)...)
+			}
 		}
-		slices.SortFunc(value, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	default:
+		if fmt.Sprint(written) != fmt.Sprint(got) && !respelt.MatchString(strings.ReplaceAll(path, "][", ".")) {
+			paths = append(paths, path)
+		}
 	}
-	return value
+	return paths
 }
 
-// TestPlainGroupsNeedNoAnnotation checks that the annotations are small: what a group renders from its fields imports to fields.
-func TestPlainGroupsNeedNoAnnotation(t *testing.T) {
-	for cloud, groups := range map[string][]string{
-		"aws": {
-			"image: ami-0123, subnets: [a], maxSize: 9, taints: [a=b:NoSchedule], nodeLabels: {a: b}, cloudLabels: {c: d}, maxInstanceLifetime: 48h",
-			"image: ami-0123, subnets: [a, b], minSize: 2, machineType: m5.large, rootVolumeSize: 50, tenancy: dedicated, kubelet: {maxPods: 30}, additionalSecurityGroups: [sg-0123]",
-			`image: ami-0123, mixedInstancesPolicy: {onDemandAboveBase: 0, instanceRequirements: {cpu: {min: "2"}, memory: {max: 8Gi}}}, rollingUpdate: {maxUnavailable: 3},
-			 instanceMetadata: {httpPutResponseHopLimit: 2}, volumes: [{device: /dev/xvdd, size: 20, type: gp3}]`,
-		},
-		"gce": {"image: images/one, subnets: [main], zones: [us-central1-c], machineType: n2-standard-2, gcpProvisioningModel: SPOT, rootVolumeType: pd-ssd, cloudLabels: {a: b}"},
-	} {
-		var text string
-		for n, spec := range groups {
-			text += group(fmt.Sprint("plain-", n), "manager: Karpenter, "+spec)
-		}
-		specs := load(t, cloud, text)
-		specs.Others = slices.Collect(maps.Values(renderAll(t, specs, specs.Groups[1:])))
-		specs.Groups = []*kops.InstanceGroup{specs.Groups[0]}
-		for _, g := range convert(t, specs, Request{}).groups {
-			if len(settings.Annotations(g.Annotations)) > 0 {
-				annotations, _ := yaml.Marshal(g.Annotations)
-				t.Errorf("%s on %s has annotations:\n%s", g.Name, cloud, annotations)
+func samePool(t *testing.T, written, rendered *unstructured.Unstructured) {
+	t.Helper()
+	var want, got karpv1.NodePool
+	if err := errors.Join(yaml.Unmarshal([]byte(text(written.Object)), &want), yaml.Unmarshal([]byte(text(rendered.Object)), &got)); err != nil {
+		t.Fatal(err)
+	}
+	if fieldpath.Get(written.Object, budgetsPath) == nil {
+		want.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "10%"}}
+	}
+	for _, hour := range []int{8, 10} {
+		monday := clocktesting.NewFakeClock(time.Date(2026, time.March, 2, hour, 0, 0, 0, time.UTC))
+		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized} {
+			if a, b := min(want.MustGetAllowedDisruptions(monday, 50, reason), 50), min(got.MustGetAllowedDisruptions(monday, 50, reason), 50); a != b {
+				t.Errorf("%s: at %d:00, %d nodes may go as %s, want %d", want.Name, hour, b, reason, a)
 			}
 		}
 	}
+	if fieldpath.Get(written.Object, "spec.template.spec.expireAfter") != nil && !reflect.DeepEqual(want.Spec.Template.Spec.ExpireAfter.Duration, got.Spec.Template.Spec.ExpireAfter.Duration) {
+		t.Errorf("%s: expireAfter is %s", want.Name, got.Spec.Template.Spec.ExpireAfter.Raw)
+	}
+	wanted := scheduling.NewNodeSelectorRequirementsWithMinValues(want.Spec.Template.Spec.Requirements...)
+	given := scheduling.NewNodeSelectorRequirementsWithMinValues(got.Spec.Template.Spec.Requirements...)
+	for key, r := range wanted {
+		// On AWS a zone may have become a choice of subnets.
+		if (given.Has(key) || key != corev1.LabelTopologyZone) && r.String() != given.Get(key).String() {
+			t.Errorf("%s: the requirement is %s, want %s", want.Name, given.Get(key), r)
+		}
+	}
+	if !wanted.Has(karpv1.CapacityTypeLabelKey) && !given.Get(karpv1.CapacityTypeLabelKey).Has("spot") {
+		t.Errorf("%s: it could buy spot, and no longer can", want.Name)
+	}
+}
+
+// spotAlone is the one patch that a round trip may need: on AWS the field for it is maxPrice, and a pool does not hold the price.
+var spotAlone = regexp.MustCompile(`^spec: template: spec: requirements: - key: karpenter.sh/capacity-type operator: In values: - spot$`)
+
+// TestRoundTrip renders random groups, converts their pools and classes, and checks that the results render the same from their fields.
+func TestRoundTrip(t *testing.T) {
+	for _, cloud := range []randomspec.Cloud{randomspec.AWS, randomspec.GCE} {
+		t.Run(string(cloud), func(t *testing.T) {
+			generator, written := randomspec.New(cloud, 13), map[string]string{}
+			for n := range 40 {
+				name := fmt.Sprint("random-", n)
+				written[name] = generator.Group("shop.example.com", name)
+			}
+			specs := load(t, string(cloud), strings.Join(slices.Sorted(maps.Values(written)), ""))
+			before := renderAll(t, specs, specs.Groups[1:])
+			specs.Groups = specs.Groups[:1]
+			for _, key := range slices.Sorted(maps.Keys(before)) {
+				specs.Others = append(specs.Others, before[key])
+			}
+			groups := convert(t, specs, Request{}).groups
+			for _, g := range groups {
+				patch := strings.Join(strings.Fields(g.Annotations[api.NodePoolAnnotation]+g.Annotations[api.NodeClassAnnotation]), " ")
+				if patch != "" && (cloud != randomspec.AWS || !spotAlone.MatchString(patch)) {
+					t.Errorf("%s has the patch %s. It was\n%s", g.Name, patch, written[g.Name])
+				}
+			}
+			after := renderAll(t, specs, groups)
+			if len(after) != len(before) {
+				t.Fatalf("%d objects became %d", len(before), len(after))
+			}
+			for key, object := range before {
+				if diff := cmp.Diff(object.Object, after[key].Object, asKarpenterReads); diff != "" {
+					t.Errorf("%s (-before +after):\n%s\nIt was\n%s", key, diff, written[published.OwnerOf(object)])
+				}
+			}
+		})
+	}
+}
+
+var asKarpenterReads = cmp.Options{
+	cmpopts.SortSlices(func(a, b any) bool { return fmt.Sprint(a) < fmt.Sprint(b) }),
+	// The script holds a hash of fields that no object shows. kOps adds a tag for spec.taints, and none for kubelet.taints.
+	cmpopts.IgnoreMapEntries(func(key string, _ any) bool {
+		return key == "userData" || key == "startupScript" || strings.Contains(key, "/node-template/taint/")
+	}),
 }

@@ -81,6 +81,6 @@ func (c *conversion) cloudSize(g, old *kops.InstanceGroup, scaling settings.Scal
 	}
 	g.Spec.MinSize, g.Spec.MaxSize = &least, new(max(least, *g.Spec.MaxSize))
 	if autoscaler := c.Cluster.Spec.ClusterAutoscaler; least < *g.Spec.MaxSize && (autoscaler == nil || !fi.ValueOf(autoscaler.Enabled)) {
-		report.Warning("spec.minSize", fmt.Sprintf("without the cluster autoscaler the new group stays at %d nodes", least), "Enable spec.ClusterAutoscaler, or raise minSize")
+		report.Warning("spec.minSize", fmt.Sprintf("without the cluster autoscaler the new group stays at %d nodes", least), "Enable spec.clusterAutoscaler, or raise minSize")
 	}
 }

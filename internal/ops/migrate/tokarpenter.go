@@ -3,10 +3,12 @@ package migrate
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/model"
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -21,43 +23,59 @@ const (
 	defaultSize int32 = 2
 )
 
-// NewName is the default name of the group that takes over from one with the other manager.
-// It needs another, because the two run side by side and kOps never lets a group's manager change.
-func NewName(old string, to kops.InstanceManager, migrator *cloud.Migrator) string {
+// SuccessorName names the group that takes over from one. It needs another name, because the two run side by side.
+func (c Choice) SuccessorName(old string, migrator *cloud.Migrator) string {
 	add, strip := karpenterSuffix, migrator.Suffix
-	if to != kops.InstanceManagerKarpenter {
+	if c.Shape != "" {
+		add, strip = "-"+string(Static), "-"+string(Dynamic)
+	}
+	if c.To != kops.InstanceManagerKarpenter || c.Shape == Dynamic {
 		add, strip = strip, add
 	}
-	if name, ok := strings.CutSuffix(old, strip); ok {
-		return name
+	name, stripped := strings.CutSuffix(old, strip)
+	if !stripped {
+		name += add
 	}
-	return old + add
+	return cmp.Or(c.NewName, name)
 }
 
-// changeManager returns the group that behaves most like old under the other manager.
-func (c *conversion) changeManager(old *kops.InstanceGroup, earlier []Move) *kops.InstanceGroup {
-	g := successor(old, cmp.Or(c.request.NewName, NewName(old.Name, c.request.To, c.migrator)))
+// successorOf returns the group that behaves most like old, under the chosen manager or in the chosen shape.
+func (c *conversion) successorOf(old *kops.InstanceGroup, earlier []Move) *kops.InstanceGroup {
+	g := successor(old, c.request.SuccessorName(old.Name, c.migrator))
 	g.Spec.Manager = c.request.To
 	report := c.on(old)
 	if c.Existing(g.Name) != nil || slices.ContainsFunc(earlier, func(m Move) bool { return m.Group.Name == g.Name }) {
 		report.Error("metadata.name", fmt.Sprintf("the new group would be named %q, which is taken", g.Name), "Choose another name with --new-name")
 	}
-	if c.request.To == kops.InstanceManagerKarpenter {
-		c.toKarpenter(g, old, report)
-	} else {
+	switch {
+	case c.request.To != kops.InstanceManagerKarpenter:
 		c.toCloudGroup(g, old, report)
+	case old.IsKarpenterManaged():
+		c.reshape(g, old, report)
+	default:
+		c.toKarpenter(g, old, report)
 	}
 	return g
 }
 
 func (c *conversion) toKarpenter(g, old *kops.InstanceGroup, report finding.Reporter) {
-	c.migrator.ToKarpenter(&draft.Move{Inputs: &c.Inputs, Old: old, New: g, Report: report})
+	move := &draft.Move{Inputs: &c.Inputs, Old: old, New: g, Report: report, MinSize: *cmp.Or(g.Spec.MinSize, new(defaultSize))}
+	move.MaxSize = *cmp.Or(g.Spec.MaxSize, new(max(move.MinSize, defaultSize)))
+	c.migrator.ToKarpenter(move)
 	if value := g.Spec.NodeLabels[kops.NodeLabelInstanceGroup]; value != "" {
 		report.Note("spec.nodeLabels", fmt.Sprintf("the nodes of %s keep the label %s=%s, so that pods that select it still run", g.Name, kops.NodeLabelInstanceGroup, value), "")
 	}
 	c.carryTypes(&g.Spec, report)
-	c.carrySize(g, report)
+	carrySize(move)
+	if c.spread(g) && fi.ValueOf(g.Spec.MinSize) < move.MaxSize {
+		report.Note("spec.maxSize", c.migrator.CloudGroup+" keeps its zones even, and Karpenter adds a node in any zone that the pending pods allow",
+			"Give the workloads topologySpreadConstraints")
+	}
+	c.carryAutoscaler(move)
 	dropAutoscalingFields(&g.Spec, report)
+	if reflect.DeepEqual(g.Spec.MixedInstancesPolicy, &kops.MixedInstancesPolicySpec{}) {
+		g.Spec.MixedInstancesPolicy = nil
+	}
 	if c.holdRollout(g) {
 		report.Note("spec.manager", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift")
 	}
@@ -88,9 +106,8 @@ func (c *conversion) carryTypes(spec *kops.InstanceGroupSpec, report finding.Rep
 }
 
 // carrySize maps the sizes, and with them the on-demand base, which only a static pool can keep.
-func (c *conversion) carrySize(g *kops.InstanceGroup, report finding.Reporter) {
-	least := *cmp.Or(g.Spec.MinSize, new(defaultSize))
-	most := *cmp.Or(g.Spec.MaxSize, new(max(least, defaultSize)))
+func carrySize(move *draft.Move) {
+	g, report, least, most := move.New, move.Report, move.MinSize, move.MaxSize
 	if policy := g.Spec.MixedInstancesPolicy; policy != nil && policy.OnDemandBase != nil {
 		least = carryBase(policy, least, most, report)
 	}
@@ -104,6 +121,21 @@ func (c *conversion) carrySize(g *kops.InstanceGroup, report finding.Reporter) {
 		return
 	}
 	report.Note("spec.maxSize", fmt.Sprintf("Karpenter adds nodes for pending pods, up to %d in all, and moves pods to remove the ones it can spare", most), "")
+}
+
+// spread keeps a group's static nodes even across its zones, unless the user has chosen. It reports whether there are several zones.
+func (c *conversion) spread(g *kops.InstanceGroup) bool {
+	placed := g.DeepCopy()
+	for _, subnet := range c.Cluster.Spec.Networking.Subnets {
+		if len(g.Spec.Subnets) == 0 && subnet.Type != kops.SubnetTypeUtility {
+			placed.Spec.Subnets = append(placed.Spec.Subnets, subnet.Name)
+		}
+	}
+	zones, _ := model.FindZonesForInstanceGroup(c.Cluster, placed) // Rendering reports a subnet that does not exist.
+	if len(zones) > 1 && fi.ValueOf(g.Spec.MinSize) > 0 && c.Settings(g).SetBy("spread") == "" {
+		draft.SetSetting(g, "spread", settings.SpreadZones)
+	}
+	return len(zones) > 1
 }
 
 // carryBase returns the size of the static pool.

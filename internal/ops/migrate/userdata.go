@@ -13,26 +13,28 @@ import (
 
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // inferScript replaces the class's script with the group's. It keeps the parts that ran beside kOps's own.
-func (i *imported) inferScript(field, script string) {
-	i.Forget(field)
+func (i *imported) inferScript() {
+	field := i.Table.Script()
+	script := fieldpath.Text(i.Class.Object, field)
 	isNodeup := func(part kops.UserData) bool { return strings.Contains(part.Content, "NODEUP_URL") }
 	parts, err := splitUserData(script)
 	switch {
 	case err != nil:
-		i.ReportClass(finding.Error, "spec."+field, "cannot be read as a MIME archive: "+err.Error(), "Move what must run at boot to the group's spec.additionalUserData")
+		i.ReportClass(finding.Error, field, "cannot be read as a MIME archive: "+err.Error(), "Move what must run at boot to the group's spec.additionalUserData")
 	case !slices.ContainsFunc(parts, isNodeup):
 		if script != "" {
-			i.ReportClass(finding.Warning, "spec."+field, "kOps's bootstrap script takes its place, so nothing in it runs any more",
+			i.ReportClass(finding.Warning, field, "kOps's bootstrap script takes its place, so nothing in it runs any more",
 				"Move what must run at boot to the new group's spec.additionalUserData")
 		}
 	case len(parts) > 1:
 		i.Base.Spec.AdditionalUserData = slices.DeleteFunc(parts, isNodeup)
 	default:
-		i.ReportClass(finding.Note, "spec."+field, "the group's own bootstrap script takes its place",
+		i.ReportClass(finding.Note, field, "the group's own bootstrap script takes its place",
 			"If you added lines to it, move them to the new group's spec.additionalUserData")
 	}
 }

@@ -6,12 +6,10 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -54,53 +52,12 @@ type Move struct {
 	*Inputs
 	// New starts as a copy of Old.
 	Old, New *kops.InstanceGroup
+	// MinSize and MaxSize are those of a cloud group that is Old, with kOps's defaults.
+	MinSize, MaxSize int32
+	// UnneededTime is Old's own scaleDownUnneededTime, where the cloud has a place for one.
+	UnneededTime string
 	// Report takes findings about Old.
 	Report finding.Reporter
-}
-
-// Import is a pool and its class on their way to being a group.
-type Import struct {
-	*Inputs
-	*pools.Pair
-	// Base is the group less its Inferences.
-	Base       *kops.InstanceGroup
-	Inferences []Inference
-}
-
-// Inference sets a field of a group. The annotations say whatever the fields leave unsaid, so it can be withdrawn.
-type Inference struct {
-	// Fields are the beginnings of the fields that it sets.
-	Fields []string
-	Apply  func(g *kops.InstanceGroup)
-}
-
-// Infer adds an Inference.
-func (i *Import) Infer(apply func(g *kops.InstanceGroup), fields ...string) {
-	i.Inferences = append(i.Inferences, Inference{fields, apply})
-}
-
-// Forget removes a field from the class's spec, so that the group's own takes its place.
-func (i *Import) Forget(field string) {
-	unstructured.RemoveNestedField(i.Class.Object, "spec", field)
-}
-
-// ReportPool adds a finding about a v1 path of the pool.
-func (i *Import) ReportPool(severity finding.Severity, path, cause, remedy string) {
-	i.Findings = append(i.Findings, i.OnPool(severity, path, cause, remedy))
-}
-
-// ReportClass adds a finding about a v1 path of the class.
-func (i *Import) ReportClass(severity finding.Severity, path, cause, remedy string) {
-	i.Findings = append(i.Findings, i.OnClass(severity, path, cause, remedy))
-}
-
-// DecodeClass fills a typed view of the class, or reports why it cannot.
-func (i *Import) DecodeClass(view any) bool {
-	field, err := pools.Decode(i.Class.Object, view)
-	if err != nil {
-		i.ReportClass(finding.Error, field, err.Error(), "")
-	}
-	return err == nil
 }
 
 // Annotate writes a value as YAML into an annotation.
@@ -109,7 +66,7 @@ func Annotate(g *kops.InstanceGroup, key string, value any) {
 	metav1.SetMetaDataAnnotation(&g.ObjectMeta, key, string(text))
 }
 
-// SetSetting sets one key of the settings annotation. One that is no mapping is left for rendering to report.
+// SetSetting sets one key of the settings annotation, or with nil removes it. One that is no mapping is left for rendering to report.
 func SetSetting(g *kops.InstanceGroup, key string, value any) {
 	var values map[string]any
 	if yaml.UnmarshalStrict([]byte(g.Annotations[api.SettingsAnnotation]), &values) != nil {
@@ -118,8 +75,12 @@ func SetSetting(g *kops.InstanceGroup, key string, value any) {
 	if values == nil {
 		values = map[string]any{}
 	}
-	values[key] = value
-	Annotate(g, api.SettingsAnnotation, values)
+	if values[key] = value; value == nil {
+		delete(values, key)
+	}
+	if Annotate(g, api.SettingsAnnotation, values); len(values) == 0 {
+		delete(g.Annotations, api.SettingsAnnotation)
+	}
 }
 
 // SetLabel sets one of a group's nodeLabels.

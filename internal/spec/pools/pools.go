@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -34,11 +36,8 @@ type Format struct {
 	Pool, Class schema.GroupVersionKind
 	// Restate makes a Pair of a pool of Karpenter v0.x, or reports why it cannot. It is nil for v1.
 	Restate func(r *Reader, pool *unstructured.Unstructured) *Pair
-}
-
-// Current returns the Format of a v1 pool with that kind of class.
-func Current(class schema.GroupVersionKind) Format {
-	return Format{Pool: schema.FromAPIVersionAndKind(V1, api.KindNodePool), Class: class}
+	// Foreign names the products whose classes a pool of this version may refer to, and no group can render.
+	Foreign map[schema.GroupKind]string
 }
 
 // Pair is a pool and the class that it launches from.
@@ -56,7 +55,8 @@ func (p *Pair) Legacy() bool { return p.Version != V1 }
 
 // Origin is where a restated object came from.
 type Origin struct {
-	object string
+	// Object is its kind and name, as in a finding.
+	Object string
 	// moves pairs a v1 path with the path that the user wrote. The first prefix that matches applies.
 	moves [][2]string
 }
@@ -81,12 +81,12 @@ func (o Origin) finding(severity finding.Severity, path, cause, remedy string) f
 			break
 		}
 	}
-	return finding.Finding{Severity: severity, Object: o.object, Field: path, Cause: cause, Remedy: remedy}
+	return finding.Finding{Severity: severity, Object: o.Object, Field: path, Cause: cause, Remedy: remedy}
 }
 
 // OriginOf returns the Origin of an object. Each move pairs a v1 path with the path that the user wrote.
 func OriginOf(o *unstructured.Unstructured, moves ...[2]string) Origin {
-	return Origin{object: o.GetKind() + "/" + o.GetName(), moves: moves}
+	return Origin{Object: o.GetKind() + "/" + o.GetName(), moves: moves}
 }
 
 // identity is how a pool refers to its class.
@@ -148,6 +148,8 @@ func (r *Reader) sort(objects []*unstructured.Unstructured) (pools []*unstructur
 	for _, o := range objects {
 		known, id := versions[o.GetKind()], identity{o.GroupVersionKind(), o.GetName()}
 		switch {
+		case r.foreign(id.kind.Group, id.kind.Kind) != "":
+			r.On(o).Error("kind", r.foreign(id.kind.Group, id.kind.Kind), "Leave it out, and give its pools a class that kOps supports")
 		case known == nil && strings.HasPrefix(o.GetAPIVersion(), "karpenter."):
 			r.On(o).Warning("kind", "only pools and node classes become part of a group, so it is left out", "")
 		case known == nil:
@@ -184,13 +186,12 @@ func (r *Reader) ClassOf(pool *unstructured.Unstructured) *unstructured.Unstruct
 		Spec struct {
 			Template struct {
 				Spec struct {
-					NodeClassRef struct{ Kind, Name string } `json:"nodeClassRef"`
+					NodeClassRef struct{ Group, Kind, Name string } `json:"nodeClassRef"`
 				} `json:"spec"`
 			} `json:"template"`
 		} `json:"spec"`
 	}
-	if field, err := Decode(pool.Object, &view); err != nil {
-		r.On(pool).Error(field, err.Error(), "")
+	if !Decode(pool.Object, &view, r.On(pool).Error) {
 		return nil
 	}
 	ref := view.Spec.Template.Spec.NodeClassRef
@@ -200,8 +201,23 @@ func (r *Reader) ClassOf(pool *unstructured.Unstructured) *unstructured.Unstruct
 			kind = format.Class
 		}
 	}
-	kind.Kind = cmp.Or(ref.Kind, kind.Kind)
-	return r.Class(pool, "spec.template.spec.nodeClassRef", kind, ref.Name)
+	const path = "spec.template.spec.nodeClassRef"
+	if ref.Kind != "" && ref.Kind != kind.Kind {
+		r.On(pool).Error(path+".kind", cmp.Or(r.foreign(ref.Group, ref.Kind), "no group renders a class of the kind "+ref.Kind),
+			"Restate the class as one of the kind "+kind.Kind+", with an image that kOps supports")
+		return nil
+	}
+	return r.Class(pool, path, kind, ref.Name)
+}
+
+// foreign says why a class of another product's cannot be converted, or returns "".
+func (r *Reader) foreign(group, kind string) string {
+	for _, format := range r.formats {
+		if product := format.Foreign[schema.GroupKind{Group: group, Kind: kind}]; product != "" {
+			return fmt.Sprintf("the kind %s is that of %s, whose nodes cannot join a kOps cluster", kind, product)
+		}
+	}
+	return ""
 }
 
 // Class returns the class that a pool names at a path, or reports that there is none.
@@ -219,22 +235,27 @@ func (r *Reader) On(o *unstructured.Unstructured) finding.Reporter {
 	return r.Findings.For(o.GetKind(), o.GetName())
 }
 
-// Decode fills a typed view of an object. On failure it names the field at fault, where it can.
-func Decode(object map[string]any, view any) (field string, err error) {
+// Decode fills a typed view of an object, or says which field is of the wrong type.
+func Decode(object map[string]any, view any, fail func(path, cause, remedy string)) bool {
 	data, err := json.Marshal(object)
 	if err == nil {
 		err = json.Unmarshal(data, view)
 	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return cmp.Or(mismatch.Field, "spec"), fmt.Errorf("a value of type %s does not belong here", mismatch.Value)
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok || mismatch.Field == "" {
+		if err != nil {
+			fail("spec", err.Error(), "")
+		}
+		return err == nil
 	}
-	return "spec", err
-}
-
-// Get returns the value at a path, or nil.
-func Get(object map[string]any, path ...string) any {
-	value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
-	return value
+	// The decoder escapes a key as in a JSON pointer, and leaves its dots.
+	path := fieldpath.Spell(object, fieldpath.Resolve(object, strings.NewReplacer("~1", "/", "~0", "~").Replace(mismatch.Field)))
+	if kind, _, _ := strings.Cut(mismatch.Value, " "); mismatch.Type.Kind() == reflect.String && (kind == "bool" || kind == "number") {
+		fail(path, "it must be text, and YAML reads it as a "+kind, "Quote it")
+	} else {
+		fail(path, "a value of type "+mismatch.Value+" does not belong here", "")
+	}
+	return false
 }
 
 // Set puts a value at a path. It makes the mappings on the way, also in place of a null.

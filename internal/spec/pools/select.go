@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 )
 
 // Select returns the pools that keep accepts, and the classes that they refer to.
@@ -39,7 +41,7 @@ func Named(objects []*unstructured.Unstructured, names []string) ([]*unstructure
 func RefersTo(pool, class *unstructured.Unstructured) bool {
 	isTemplate := strings.HasSuffix(class.GetKind(), "NodeTemplate")
 	if pool.GetKind() == KindProvisioner {
-		return isTemplate && Get(pool.Object, "spec", "providerRef", "name") == class.GetName()
+		return isTemplate && fieldpath.Get(pool.Object, "spec.providerRef.name") == class.GetName()
 	}
-	return !IsPool(class) && !isTemplate && Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name") == class.GetName()
+	return !IsPool(class) && !isTemplate && fieldpath.Get(pool.Object, "spec.template.spec.nodeClassRef.name") == class.GetName()
 }

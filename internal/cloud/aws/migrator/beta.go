@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -30,8 +31,7 @@ func restateBeta(r *pools.Reader, pool *unstructured.Unstructured) *pools.Pair {
 			} `json:"template"`
 		} `json:"spec"`
 	}
-	if field, err := pools.Decode(pool.Object, &view); err != nil {
-		r.On(pool).Error(field, err.Error(), "")
+	if !pools.Decode(pool.Object, &view, r.On(pool).Error) {
 		return nil
 	}
 	if _, ok := class.Object["spec"].(map[string]any); !ok {
@@ -85,12 +85,11 @@ func finishLegacy(r *pools.Reader, pair *pools.Pair, kubelet map[string]any) {
 	if len(kubelet) > 0 {
 		pools.Set(class, restated(classVersion, "", pair.Class, kubelet).Object["spec"], "spec", "kubelet")
 	}
-	if pools.Get(class, "spec", "metadataOptions", "httpPutResponseHopLimit") == nil && launchTemplate(pair) == "" {
+	if fieldpath.Get(class, "spec.metadataOptions.httpPutResponseHopLimit") == nil && launchTemplate(pair) == "" {
 		pools.Set(class, int64(2), "spec", "metadataOptions", "httpPutResponseHopLimit")
 	}
-	flagRootVolume(class)
 
-	if annotations, ok := pools.Get(pool, "spec", "template", "metadata", "annotations").(map[string]any); ok {
+	if annotations, ok := fieldpath.Get(pool, "spec.template.metadata.annotations").(map[string]any); ok {
 		const old = "karpenter.sh/do-not-consolidate"
 		if annotations[old] == "true" {
 			// Its successor, do-not-disrupt, would also hold back rolling updates.
@@ -98,28 +97,10 @@ func finishLegacy(r *pools.Reader, pair *pools.Pair, kubelet map[string]any) {
 		}
 		delete(annotations, old)
 	}
-	if pools.Get(pool, "spec", "template", "spec", "expireAfter") != never {
+	if fieldpath.Get(pool, "spec.template.spec.expireAfter") != never {
 		r.Findings = append(r.Findings, pair.OnPool(finding.Warning, "spec.template.spec.expireAfter",
 			"Karpenter v1 drains an expired node at once, without a replacement first and whatever the budgets say", "Protect the workloads with PodDisruptionBudgets"))
 	}
 	r.Findings = append(r.Findings, pair.OnPool(finding.Warning, "",
 		"Karpenter v1 ignores the annotations karpenter.sh/do-not-evict on pods and karpenter.sh/do-not-consolidate on nodes", "Replace them with karpenter.sh/do-not-disrupt"))
-}
-
-// flagRootVolume marks the mapping of a usual root device. Without the mark v1 takes the last disk for the root.
-func flagRootVolume(class map[string]any) {
-	mappings, _ := pools.Get(class, "spec", "blockDeviceMappings").([]any)
-	var root map[string]any
-	for _, item := range mappings {
-		mapping, _ := item.(map[string]any)
-		if mapping["rootVolume"] != nil {
-			return
-		}
-		if name := mapping["deviceName"]; root == nil && (name == "/dev/xvda" || name == "/dev/sda1") {
-			root = mapping
-		}
-	}
-	if root != nil {
-		root["rootVolume"] = true
-	}
 }

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
@@ -14,6 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 )
 
@@ -25,28 +28,29 @@ const (
 var (
 	nodeTemplateKind = schema.FromAPIVersionAndKind("karpenter.k8s.aws/v1alpha1", "AWSNodeTemplate")
 	legacyImage      = regexp.MustCompile(`:v?0\.[0-9]+\.`)
-	kopsTag          = regexp.MustCompile(`^(Name$|KubernetesCluster$|k8s\.io/(role|cluster-autoscaler)/|kops\.k8s\.io/instancegroup$|aws-node-termination-handler/)`)
 )
 
 // New returns the Migrator of AWS.
 func New() *cloud.Migrator {
 	return &cloud.Migrator{
 		CloudGroup: "an autoscaling group", Suffix: "-asg", DefaultMachineType: "t3.medium", MixesTypes: true,
-		ToKarpenter: func(*draft.Move) {}, ToCloudGroup: toAutoscalingGroup,
-		Class: cloud.ClassRules{
-			Script: "userData", Kubelet: "kubelet", Tags: "tags", KopsTag: kopsTag,
-			Ours: []string{"spec.userData", "spec.amiFamily",
-				"spec.tags.KubernetesCluster", "spec.tags[kops.k8s.io/instancegroup]", "spec.tags[k8s.io/role/node]"},
-			Additive: []string{"spec.tags", "spec.instanceProfile", "spec.amiSelectorTerms"},
-			Defaults: map[string]any{
-				"spec.metadataOptions.httpEndpoint":            "enabled",
-				"spec.metadataOptions.httpProtocolIPv6":        "disabled",
-				"spec.metadataOptions.httpPutResponseHopLimit": int64(1),
-				"spec.metadataOptions.httpTokens":              "required",
-			},
+		ToKarpenter: toKarpenter, ToCloudGroup: toAutoscalingGroup,
+		CloudGroupNames: func(cluster *kops.Cluster, g *kops.InstanceGroup) []string {
+			return []string{g.Name + "." + cluster.Name}
 		},
+		ClassDefaults: map[string]any{
+			"spec.metadataOptions.httpEndpoint":            "enabled",
+			"spec.metadataOptions.httpProtocolIPv6":        "disabled",
+			"spec.metadataOptions.httpPutResponseHopLimit": int64(1),
+			"spec.metadataOptions.httpTokens":              "required",
+		},
+		Wildcards:    map[string]string{awsv1.LabelInstanceFamily: "%s.*", awsv1.LabelInstanceCategory: "%s*", awsv1.LabelInstanceSize: "*.%s"},
 		ConfiguredBy: configuredBy, Infer: infer,
-		OldFormats: []pools.Format{
+		Formats: []pools.Format{
+			{
+				Pool: schema.FromAPIVersionAndKind(pools.V1, api.KindNodePool), Class: schema.FromAPIVersionAndKind(classVersion, classKind),
+				Foreign: map[schema.GroupKind]string{{Group: "eks.amazonaws.com", Kind: "NodeClass"}: "EKS Auto Mode"},
+			},
 			{Pool: schema.FromAPIVersionAndKind(pools.V1Alpha5, pools.KindProvisioner), Class: nodeTemplateKind, Restate: restateProvisioner},
 			{Pool: schema.FromAPIVersionAndKind(pools.V1Beta1, api.KindNodePool), Class: schema.FromAPIVersionAndKind(classVersion+"beta1", classKind), Restate: restateBeta},
 		},
@@ -85,8 +89,14 @@ func prerequisites(cluster *kops.Cluster) []cloud.Prerequisite {
 
 func standIn(cluster *kops.Cluster, _ []*kops.InstanceGroup, pairs []*pools.Pair) {
 	for _, pair := range pairs {
-		tag, _ := pools.Get(pair.Class.Object, "spec", "tags", awsup.TagClusterName).(string)
+		tag, _ := fieldpath.Lookup(pair.Class.Object, []string{"spec", "tags", awsup.TagClusterName}).(string)
+		// kOps names the nodes' role and instance profile nodes.<cluster>.
 		cluster.Name = cmp.Or(cluster.Name, tag)
+		for _, path := range []string{"spec.instanceProfile", "spec.role"} {
+			if name, ok := strings.CutPrefix(fieldpath.Text(pair.Class.Object, path), "nodes."); ok {
+				cluster.Name = cmp.Or(cluster.Name, name)
+			}
+		}
 	}
 	cluster.Spec.Networking.NetworkCIDR, cluster.Spec.API.LoadBalancer.Class = "10.0.0.0/16", kops.LoadBalancerClassNetwork
 	for n := range cluster.Spec.Networking.Subnets {

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -139,6 +140,6 @@ func launchTemplate(pair *pools.Pair) string {
 	if pair.Version != pools.V1Alpha5 {
 		return ""
 	}
-	name, _ := pools.Get(pair.Class.Object, "spec", "launchTemplate").(string)
+	name := fieldpath.Text(pair.Class.Object, "spec.launchTemplate")
 	return name
 }

@@ -198,8 +198,7 @@ func decodeSpec(r *pools.Reader, o *unstructured.Unstructured, spec any) bool {
 	view := &struct {
 		Spec any `json:"spec"`
 	}{spec}
-	if field, err := pools.Decode(wrapped, view); err != nil {
-		r.On(o).Error(field, err.Error(), "")
+	if !pools.Decode(wrapped, view, r.On(o).Error) {
 		return false
 	}
 	data, _ := json.Marshal(wrapped) // Decode has just done it.

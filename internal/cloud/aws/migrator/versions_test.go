@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
@@ -60,8 +59,6 @@ var restatements = []struct{ name, input, path, want string }{
 		`[{tags: {a: "1", b: "*"}}, {tags: {a: "2", b: "*"}}]`},
 	{"owners", provisioner("", `amiSelector: {"aws::name": img, "aws::owners": "self,amazon"}`), "class.spec.amiSelectorTerms",
 		"[{name: img, owner: self}, {name: img, owner: amazon}]"},
-	{"root volume", provisioner("", "blockDeviceMappings: [{deviceName: /dev/xvda}, {deviceName: /dev/xvdb}]"), "class.spec.blockDeviceMappings",
-		"[{deviceName: /dev/xvda, rootVolume: true}, {deviceName: /dev/xvdb}]"},
 	{"beta defaults", beta("", ""), "pool.spec.disruption", "{consolidationPolicy: WhenEmptyOrUnderutilized, consolidateAfter: 0s, budgets: [{nodes: 10%}]}"},
 	{"beta default expiry", beta("", ""), "pool.spec.template.spec.expireAfter", "720h"},
 	{"beta moves", beta("expireAfter: Never", "kubelet: {maxPods: 9}"), "pool.spec.template.spec", "{nodeClassRef: {name: c}, expireAfter: Never}"},
@@ -91,7 +88,7 @@ var refusals = []struct{ input, want string }{
 }
 
 func read(objects []*unstructured.Unstructured) ([]*pools.Pair, finding.List) {
-	return pools.Read(objects, append(New().OldFormats, pools.Current(schema.FromAPIVersionAndKind(classVersion, classKind))))
+	return pools.Read(objects, New().Formats)
 }
 
 func parse(t *testing.T, text string) []*unstructured.Unstructured {

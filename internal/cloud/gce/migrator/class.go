@@ -3,6 +3,7 @@ package migrator
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +16,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -25,7 +28,7 @@ var imageID = regexp.MustCompile(`^projects/([^/]+)/global/images/([^/]+)$`)
 
 func infer(i *draft.Import) {
 	inferZones(i)
-	if capacity := i.View().In(karpv1.CapacityTypeLabelKey); slices.Contains(capacity, provider.Spot) && !slices.Contains(capacity, provider.OnDemand) {
+	if slices.Equal(i.View.Allowed(karpv1.CapacityTypeLabelKey, provider.OnDemand, provider.Spot), []string{provider.Spot}) {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.GCPProvisioningModel = new("SPOT") }, "spec.gcpProvisioningModel")
 	}
 	var class struct {
@@ -37,19 +40,39 @@ func infer(i *draft.Import) {
 	spec := &class.Spec
 	if spec.GPUDriverVersion == "default" {
 		// The API server fills it in.
-		i.Forget("gpuDriverVersion")
+		i.Forget("spec.gpuDriverVersion")
 	}
+	var images []string
 	for n, term := range spec.ImageSelectorTerms {
-		switch match := imageID.FindStringSubmatch(term.ID); {
-		case match == nil:
+		match := imageID.FindStringSubmatch(term.ID)
+		if match == nil {
 			i.ReportClass(finding.Error, fmt.Sprintf("spec.imageSelectorTerms[%d]", n), "kOps's nodes boot from an image that is given by its id, and not from GKE's",
 				"Write it as {id: projects/<project>/global/images/<name>}")
-		case n == 0:
-			i.Base.Spec.Image = match[1] + "/" + match[2]
+			return
 		}
+		images = append(images, match[1]+"/"+match[2])
 	}
-	if at := slices.IndexFunc(spec.Disks, func(d gce.Disk) bool { return d.Boot }); at >= 0 {
-		disk := spec.Disks[at]
+	i.InferImages(images)
+	inferBootDisk(i, spec.Disks)
+	// A class that does not say has private nodes.
+	network := fi.ValueOf(spec.NetworkConfig)
+	i.Replace("associatePublicIp", func(g *kops.InstanceGroup) {
+		g.Spec.AssociatePublicIP = new(!*cmp.Or(network.EnablePrivateNodes, new(true)))
+	})
+	inferSubnet(i, path.Base(network.Subnetwork))
+	i.InferCloudLabels(func(key, _ string) bool { return strings.HasPrefix(key, "k8s-io-") })
+	const tags = "spec.networkTags"
+	i.Extend(tags, slices.DeleteFunc(slices.Clone(fieldpath.List(i.Class.Object, tags)), func(tag any) bool {
+		return strings.HasSuffix(fmt.Sprint(tag), "-k8s-io-role-node")
+	}))
+}
+
+// inferBootDisk puts the boot disk first, where the group has it.
+func inferBootDisk(i *draft.Import, disks []gce.Disk) {
+	written, boot := fieldpath.List(i.Class.Object, "spec.disks"), any(map[string]any{})
+	if at := slices.IndexFunc(disks, func(d gce.Disk) bool { return d.Boot }); at >= 0 {
+		disk := disks[at]
+		boot, written = written[at], slices.Concat(written[:at], written[at+1:])
 		i.Infer(func(g *kops.InstanceGroup) {
 			g.Spec.RootVolume = &kops.InstanceRootVolumeSpec{
 				Size: draft.NonZero(disk.SizeGiB), Type: draft.NonZero(disk.Category), EncryptionKey: draft.NonZero(disk.KMSKeyName),
@@ -57,11 +80,7 @@ func infer(i *draft.Import) {
 			}
 		}, "spec.rootVolume")
 	}
-	network := fi.ValueOf(spec.NetworkConfig)
-	i.Infer(func(g *kops.InstanceGroup) {
-		g.Spec.AssociatePublicIP = new(network.EnablePrivateNodes != nil && !*network.EnablePrivateNodes)
-	}, "spec.associatePublicIp")
-	inferSubnet(i, network.Subnetwork[strings.LastIndex(network.Subnetwork, "/")+1:])
+	pools.Set(i.Class.Object, append([]any{boot}, written...), "spec", "disks")
 }
 
 // inferSubnet names the one subnet that a group on GCE must have. The annotation can point elsewhere.
@@ -70,7 +89,10 @@ func inferSubnet(i *draft.Import, name string) {
 		return
 	}
 	for _, subnet := range i.Cluster.Spec.Networking.Subnets {
-		if len(i.Base.Spec.Subnets) == 0 || name != "" && (subnet.ID == name || kopsgce.ClusterSuffixedName(subnet.Name, i.Cluster.Name, 63) == name) {
+		if cmp.Or(subnet.ID, kopsgce.ClusterSuffixedName(subnet.Name, i.Cluster.Name, 63)) == name {
+			i.Base.Spec.Subnets = []string{subnet.Name}
+			i.Forget(i.Table.Path("subnets"))
+		} else if len(i.Base.Spec.Subnets) == 0 {
 			i.Base.Spec.Subnets = []string{subnet.Name}
 		}
 	}
@@ -78,9 +100,13 @@ func inferSubnet(i *draft.Import, name string) {
 
 // inferZones gives a GCE group the zones that kOps demands. If the pool names none, the annotation lifts the restriction.
 func inferZones(i *draft.Import) {
-	if zones := i.View().In(corev1.LabelTopologyZone); len(zones) > 0 {
+	if zones := i.View.In(corev1.LabelTopologyZone); len(zones) > 0 {
 		i.Base.Spec.Zones = zones
+		return
 	}
+	i.Unset = append(i.Unset, fields.Requirement(corev1.LabelTopologyZone))
+	i.ReportPool(finding.Note, "spec.template.spec.requirements", "the pool could launch in any zone and a group must list its own, so a patch lifts the group's list",
+		"Put the zones that you want in spec.zones, and remove that part of the patch")
 	if len(i.Base.Spec.Zones) > 0 {
 		return
 	}
@@ -93,6 +119,6 @@ func inferZones(i *draft.Import) {
 
 // configuredBy finds the group whose nodeup config the pool's nodes boot with.
 func configuredBy(i *draft.Import) *kops.InstanceGroup {
-	name, _ := pools.Get(i.Class.Object, "spec", "metadata", identity.MetadataKeyInstanceGroupName).(string)
+	name, _ := fieldpath.Lookup(i.Class.Object, []string{"spec", "metadata", identity.MetadataKeyInstanceGroupName}).(string)
 	return cmp.Or(i.Existing(i.Pool.GetName()), i.Existing(name))
 }

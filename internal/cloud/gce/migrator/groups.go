@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
+	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
 )
@@ -15,6 +16,9 @@ func toKarpenter(m *draft.Move) {
 	if labels := m.New.Spec.NodeLabels; len(labels) > 0 && !maps.Equal(labels, map[string]string{kops.NodeLabelInstanceGroup: m.Old.Name}) {
 		m.Report.Note("spec.nodeLabels", "a managed instance group does not put these on its nodes, and Karpenter does", "")
 	}
+	m.Report.Note("spec.manager", "a managed instance group recreates a VM that stops under the same name, and Karpenter launches another. Its VMs cannot forward IP packets, "+
+		"take the project's default network tier, and boot by a startup script", "")
+	m.Report.Note("spec.manager", "what was attached to the managed instance groups outside kOps goes with them: autoscalers, health checks, named ports and backend services", "")
 	// kops-controller gives this label to every node of a managed instance group.
 	draft.SetLabel(m.New, kops.NodeLabelInstanceGroup, m.Old.Name)
 }
@@ -40,4 +44,13 @@ func dropIgnored(m *draft.Move, cause string) {
 	if spec.RootVolume != nil {
 		draft.Drop(&spec.RootVolume.EncryptionKey, m.Report, "spec.rootVolumeEncryptionKey", cause)
 	}
+}
+
+func managerNames(cluster *kops.Cluster, g *kops.InstanceGroup) []string {
+	var names []string
+	for _, zone := range g.Spec.Zones {
+		names = append(names, fmt.Sprintf("https://www.googleapis.com/compute/v1/projects/%s/zones/%s/instanceGroups/%s",
+			fi.ValueOf(cluster.Spec.CloudProvider.GCE).Project, zone, kopsgce.NameForInstanceGroupManager(cluster.Name, g.Name, zone)))
+	}
+	return names
 }

@@ -8,18 +8,21 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
 var (
 	machineType = regexp.MustCompile(`^[a-z0-9]+-[a-z0-9-]+$`)
 	zoneName    = regexp.MustCompile(`^([a-z]+-[a-z]+[0-9]+)-[a-z]$`)
-	kopsLabel   = regexp.MustCompile(`^k8s-io-`)
 )
 
 // New returns the Migrator of GCE.
@@ -27,14 +30,11 @@ func New() *cloud.Migrator {
 	return &cloud.Migrator{
 		CloudGroup: "a managed instance group", Suffix: "-mig", DefaultMachineType: "e2-medium",
 		ToKarpenter: toKarpenter, ToCloudGroup: toManagedInstanceGroup,
-		Class: cloud.ClassRules{
-			Script: "startupScript", Kubelet: "kubeletConfiguration", Tags: "labels", KopsTag: kopsLabel,
-			Ours: []string{"spec.startupScript", "spec.labels.k8s-io-cluster-name", "spec.labels.k8s-io-instance-group",
-				"spec.labels.k8s-io-role-node", "spec.metadata.kops-k8s-io-instance-group-name"},
-			// The provider refuses a startup script without a subnetwork, a boot disk and maxPods.
-			Additive: []string{"spec.labels", "spec.metadata", "spec.networkTags", "spec.serviceAccount", "spec.subnetRangeName",
-				"spec.shieldedInstanceConfig", "spec.networkConfig.subnetwork", "spec.kubeletConfiguration.maxPods"},
-		},
+		CloudGroupNames: managerNames,
+		Wildcards:       map[string]string{gce.Provider{}.Traits().FamilyLabel: "%s-*"},
+		Formats: []pools.Format{{
+			Pool: schema.FromAPIVersionAndKind(pools.V1, api.KindNodePool), Class: gce.Provider{}.Traits().NodeClass.WithVersion("v1alpha1"),
+		}},
 		ConfiguredBy: configuredBy, Infer: infer,
 		Prerequisites: prerequisites, Recognizes: recognizes, StandIn: standIn, StoreScheme: "gs://",
 		// Every region has a zone b. Some lack a.
@@ -65,7 +65,7 @@ func standIn(cluster *kops.Cluster, groups []*kops.InstanceGroup, pairs []*pools
 	}
 	for _, pair := range pairs {
 		// The label has dashes for dots. Any name that gives the same label renders the same.
-		label, _ := pools.Get(pair.Class.Object, "spec", "labels", "k8s-io-cluster-name").(string)
+		label := fieldpath.Text(pair.Class.Object, "spec.labels.k8s-io-cluster-name")
 		cluster.Name, region = cmp.Or(cluster.Name, strings.Replace(label, "-", ".", 1)), cmp.Or(region, regionOfPair(pair))
 	}
 	cluster.Spec.CloudProvider = kops.CloudProviderSpec{GCE: &kops.GCESpec{Project: draft.StandIn}}
@@ -85,10 +85,10 @@ func regionOf(zones []string) string {
 
 // regionOfPair reads the region from a class's subnetwork, or else from its pool's zones.
 func regionOfPair(pair *pools.Pair) string {
-	subnetwork, _ := pools.Get(pair.Class.Object, "spec", "networkConfig", "subnetwork").(string)
+	subnetwork := fieldpath.Text(pair.Class.Object, "spec.networkConfig.subnetwork")
 	if _, rest, ok := strings.Cut(subnetwork, "regions/"); ok {
 		region, _, _ := strings.Cut(rest, "/")
 		return region
 	}
-	return regionOf(pair.View().In(corev1.LabelTopologyZone))
+	return regionOf(pools.ViewOf(pair.Pool.Object).In(corev1.LabelTopologyZone))
 }

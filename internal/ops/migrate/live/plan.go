@@ -22,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
@@ -39,10 +40,8 @@ type Options struct {
 	Cloud     fi.Cloud
 	REST      *rest.Config
 
-	// To, Names and NewName are as in migrate.Request. Without To, the cluster's own pools are migrated.
-	To      kops.InstanceManager
-	Names   []string
-	NewName string
+	// Without a manager in the Choice, the cluster's own pools are migrated.
+	migrate.Choice
 	// Pools chooses among the hand-written pools. None means all.
 	Pools []string
 
@@ -81,7 +80,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 	if m.stored, err = store.Groups(ctx, o.Clientset, o.Cluster); err != nil {
 		return nil, err
 	}
-	if m.kube, err = connect(o.REST, migrate.Formats(o.Driver)); err != nil {
+	if m.kube, err = connect(o.REST, m.migrator.Formats); err != nil {
 		return nil, err
 	}
 	m.Groups = where(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
@@ -93,7 +92,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 		return nil, errors.New(`the cluster has Karpenter v0.x, which must go first and all at once: run "migrate" without choosing groups or pools`)
 	}
 
-	request := migrate.Request{Cluster: o.Cluster, Groups: m.stored, NewName: o.NewName, Drivers: cloud.Registry{o.Driver}, Render: o.Render}
+	request := migrate.Request{Cluster: o.Cluster, Groups: m.stored, Drivers: cloud.Registry{o.Driver}, Render: o.Render}
 	if o.To == "" {
 		request.Objects, err = m.choosePools(objects)
 	} else {
@@ -189,10 +188,7 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 		names = namesOf(where(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
 	}
 	for _, name := range names {
-		successor := m.o.NewName
-		if successor == "" {
-			successor = migrate.NewName(name, m.o.To, m.migrator)
-		}
+		successor := m.o.SuccessorName(name, m.migrator)
 		switch {
 		case len(m.from(api.KindInstanceGroup+"/"+name)) > 0:
 		case named(m.stored, name) == nil && moved(named(m.stored, successor)):
@@ -200,10 +196,10 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 		case named(m.Groups, name) != nil:
 			return fmt.Errorf(`the migration to %s is not finished: run "migrate --yes" to finish it, or "delete instancegroup %[1]s" to give it up`, name)
 		default:
-			request.Names, request.To = append(request.Names, name), m.o.To
+			request.Choice = migrate.Choice{To: m.o.To, Shape: m.o.Shape, NewName: m.o.NewName, Names: append(request.Names, name)}
 		}
 	}
-	if request.To != kops.InstanceManagerCloudGroup {
+	if request.To != kops.InstanceManagerCloudGroup && request.Shape != migrate.Static {
 		return nil
 	}
 	f, err := m.openFleet(ctx)
@@ -229,11 +225,6 @@ func (m *Migration) begin(move migrate.Move) {
 		from = api.KindInstanceGroup + "/" + move.Old.Name
 	case !move.Pair.Legacy():
 		from = move.Pair.Class.GetKind() + "/" + move.Pair.Class.GetName()
-		spec := move.Pair.Pool.Object["spec"].(map[string]any)
-		if replicas := spec["replicas"]; replicas != nil && fmt.Sprint(replicas) == fmt.Sprint(pools.Get(spec, "limits", "nodes")) {
-			m.Findings = append(m.Findings, move.Pair.OnPool(finding.Error, "spec.limits.nodes",
-				"it leaves no room for a new node to join before an old one goes", "Raise it above replicas"))
-		}
 	}
 	metav1.SetMetaDataAnnotation(&move.Group.ObjectMeta, api.MigrationAnnotation, from)
 	m.Groups, m.unstored = append(m.Groups, move.Group), append(m.unstored, move.Group)
@@ -246,7 +237,7 @@ func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
 			continue
 		}
 		report := m.Findings.For(pool.GetKind(), pool.GetName())
-		class, _ := pools.Get(pool.Object, "spec", "template", "spec", "nodeClassRef", "name").(string)
+		class := fieldpath.Text(pool.Object, "spec.template.spec.nodeClassRef.name")
 		switch own := named(m.Groups, pool.GetName()); {
 		case own != nil && slices.Contains(m.adopted(), own):
 		case own != nil:
