@@ -156,12 +156,18 @@ func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
 		nodes = "100%"
 	}
 	pace, inherited := intstr.Parse(nodes), fi.ValueOf(c.Cluster.Spec.RollingUpdate)
-	i.Base.Spec.RollingUpdate = &kops.RollingUpdate{MaxUnavailable: &pace}
-	if inherited.MaxSurge != nil {
-		i.Base.Spec.RollingUpdate.MaxSurge = new(intstr.FromInt32(0))
-	} else if nodes == "1" && inherited.MaxUnavailable == nil {
-		i.Base.Spec.RollingUpdate = nil
+	var update kops.RollingUpdate
+	if inherited.MaxSurge != nil || inherited.MaxUnavailable != nil {
+		update = kops.RollingUpdate{MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(0))}
 	}
+	switch {
+	case pace.Type == intstr.String && i.View.Spec.Replicas != nil:
+		// Of a static pool, only maxSurge is rounded up as a budget is.
+		update.MaxSurge = &pace
+	case nodes != "1" || update.MaxSurge != nil:
+		update.MaxUnavailable = &pace
+	}
+	i.Base.Spec.RollingUpdate = draft.NonZero(update)
 	return pace
 }
 

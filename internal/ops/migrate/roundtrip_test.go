@@ -175,10 +175,14 @@ func samePool(t *testing.T, written, rendered *unstructured.Unstructured) {
 	if fieldpath.Get(written.Object, budgetsPath) == nil {
 		want.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "10%"}}
 	}
+	size := 50
+	if want.Spec.Replicas != nil {
+		size = int(*want.Spec.Replicas)
+	}
 	for _, hour := range []int{8, 10} {
 		monday := clocktesting.NewFakeClock(time.Date(2026, time.March, 2, hour, 0, 0, 0, time.UTC))
 		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized} {
-			if a, b := min(want.MustGetAllowedDisruptions(monday, 50, reason), 50), min(got.MustGetAllowedDisruptions(monday, 50, reason), 50); a != b {
+			if a, b := min(want.MustGetAllowedDisruptions(monday, size, reason), size), min(got.MustGetAllowedDisruptions(monday, size, reason), size); a != b {
 				t.Errorf("%s: at %d:00, %d nodes may go as %s, want %d", want.Name, hour, b, reason, a)
 			}
 		}
