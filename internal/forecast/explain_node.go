@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -21,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
 
 // NodeExplanation says why a node is there.
@@ -226,7 +228,11 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	for i, budget := range p.Spec.Disruption.Budgets {
 		blocks := filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
 		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && blocks != nil {
-			block(describeBudget(i, budget, allowed, busy), blocks...)
+			reason := describeBudget(i, budget, allowed, busy)
+			if pause := pauseOf(p); pause != nil && i == 0 {
+				reason = fmt.Sprintf(`its group was %s. "resume cluster" ends that`, pause)
+			}
+			block(reason, blocks...)
 		}
 	}
 
@@ -245,6 +251,13 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 		since := cmp.Or(n.claim.Status.LastPodEventTime, n.claim.CreationTimestamp)
 		block(fmt.Sprintf("consolidateAfter is %s, and the node's pods last changed %s ago", duration.HumanDuration(*after), m.age(since.Time)), consolidation)
 	}
+}
+
+// pauseOf returns the pause that a pool's first budget stands for, or nil.
+func pauseOf(p *pool) *override.Pause {
+	object := &unstructured.Unstructured{}
+	object.SetAnnotations(p.Annotations)
+	return override.PauseOf(object)
 }
 
 func describeBudget(i int, budget karpv1.Budget, allowed, busy int) string {

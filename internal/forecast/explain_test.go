@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 )
 
@@ -106,6 +107,9 @@ func TestExplainNode(t *testing.T) {
 	c = newCluster(t)
 	c.run("web", "1", "{}", c.add(general, "c5.xlarge", zoneA)...)
 	explain("a cheaper type would do", c, "general-1")
+	c.NodePools[0].Annotations = map[string]string{api.PausedAnnotation: `{"by": "ci@runner", "at": "2026-10-05T10:00:00Z"}`}
+	c.NodePools[0].Spec.Disruption.Budgets[0].Nodes = "0"
+	explain("paused", c, "general-1")
 	c = newCluster(t)
 	c.run("web", "1", "{}", c.add(general.with(func(g *group) { g.spot = true }), "c5.xlarge", zoneA)...)
 	explain("spot", c, "general-1")
@@ -125,7 +129,7 @@ func TestStatus(t *testing.T) {
 	c.add(group{name: long, spot: true, maxNodes: 1, taint: "long:NoSchedule"}, "c5.2xlarge", zoneB)
 	inventory := []forecast.Inventory{
 		{Name: "control-plane", Desired: 1}, {Name: "edge", Desired: 2, Stale: 2}, {Name: "empty"},
-		{Name: "general", Desired: 2, Paused: "by ana@laptop 2h ago"}, {Name: long, Desired: 1},
+		{Name: "general", Desired: 2, Paused: "paused by ci@runner at 2026-10-05T10:00:00Z"}, {Name: long, Desired: 1},
 	}
 	text := must(forecast.StatusOf(t.Context(), c.stored(), c.driver, inventory, true)).String()
 	for i := range c.Catalog.Types {

@@ -158,6 +158,7 @@ var scenarios = []scenario{
 		burst.SetLabels(map[string]string{api.GroupLabel: "edge"})
 		return forecast.GroupChange{Name: "edge", Objects: append(edge.with(func(g *group) { g.replicas = 1 }).objects(c.t), burst)}
 	}},
+	{"a preference that the static pool's new node need not meet", 0, 0, onStatic("100m", spec(strings.NewReplacer("DoNotSchedule", "ScheduleAnyway").Replace(overZones)), same)},
 	{"a GPU", 1, 0, func(c *cluster) forecast.GroupChange {
 		c.run("train", "1", `containers: [{name: c, resources: {requests: {nvidia.com/gpu: 1}}}]`, c.add(general, "g4dn.xlarge", zoneA)...)
 		return c.replace(general.with(func(g *group) { g.types = []string{"c5.xlarge"} }))

@@ -153,7 +153,7 @@ func (m *model) joinNodes() {
 		}
 	}
 	for _, n := range m.nodes {
-		n.group = cmp.Or(groups[n.poolName()], n.Labels[kops.NodeLabelInstanceGroup], n.poolName(), n.Labels[legacyPoolLabel])
+		n.group = cmp.Or(groups[n.poolName()], m.OrdinaryNodes[n.Name], n.Labels[kops.NodeLabelInstanceGroup], n.poolName(), n.Labels[legacyPoolLabel])
 		n.leaving = n.DeletionTimestamp != nil || n.claim != nil && n.claim.DeletionTimestamp != nil ||
 			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&karpv1.DisruptedNoScheduleTaint) })
 	}

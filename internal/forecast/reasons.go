@@ -334,13 +334,18 @@ func (s *simulation) whyNowhere(ctx context.Context, pod *corev1.Pod, own string
 	} else if own != "" {
 		text = own + " has no nodes left; "
 	}
+	reasons := sets.New[string]()
 	for _, group := range groups {
-		if r := s.whyNot(ctx, pod, group); r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels || own == "") {
+		r := s.whyNot(ctx, pod, group)
+		if reasons.Insert(r.reason); r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels || !slices.Contains(groups, own)) {
 			nearest, nearestGroup = r, group
 		}
 	}
-	if nearestGroup == "" {
+	switch {
+	case nearestGroup == "":
 		return text + "no other group can take it"
+	case reasons.Len() == 1:
+		return text + "in every group, " + nearest.String()
 	}
 	return text + "the nearest is " + nearestGroup + ", where " + nearest.String()
 }

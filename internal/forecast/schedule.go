@@ -274,8 +274,13 @@ func (s *simulation) topologyOfNodes(ctx context.Context, nodes state.StateNodes
 // land places pods as a drain does: Karpenter launches for them, kube-scheduler spreads them, and Karpenter sees to the rest.
 // They come in the order that is hardest on those for which nothing more can be launched: last, and the smallest first.
 func (s *simulation) land(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
-	if len(s.poolsFor(ctx, pods)) > 0 {
-		if _, err := s.provision(ctx, pods, false); err != nil {
+	// Only a dynamic pool's drift launches ahead, and so gets to honour the pods' preferences with more nodes.
+	ahead := filter(pods, func(pod *corev1.Pod) bool {
+		from := s.origin[pod.UID]
+		return from != nil && s.pools[from.poolName()] != nil && !s.pools[from.poolName()].isStatic()
+	})
+	if len(s.poolsFor(ctx, ahead)) > 0 {
+		if _, err := s.provision(ctx, ahead, false); err != nil {
 			return nil, err
 		}
 	}

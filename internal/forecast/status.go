@@ -60,9 +60,7 @@ type Usage struct {
 type Inventory struct {
 	Name           string
 	Desired, Stale int
-	// Nodes names those of an ordinary group, whose spec may give them the label of another.
-	Nodes []string
-	// Paused is a clause that says who paused the group, and is empty if nobody has.
+	// Paused says who paused the group and when, and is empty if nobody has.
 	Paused string
 }
 
@@ -72,14 +70,8 @@ func StatusOf(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts,
 	if err != nil {
 		return nil, err
 	}
-	owners, nodes := map[string]string{}, map[string][]*node{}
-	for _, g := range inventory {
-		for _, name := range g.Nodes {
-			owners[name] = g.Name
-		}
-	}
+	nodes := map[string][]*node{}
 	for _, n := range m.nodes {
-		n.group = cmp.Or(owners[n.Name], n.group)
 		nodes[n.group] = append(nodes[n.group], n)
 	}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
@@ -149,7 +141,7 @@ func (m *model) attention(g Inventory, row GroupStatus) (lines []string) {
 		add(`has %s. "explain node" says what holds one, and "rolling-update cluster" replaces them.`, count(row.Stale, "stale node"))
 	}
 	if g.Paused != "" {
-		add(`was paused %s. "resume cluster" ends that.`, g.Paused)
+		add(`was %s. "resume cluster" ends that.`, g.Paused)
 	}
 	for _, p := range filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
 		if p.notReady {

@@ -52,6 +52,8 @@ type Snapshot struct {
 	Settings map[string]string `json:"settings,omitempty"`
 	// ClusterAutoscaler says that ordinary groups may grow.
 	ClusterAutoscaler bool `json:"clusterAutoscaler,omitempty"`
+	// OrdinaryNodes holds the group of each node that the cloud launched. Where it does not, the node's label has to do.
+	OrdinaryNodes map[string]string `json:"ordinaryNodes,omitempty"`
 	// Unread says, for each part that is missing, why it could not be read.
 	Unread map[string]string `json:"unread,omitempty"`
 

@@ -28,7 +28,7 @@ func trimMeta(m *metav1.ObjectMeta) metav1.ObjectMeta {
 	}
 	for key, value := range m.Annotations {
 		isHash := strings.HasPrefix(key, "karpenter.") && (strings.HasSuffix(key, "-hash") || strings.HasSuffix(key, "-hash-version"))
-		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == volume.AnnBindCompleted {
+		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == volume.AnnBindCompleted {
 			metav1.SetMetaDataAnnotation(&kept, key, value)
 		}
 	}
