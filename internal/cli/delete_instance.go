@@ -13,7 +13,7 @@ import (
 func (a *app) newDeleteInstanceCommand() *cobra.Command {
 	o := rolling.DefaultOptions()
 	var reach fleetFlags
-	var surge bool
+	var surge, accept bool
 	cmd := &cobra.Command{
 		Use:   "instance INSTANCE|NODE|NODECLAIM",
 		Short: "Drain one instance and delete it",
@@ -36,6 +36,9 @@ For one of Karpenter's, the command ends when the cloud no longer has it.`,
 			if err := f.NotePauses(ctx); err != nil {
 				return err
 			}
+			if err := (podCheck{a, a.out, o.Yes, accept}).instance(ctx, f, instance); err != nil {
+				return err
+			}
 			if !o.Yes {
 				fmt.Fprintln(a.out, "\nMust specify --yes to delete instance")
 				return nil
@@ -50,6 +53,7 @@ For one of Karpenter's, the command ends when the cloud no longer has it.`,
 	cmd.Flags().BoolVarP(&o.Yes, "yes", "y", false, "delete the instance, instead of only finding it")
 	cmd.Flags().BoolVar(&surge, "surge", true, "bring up the replacement first")
 	addReplacementFlags(cmd.Flags(), &o, &reach)
+	addAcceptUnschedulable(cmd.Flags(), &accept)
 	return cmd
 }
 

@@ -17,6 +17,7 @@ type deleteGroupOptions struct {
 	fleetFlags
 	drain                 drain.Options
 	yes, failOnDrainError bool
+	acceptUnschedulable   bool
 }
 
 func (a *app) newDeleteInstanceGroupCommand() *cobra.Command {
@@ -39,6 +40,7 @@ its instances are gone; if it fails, run it again. Any other group is deleted as
 	flags.BoolVar(&o.cloudOnly, "cloudonly", false, "leave the API server alone, and delete a Karpenter group's instances without a drain")
 	flags.DurationVar(&o.drain.Timeout, "drain-timeout", o.drain.Timeout, "how long to wait for a node to drain; 0 is no limit")
 	flags.BoolVar(&o.failOnDrainError, "fail-on-drain-error", true, "keep a node that cannot be drained; if false, remove it with its pods")
+	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
 	o.access.AddCommonFlags(flags)
 	return cmd
 }
@@ -68,12 +70,6 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 			return err
 		}
 	}
-	if !o.yes {
-		if answer, _ := a.ask(ctx, fmt.Sprintf("Delete instance group %q for good? [y/N]", name)); answer != "y" && answer != "yes" {
-			return errors.New("nothing was deleted: answer yes, or give --yes")
-		}
-	}
-
 	if karpenter && !o.cloudOnly {
 		switch connected, err := a.reachForDeletion(ctx, f, cluster, o.fleetFlags); {
 		case err == nil:
@@ -84,6 +80,17 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 			fmt.Fprintf(a.errOut, "warning: the group has no instances, so its NodePool is left for kops-channels to prune: %v\n", err)
 		}
 	}
+	if !karpenter || len(machines) > 0 {
+		if err := (podCheck{a, a.out, true, o.acceptUnschedulable}).groupDeletion(ctx, f, group, o.fleetFlags); err != nil {
+			return err
+		}
+	}
+	if !o.yes {
+		if answer, _ := a.ask(ctx, fmt.Sprintf("Delete instance group %q for good? [y/N]", name)); answer != "y" && answer != "yes" {
+			return errors.New("nothing was deleted: answer yes, or give --yes")
+		}
+	}
+
 	o.drain.Overrule = !o.failOnDrainError
 	if err := deletion.DeleteGroup(ctx, f, name, o.drain); err != nil {
 		return fmt.Errorf("deleting InstanceGroup %q: %w", name, err)

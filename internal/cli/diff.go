@@ -12,12 +12,14 @@ import (
 
 func (a *app) newDiffCommand() *cobra.Command {
 	var from, files []string
+	var snapshot string
 	output := &planOutput{app: a}
 	cmd := &cobra.Command{
 		Use:   "diff --from OLD -f NEW",
 		Short: "Show which Karpenter nodes a change of the spec files would replace",
 		Long: `Show the plan that "update cluster" would print for the Karpenter groups if the spec went from OLD to NEW.
-The cloud is simulated, so no credentials and no network are needed, and nodes are not counted.`,
+The cloud is simulated, so no credentials and no network are needed, and nodes are not counted.
+With --snapshot they are, and the plan forecasts what becomes of their pods.`,
 		Example: `  kops-karpenter diff --from old.yaml -f new.yaml
   git show main:cluster.yaml | kops-karpenter diff --from - -f cluster.yaml --detailed-exitcode -o json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -26,11 +28,11 @@ The cloud is simulated, so no credentials and no network are needed, and nodes a
 				return errors.New("give the old spec with --from and the new one with -f")
 			case len(args) > 0:
 				return fmt.Errorf("%q belongs to neither side: repeat --from or -f for each file, or name a folder", args[0])
-			case slices.Contains(from, "-") && slices.Contains(files, "-"):
+			case slices.Contains(from, "-") && slices.Contains(files, "-"), snapshot == "-" && slices.Contains(slices.Concat(from, files), "-"):
 				return errors.New("only one side can come from stdin")
 			}
 			defer a.quietLogs()()
-			result, err := a.diff(cmd, from, files)
+			result, err := a.diff(cmd, from, files, snapshot)
 			if err != nil {
 				return output.fail(err)
 			}
@@ -46,11 +48,12 @@ The cloud is simulated, so no credentials and no network are needed, and nodes a
 	}
 	cmd.Flags().StringSliceVar(&from, "from", nil, "a file or folder with the old spec, or - for stdin; may be repeated")
 	addFilesFlag(cmd, &files)
+	addSnapshotFlag(cmd, &snapshot, "from which to count the nodes and forecast their pods")
 	output.addFlags(cmd)
 	return cmd
 }
 
-func (a *app) diff(cmd *cobra.Command, from, files []string) (*cloudup.DiffResult, error) {
+func (a *app) diff(cmd *cobra.Command, from, files []string, snapshot string) (*cloudup.DiffResult, error) {
 	oldFiles, oldSpec, err := a.loadCluster(cmd.Context(), from, nil)
 	if err != nil {
 		return nil, err
@@ -67,5 +70,8 @@ func (a *app) diff(cmd *cobra.Command, from, files []string) (*cloudup.DiffResul
 		return nil, located(newFiles, err)
 	}
 	result.Findings = append(newFiles.Locate(result.Findings), newFiles.Findings...)
-	return result, nil
+	if snapshot != "" {
+		err = a.forecastDiff(cmd.Context(), snapshot, result, newSpec)
+	}
+	return result, err
 }

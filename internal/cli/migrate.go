@@ -29,10 +29,11 @@ import (
 
 type migrateOptions struct {
 	live.Options
-	files  []string
-	to     string
-	yes    bool
-	access kubeconfig.CreateKubecfgOptions
+	files               []string
+	to                  string
+	yes                 bool
+	access              kubeconfig.CreateKubecfgOptions
+	acceptUnschedulable bool
 }
 
 func (a *app) newMigrateCommand() *cobra.Command {
@@ -74,6 +75,7 @@ It also renames a Karpenter group, and turns one from static to dynamic or back:
 	flags.BoolVarP(&o.yes, "yes", "y", false, "carry the migration out")
 	flags.DurationVar(&o.JoinTimeout, "join-timeout", 15*time.Minute, "how long new nodes may take to join")
 	flags.DurationVar(&o.DrainTimeout, "drain-timeout", drain.DefaultOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
+	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
 	o.access.AddCommonFlags(flags)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
 	completeFlag(cmd, "to", oneOf("karpenter", "cloudgroup", "static", "dynamic"))
@@ -180,6 +182,9 @@ func (a *app) migrateCluster(ctx context.Context, args []string, o migrateOption
 	if err := a.printNewGroups(m.Groups); err != nil {
 		return err
 	}
+	if err := (podCheck{a, a.errOut, o.yes, o.acceptUnschedulable}).migration(ctx, o.Options, m.Groups); err != nil {
+		return err
+	}
 	if !o.yes {
 		if err := m.Check(ctx); err != nil {
 			return err
@@ -217,6 +222,7 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 	}
 	o.Progress = a.errOut
 	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, RESTConfig: o.REST, Out: a.errOut, AcceptReplacement: true}
+	apply.AcceptUnschedulable = o.acceptUnschedulable
 	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
 		apply := apply
 		apply.Cluster, apply.InstanceGroups = cluster, groups

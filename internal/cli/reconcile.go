@@ -55,6 +55,7 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	flags.IntVar(&r.roll.ValidateCount, "validate-count", r.roll.ValidateCount, "how many validations in a row must pass after a step")
 	flags.BoolVar(&r.options.AcceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
 	flags.BoolVar(&r.options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	addAcceptUnschedulable(flags, &r.options.AcceptUnschedulable)
 	r.access.AddCommonFlags(flags)
 	return cmd
 }
@@ -69,6 +70,10 @@ func (r *reconciliation) run(ctx context.Context) error {
 	preview.Target, preview.Out, preview.Announce, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, r.out, r.output.announce, true
 	preview.RESTConfig = contextAccess(preview.Cluster, r.access.OverrideAPIServer)
 	result, err := cloudup.Apply(ctx, preview)
+	if err == nil && !preview.AcceptUnschedulable {
+		// The nodes that "rollout: manual" holds are rolled too.
+		result.Refusals = append(result.Refusals, plan.ForecastOf(result.Plan).Refusals()...)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -155,6 +160,7 @@ func (r *reconciliation) rollRoles(ctx context.Context, roles ...kops.InstanceGr
 		return err
 	}
 	options := r.roll
+	options.Forecast = podCheck{r.app, r.out, true, r.options.AcceptUnschedulable}.replacing(f)
 	for _, role := range roles {
 		options.Roles = append(options.Roles, role.ToLowerString())
 	}

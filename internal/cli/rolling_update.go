@@ -20,7 +20,7 @@ const exitDeclined = 3
 func (a *app) newRollingUpdateClusterCommand() *cobra.Command {
 	o := rolling.DefaultOptions()
 	var reach fleetFlags
-	var interactive bool
+	var interactive, accept bool
 	cmd := &cobra.Command{
 		Use:   "cluster [CLUSTER]",
 		Short: "Replace the nodes that are out of date",
@@ -48,6 +48,7 @@ After an interrupt, run the command again to carry on.`,
 			if o.Out = a.out; interactive {
 				o.Confirm = func(replaced string) (bool, error) { return a.confirmNext(ctx, replaced) }
 			}
+			o.Forecast = podCheck{a, a.out, o.Yes, accept}.replacing(f)
 			return rolling.Roll(ctx, f, o)
 		},
 	}
@@ -72,6 +73,7 @@ After an interrupt, run the command again to carry on.`,
 	}
 	utilruntime.Must(flags.MarkDeprecated("master-interval", "use --control-plane-interval"))
 	addReplacementFlags(flags, &o, &reach)
+	addAcceptUnschedulable(flags, &accept)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
 	completeFlag(cmd, "instance-group-roles", oneOf(roles...))
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -109,6 +109,9 @@ func (a *app) newRootCommand() *cobra.Command {
 	a.root.AddCommand(a.newPauseCommand(), a.newResumeCommand())
 	remove.AddCommand(a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
 
+	// Forecasts.
+	a.root.AddCommand(a.newStatusCommand(), a.newExplainCommand(), a.newSnapshotCommand())
+
 	// Deletion.
 	remove.AddCommand(a.newDeleteClusterCommand())
 

@@ -32,6 +32,7 @@ const (
 
 type updateOptions struct {
 	acceptReplacement, acceptPoolDeletion  bool
+	acceptUnschedulable                    bool
 	output                                 planOutput
 	yes, prune, allowDowngrade, ignoreSkew bool
 	target                                 stock.Target
@@ -69,6 +70,7 @@ Karpenter acts on a change at once, so the output opens with a plan that says wh
 	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
 	flags.BoolVar(&o.acceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
 	flags.BoolVar(&o.acceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
 	o.output.addFlags(cmd)
 
 	flags.BoolVar(&o.kubeconfig.CreateKubecfg, "create-kube-config", true, "add the cluster to your kubeconfig")
@@ -144,7 +146,7 @@ func (o *updateOptions) applyOptions() (cloudup.ApplyOptions, error) {
 	options := cloudup.ApplyOptions{
 		Target: o.target, OutDir: cmp.Or(o.outDir, "out/terraform"), Phase: stock.Phase(strings.ToLower(o.phase)),
 		Prune: o.prune, AllowKopsDowngrade: o.allowDowngrade, IgnoreKubeletVersionSkew: o.ignoreSkew,
-		AcceptReplacement: o.acceptReplacement, AcceptPoolDeletion: o.acceptPoolDeletion,
+		AcceptReplacement: o.acceptReplacement, AcceptPoolDeletion: o.acceptPoolDeletion, AcceptUnschedulable: o.acceptUnschedulable,
 	}
 	if o.target == stock.TargetDirect && !o.yes {
 		options.Target = stock.TargetDryRun

@@ -76,6 +76,7 @@ func (a *app) validateCluster(ctx context.Context, args []string, o validateClus
 	if err := o.format.print(a.out, result, func() error { return printValidation(a.out, cluster.Name, f.Groups(), result) }); err != nil {
 		return err
 	}
+	a.warnOfPendingPods(ctx, f)
 	if len(result.Failures) > 0 {
 		return exitError{exitInvalid}
 	}

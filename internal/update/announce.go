@@ -41,6 +41,10 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 	if err != nil {
 		return current, err
 	}
+	addForecast(ctx, p, current, earlier)
+	if err := ctx.Err(); err != nil {
+		return current, err
+	}
 	if earlier == nil || !sameEffect(earlier.plan, current.plan) {
 		if earlier != nil {
 			current.plan.Notes = append(current.plan.Notes, "This plan replaces the one above: the cloud resources are now up to date, and the nodes' scripts depend on them.")
@@ -57,6 +61,7 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 	if p.Target == stock.TargetDirect {
 		current.refusals = append(current.refusals, current.tooEarly...)
 	}
+	current.refusals = append(current.refusals, strandedPods(p, current.plan)...)
 	if p.Target == stock.TargetDryRun || len(current.refusals) == 0 {
 		return current, nil
 	}

@@ -45,10 +45,11 @@ type Options struct {
 	ControlPlaneRunningVersion string
 	IgnoreKubeletVersionSkew   bool
 
-	Announce           func(*plan.Plan) error
-	RESTConfig         *rest.Config
-	AcceptReplacement  bool
-	AcceptPoolDeletion bool
+	Announce            func(*plan.Plan) error
+	RESTConfig          *rest.Config
+	AcceptReplacement   bool
+	AcceptPoolDeletion  bool
+	AcceptUnschedulable bool
 }
 
 // Result has the fields of cloudup.ApplyResult, which describes them.

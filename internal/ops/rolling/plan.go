@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -119,8 +118,8 @@ func (p *rollPlan) rows() []rollRow {
 	return rows
 }
 
-// print writes the table and the verdict, and reports whether there is work to do.
-func (p *rollPlan) print(o *Options, notes io.Writer) (needed bool, err error) {
+// print writes the table, the forecast and the verdict, and reports whether there is work to do.
+func (p *rollPlan) print(ctx context.Context, f *fleet.Fleet, o *Options) (needed bool, err error) {
 	table := [][]string{{"NAME", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"}}
 	needed = o.Force
 	for _, row := range p.rows() {
@@ -145,16 +144,19 @@ func (p *rollPlan) print(o *Options, notes io.Writer) (needed bool, err error) {
 
 	for _, group := range p.karpenter {
 		if behind := p.behind[group.Spec.Name]; len(behind) > 0 {
-			fmt.Fprintf(notes, "More nodes of %s may need updating once the cluster holds what was published: %s.\n", group.Spec.Name, progress.Brief(behind, "; "))
+			fmt.Fprintf(f.Log, "More nodes of %s may need updating once the cluster holds what was published: %s.\n", group.Spec.Name, progress.Brief(behind, "; "))
 		}
 	}
 	if p.manifest != nil {
 		for _, note := range p.manifest.PauseNotes() {
-			fmt.Fprintln(notes, note)
+			fmt.Fprintln(f.Log, note)
 		}
 	}
 	if p.cloudOnly && len(p.karpenter) > 0 {
-		fmt.Fprintln(notes, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")
+		fmt.Fprintln(f.Log, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")
+	}
+	if err := p.forecast(ctx, f, o); err != nil {
+		return false, err
 	}
 	switch {
 	case !needed:

@@ -45,6 +45,8 @@ type Options struct {
 	// Confirm, if set, makes the run interactive: one node at a time, and a call after each.
 	// It returns whether to go on asking, or an error to stop.
 	Confirm func(replaced string) (askAgain bool, err error)
+	// Forecast, if set, is given the instances that would be replaced, by group. An error stops the run before any is.
+	Forecast func(context.Context, map[string][]string) error
 	// Out receives the table and the verdict. It may be nil.
 	Out io.Writer
 }
@@ -93,7 +95,7 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 			return err
 		}
 	}
-	if needed, err := plan.print(&o, f.Log); err != nil || !needed || !o.Yes {
+	if needed, err := plan.print(ctx, f, &o); err != nil || !needed || !o.Yes {
 		return err
 	}
 
@@ -107,6 +109,10 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 	}
 	if controlPlaneFirst {
 		if plan, err = replan(ctx, f, plan, &o); err != nil {
+			return err
+		}
+		// More nodes may have drifted, now that the addon is applied.
+		if err := plan.forecast(ctx, f, &o); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
@@ -40,6 +41,8 @@ type Plan struct {
 	Overwritten []published.Loss `json:"overwritten,omitempty"`
 	// Notes holds what concerns the whole plan, such as why nodes were not counted.
 	Notes []string `json:"notes,omitempty"`
+
+	planner *planner
 }
 
 // Group is what an update does to one group.
@@ -60,6 +63,8 @@ type Group struct {
 	// Pools holds the pools that are deleted or whose nodes are replaced.
 	Pools   []Pool   `json:"pools,omitempty"`
 	Changes []Change `json:"changes,omitempty"`
+	// Forecast says what becomes of the pods, if the group loses nodes.
+	Forecast *forecast.Group `json:"forecast,omitempty"`
 }
 
 // Pool is a NodePool that loses nodes. A count is nil where it is not known.
@@ -118,6 +123,7 @@ type Live struct {
 func Compute(in Input) (*Plan, error) {
 	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller)}
 	planner := newPlanner(in)
+	p.planner = planner
 	for _, name := range sets.List(sets.KeySet(in.Old.Manifest.Groups).Union(sets.KeySet(in.New.Manifest.Groups))) {
 		group, err := planner.group(name)
 		if err != nil {
@@ -134,10 +140,12 @@ type planner struct {
 	drift cloud.Drift
 	// claims holds the live claims by pool.
 	claims map[string][]*karpv1.NodeClaim
+	// drifted holds, by pool, the names of those that the update replaces.
+	drifted map[string][]string
 }
 
 func newPlanner(in Input) *planner {
-	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}}
+	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}}
 	// A cluster without Karpenter groups needs no driver.
 	if in.Driver != nil {
 		p.table, p.drift = in.Driver.Traits().Fields, in.Driver.Drift()

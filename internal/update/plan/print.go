@@ -39,6 +39,7 @@ func (p *Plan) Print(out io.Writer, color bool) error {
 	w := &printer{color: color}
 	w.table(p.Groups)
 	w.warnings(p)
+	w.WriteString(ForecastOf(p).String())
 	for _, g := range p.Groups {
 		w.diff("Group "+g.Name, g.Changes)
 	}

@@ -65,6 +65,9 @@ func (p *planner) replacement(pool *poolComparison, drifts []drift) (effect Pool
 		}
 	}
 
+	for claim := range drifted {
+		p.drifted[pool.after.Name] = append(p.drifted[pool.after.Name], claim.Name)
+	}
 	effect = Pool{Name: pool.after.Name, Held: holdsDrift(pool.after)}
 	if p.Live != nil {
 		effect.Nodes, effect.Replaced = new(len(claims)), new(len(drifted))

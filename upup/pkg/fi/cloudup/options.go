@@ -58,6 +58,8 @@ type ApplyOptions struct {
 	AcceptReplacement bool
 	// AcceptPoolDeletion lets the update delete a NodePool that has nodes, or whose nodes cannot be counted.
 	AcceptPoolDeletion bool
+	// AcceptUnschedulable lets the update take nodes away although the forecast says that pods would find no other.
+	AcceptUnschedulable bool
 }
 
 // ApplyResult is what an update did, or in a dry run would do.
