@@ -45,6 +45,15 @@ e2e-boot: build peers ## Boot a real node under QEMU for an instance that Karpen
 	path=$$(hack/install-lab.sh) && guest=$$(hack/install-guest.sh) && PATH=$$path LAB_GUEST=$$guest LAB_PATIENCE=15m \
 		go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=1h -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/boot
 
+.PHONY: prove-forecast
+prove-forecast: build peers ## Compare 32 forecasts with what Karpenter and kube-scheduler then do; SEED picks the workloads
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=20m go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=40m \
+		-run='^TestForecast$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e -forecast-cases=32 $(if $(SEED),-forecast-seed=$(SEED))
+
+.PHONY: bench-forecast
+bench-forecast: ## Measure a forecast with 100 and 1,000 nodes
+	go test -vet=off -ldflags=-s -run='^$$' -bench=Forecast -benchtime=1x ./internal/forecast
+
 .PHONY: bench
 bench: build peers ## Compare with stock kOps against moto; SIZES=1,10 picks the numbers of groups
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=. -benchtime=1x \
