@@ -41,6 +41,7 @@ func TestLifecycle(t *testing.T) {
 
 	lifecycleApply(t, l)
 	lifecycleJoin(t, l)
+	labJoinsOnlyWithAnAddress(t, l)
 	labNodesAreStrict(t, l, lab.AMI)
 	refusals := labRefusesWhatThePolicyLacks(t, l)
 	lifecycleDeleteGroup(t, l)
