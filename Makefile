@@ -54,6 +54,21 @@ prove-forecast: build peers ## Compare 32 forecasts with what Karpenter and kube
 bench-forecast: ## Measure a forecast with 100 and 1,000 nodes
 	go test -vet=off -ldflags=-s -run='^$$' -bench=Forecast -benchtime=1x ./internal/forecast
 
+CLOUD ?= aws
+
+.PHONY: lab-shell
+lab-shell:
+	$(GO_BUILD) -o bin/lab-shell ./tests/lab/shell
+
+.PHONY: lab
+lab: build peers lab-shell ## Open a shell on a running cluster that needs no account; CLOUD=gce picks the other cloud
+	@path=$$(hack/install-lab.sh kubectl) && PATH=$$path exec hack/loopback-only.sh bin/lab-shell -cloud='$(CLOUD)'
+
+.PHONY: e2e-lab
+e2e-lab: build peers ## Type the README's tour into the shell of "make lab", on both clouds
+	path=$$(hack/install-lab.sh kubectl) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 $(if $(V),-v) -timeout=20m \
+		-exec='$(CURDIR)/hack/loopback-only.sh' ./tests/lab/shell
+
 .PHONY: bench
 bench: build peers ## Compare with stock kOps against moto; SIZES=1,10 picks the numbers of groups
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=. -benchtime=1x \
