@@ -243,7 +243,7 @@ func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, 
 		return fmt.Errorf("exporting the kubeconfig: %w", err)
 	}
 	if o.Admin == 0 && o.User == "" {
-		fmt.Fprintln(a.errOut, "The exported kubeconfig has no credentials. Add them with `kops export kubeconfig --admin`.")
+		fmt.Fprintln(a.errOut, "No credentials were exported. If the kubeconfig has none yet, add them with `kops export kubeconfig --admin`.")
 	}
 	return nil
 }
