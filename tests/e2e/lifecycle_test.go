@@ -145,7 +145,7 @@ func lifecycleDeleteGroup(t *testing.T, l *lab.Lab) {
 	}
 	lifecycleStop(t, l, *stray.Instances[0].InstanceId)
 
-	l.Run("delete", "instancegroup", "ingress", "--yes", "--use-kubeconfig").OK()
+	l.Run("delete", "instancegroup", "ingress", "--yes", "--use-kubeconfig", "--accept-unschedulable").OK()
 	if left := l.AWS.Instances("KubernetesCluster="+lab.ClusterName, "karpenter.sh/nodepool=ingress"); len(left) > 0 {
 		t.Errorf("%d instances of the group are left", len(left))
 	}
