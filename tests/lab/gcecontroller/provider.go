@@ -132,7 +132,7 @@ func refused(err error, status int) bool {
 	return ok && refusal.Code == status
 }
 
-// find takes a stopped VM for one that has gone. So does the provider, which therefore leaks it.
+// find takes a stopped VM for one that has gone. So does the provider when it is to delete one, which it therefore leaks.
 func (c *cloudProvider) find(ctx context.Context, providerID string) (*compute.Instance, error) {
 	vm, err := c.compute.Instances.Get(c.project, path.Base(path.Dir(providerID)), path.Base(providerID)).Context(ctx).Do()
 	if refused(err, http.StatusNotFound) || err == nil && vm.Status == "TERMINATED" {
