@@ -89,6 +89,16 @@ vet: ## Type-check and vet all code
 	go vet -tags=e2e ./...
 	cd hack/chart && go vet ./...
 
+.PHONY: e2e-rollout
+e2e-rollout: build peers ## Run the long stories of bad changes and of commands that overlap; SEED=2 draws other pairs
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=10m go test -tags=e2e,long -vet=off -ldflags=-s -count=1 $(if $(V),-v) -timeout=2h \
+		-run='^Test(CanaryPauseAndChannels|PauseHaltsDrift|PairsOfCommands)$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e $(if $(SEED),-seed=$(SEED))
+
+.PHONY: bench-roll
+bench-roll: build peers ## Time a rolling update of 30 nodes against Karpenter's own drift; NODES=10 picks another size
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e,long -vet=off -ldflags=-s -run='^$$' -bench=Roll -benchtime=1x \
+		-timeout=2h -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e $(if $(NODES),-nodes=$(NODES))
+
 .PHONY: bench-controller
 bench-controller: build peers ## Measure the controller with 300 groups and 5,000 nodes
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=Controller -benchtime=1x \

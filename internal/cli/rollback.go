@@ -44,7 +44,7 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 			}
 			ending := output.finish(true, !yes, append(result.Findings, asWarnings(result.Refusals)...))
 			if yes {
-				fmt.Fprintf(options.Out, "Rolled back. A group that is paused or has rollout: manual keeps its changed nodes until `%s rolling-update cluster --yes`.\n", programName)
+				fmt.Fprintf(options.Out, "Rolled back. A paused group keeps its changed nodes until `%[1]s resume cluster --yes`, and one with rollout: manual until `%[1]s rolling-update cluster --yes`.\n", programName)
 			} else {
 				fmt.Fprintln(options.Out, previewVerdict(true))
 			}

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && long
 
 package e2e
 
@@ -82,15 +82,21 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 	expectPoolsUnchanged()
 	t.Log(l.Run("get", "instances", "--use-kubeconfig", "--instance-group=ingress", "-o", "short").OK().Says("NeedsUpdate", "UpToDate").Omits("control-plane").Output())
 
-	t.Log("a pause lasts through an update, and holds Karpenter's drift")
+	t.Log("a rollback and a roll replace only that one")
+	l.Run("rollback", "cluster", "--instance-group=ingress", "--yes").OK()
+	l.ApplyChannel()
+	t.Log(l.Run(roll...).OK().Says("ingress [1/1, ").Output())
+	expectNewImages(t, l, nodes, 0)
 	heal()
+
+	t.Log("a pause lasts through an update, and holds Karpenter's drift")
 	l.Run("pause", "cluster").OK().Says("Must specify --yes")
 	t.Log(l.Run("pause", "cluster", "--instance-group=ingress", "--yes").OK().Says("cannot stop expiry").Output())
 	t.Log(publishChange(l, spec, "ingress", `metadata: {annotations: {kops-karpenter/settings: "rollout: drift"}}`).Says("of ingress were paused by").Output())
 	l.ApplyChannel()
 	before := runningIDs(l, "ingress")
 	l.Run("validate", "cluster", "--use-kubeconfig", "--wait=3m", "--interval=1s").OK().Says("of ingress were paused by")
-	l.Run(roll...).Exits(1).Says("ingress was paused by", "2 nodes still to replace")
+	l.Run(roll...).Exits(1).Says("ingress was paused by", "3 nodes still to replace")
 	// Karpenter looks for nodes to disrupt every 10 seconds.
 	time.Sleep(12 * time.Second)
 	if now := runningIDs(l, "ingress"); !slices.Equal(now, before) {
@@ -103,14 +109,15 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 
 	t.Log("a canary, while channels applies the addon at every loop")
 	stop := l.RepeatChannel()
-	t.Log(l.Run(append(roll, "--max-nodes=1", "--soak=3s")...).OK().Says("Remaining: 1 node of ingress").Omits("old node first").Output())
+	t.Log(l.Run(append(roll, "--max-nodes=1", "--soak=3s")...).OK().Says("Remaining: 2 nodes of ingress").Omits("old node first").Output())
 	stop()
 	l.ApplyChannel()
-	expectNewImages(t, l, nodes, 2)
+	expectNewImages(t, l, nodes, 1)
 	expectPoolsUnchanged()
 
 	t.Log("a deletion under the same")
 	l.Kube.Apply(fmt.Sprintf(spreadWorkload, 0))
+	l.Settle()
 	l.AWS.Reset()
 	stop = l.RepeatChannel()
 	l.Run("delete", "instancegroup", "ingress", "--use-kubeconfig", "--yes").OK()

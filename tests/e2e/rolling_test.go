@@ -45,6 +45,15 @@ func TestChangePlanRollValidate(t *testing.T) {
 	})
 	expectPoolsUnchanged := rememberPools(t, l, "general", "ingress")
 
+	t.Log("a pause")
+	l.Run("pause", "cluster", "--instance-group=general", "--yes").OK().Says("cannot stop expiry")
+	l.ApplyChannel()
+	l.Run("update", "cluster", "--instance-group=general").OK().Says("of general were paused by").Omits("budgets")
+	l.Run(rollCommand("--instance-group=general")...).Exits(1).Says("general was paused by")
+	l.Run("resume", "cluster", "--yes").OK()
+	l.ApplyChannel()
+	expectPoolsUnchanged()
+
 	t.Log("a budget blocks the drain")
 	const budget = "apiVersion: policy/v1\nkind: PodDisruptionBudget\nmetadata: {name: keep-web, namespace: default}\nspec: {selector: {matchLabels: {app: web}}, minAvailable: %d}"
 	l.Kube.Apply(fmt.Sprintf(budget, 1))
@@ -77,7 +86,8 @@ func TestChangePlanRollValidate(t *testing.T) {
 
 	t.Log("the rerun")
 	l.Kubelet.ResumeJoins()
-	l.Run(rollCommand("--instance-group-roles=node")...).OK().Says("general [1/1, ", "ingress [2/2, ").Omits("old node first")
+	l.Run(rollCommand("--instance-group-roles=node", "--max-nodes=1")...).OK().Says("general [1/1, ", "Remaining: 1 node of ingress").Omits("old node first")
+	l.Run(rollCommand("--instance-group-roles=node", "--soak=1s")...).OK().Says("ingress [1/1, ", "watching the workloads").Omits("old node first")
 	expectPoolsUnchanged()
 	expectReplaced(t, l, "general", general)
 	expectReplaced(t, l, "ingress", ingress)
