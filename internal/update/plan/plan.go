@@ -78,6 +78,8 @@ type Pool struct {
 	AtOnce *int `json:"atOnce,omitempty"`
 	// Held says that a budget keeps drifted nodes until a rolling update.
 	Held bool `json:"held,omitempty"`
+	// Paused says that the budget is that of "pause cluster".
+	Paused bool `json:"paused,omitempty"`
 }
 
 // Side is what is published before or after an update.

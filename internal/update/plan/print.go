@@ -109,7 +109,10 @@ func (g Group) nodes() string {
 }
 
 func (p Pool) describe() string {
-	const held = "held until rolling-update"
+	held := "held until rolling-update"
+	if p.Paused {
+		held = "paused"
+	}
 	switch {
 	case p.Nodes == nil && p.Held:
 		return held
@@ -150,12 +153,28 @@ func (w *printer) warnings(p *Plan) {
 		}
 		w.line(plain, "  %s: %s", loss.Object, what)
 	}
+	if drifting := p.drifting(); len(drifting) > 0 {
+		w.line(plain, "Karpenter replaces the nodes of %s by drift, which goes on even if pods crash on the new ones. For a canary and checks of the workloads, "+
+			"add the setting rollout: manual, and run rolling-update cluster with --max-nodes or --soak.", strings.Join(drifting, ", "))
+	}
 	for _, note := range p.Notes {
 		w.line(plain, "%s", note)
 	}
 	if w.Len() > start {
 		w.line(plain, "")
 	}
+}
+
+// drifting names the groups whose nodes Karpenter will replace by itself.
+func (p *Plan) drifting() (names []string) {
+	for _, g := range p.Groups {
+		if slices.ContainsFunc(g.Pools, func(pool Pool) bool {
+			return !pool.Deleted && !pool.Held && (pool.Replaced == nil || *pool.Replaced > 0)
+		}) {
+			names = append(names, g.Name)
+		}
+	}
+	return names
 }
 
 func (w *printer) diff(title string, changes []Change) {

@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // drift is one way in which a change makes Karpenter find nodes drifted.
@@ -68,7 +70,7 @@ func (p *planner) replacement(pool *poolComparison, drifts []drift) (effect Pool
 	for claim := range drifted {
 		p.drifted[pool.after.Name] = append(p.drifted[pool.after.Name], claim.Name)
 	}
-	effect = Pool{Name: pool.after.Name, Held: holdsDrift(pool.after)}
+	effect = Pool{Name: pool.after.Name, Held: holdsDrift(pool.after), Paused: pool.after.Annotations[api.PausedAnnotation] != ""}
 	if p.Live != nil {
 		effect.Nodes, effect.Replaced = new(len(claims)), new(len(drifted))
 		effect.AtOnce = new(min(len(drifted), atOnce(pool.after, claims, p.Live.Now)))
