@@ -9,12 +9,6 @@ const (
 	KindCRD           = "CustomResourceDefinition"
 )
 
-// The kinds of NodeClass.
-const (
-	KindEC2NodeClass = "EC2NodeClass"
-	KindGCENodeClass = "GCENodeClass"
-)
-
 // Prefix starts our annotations, labels and taints.
 const Prefix = "kops-karpenter/"
 

@@ -10,6 +10,7 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 	"k8s.io/kops/util/pkg/vfs"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -29,6 +30,7 @@ func (*clientset) Simulate(r update.Request) update.Request {
 	// No failure heals by waiting.
 	r.Retries = func(stock.Target) kopsgraph.Retries { return kopsgraph.Retries{} }
 	r.Read, r.EditTasks = readLocal, keepInMemory
+	r.Connect = func(*rest.Config) (client.Client, error) { return nil, update.ErrNoCluster }
 	r.Claims = func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error) { return nil, update.ErrNoCluster }
 	r.Instances = func(context.Context, cloud.Driver, fi.Cloud, string) ([]provider.Instance, error) { return nil, nil }
 	return r

@@ -9,6 +9,7 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -20,6 +21,8 @@ type planned struct {
 	// state is the store as the plan saw it.
 	state    *published.State
 	refusals finding.List
+	// edits are the objects that have been changed in the cluster. The plan starts from these.
+	edits []live.Edit
 	// replacing names the groups whose nodes the update would replace if they had any, and live holds the nodes if they were seen.
 	replacing []string
 	live      *plan.Live
@@ -87,9 +90,10 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		return current, err
 	}
 	state := current.state
+	current.edits = findEdits(ctx, p, state.Baseline())
 	in := plan.Input{
 		Driver:           p.driver,
-		Old:              plan.Side{Manifest: state.Baseline(), Configs: state.Configs},
+		Old:              plan.Side{Manifest: live.WithEdits(state.Baseline(), current.edits), Configs: state.Configs},
 		New:              p.side(),
 		Default:          p.addon.input.Validator.Default,
 		Stranded:         state.Stranded,
@@ -125,7 +129,7 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	if err != nil {
 		return current, err
 	}
-	current.plan.Notes, current.tooEarly = append(current.plan.Notes, advice.Notes...), advice.TooEarly
+	current.plan.Notes, current.tooEarly = slices.Concat(current.plan.Notes, advice.Notes, editNotes(current.edits)), advice.TooEarly
 	current.plan.Overwritten = state.Record.Overwritten(p.stored, p.managers())
 	return current, ctx.Err()
 }

@@ -14,10 +14,12 @@ import (
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
@@ -79,6 +81,8 @@ type Request struct {
 	Read controllers.Reader
 	// EditTasks, if not nil, sees the graph's tasks before any runs.
 	EditTasks func(map[string]fi.CloudupTask)
+	// Connect makes a client of the API server.
+	Connect func(*rest.Config) (client.Client, error)
 	// Claims lists the cluster's NodeClaims, and Instances the machines that Karpenter launched.
 	Claims    func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error)
 	Instances func(ctx context.Context, driver cloud.Driver, client fi.Cloud, clusterName string) ([]provider.Instance, error)
@@ -96,7 +100,7 @@ func NewRequest(drivers cloud.Registry, options Options) Request {
 	if options.Out == nil {
 		options.Out = io.Discard
 	}
-	return Request{Options: options, Drivers: drivers, Now: time.Now, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
+	return Request{Options: options, Drivers: drivers, Now: time.Now, Connect: live.Connect, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
 }
 
 func (o Options) graphOptions() kopsgraph.Options {

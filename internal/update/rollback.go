@@ -15,6 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
@@ -42,7 +43,7 @@ func Rollback(ctx context.Context, request Request, names []string) (*Result, er
 		return nil, err
 	}
 	if request.Target == stock.TargetDirect {
-		if err := publishRollback(ctx, prepared, versions); err != nil {
+		if err := publishRollback(ctx, prepared, versions, current.edits); err != nil {
 			return nil, err
 		}
 	}
@@ -155,7 +156,7 @@ func checkVersion(ctx context.Context, fresh *Prepared, v version) (finding.List
 }
 
 // publishRollback stores the specs first and drops the earlier versions last, so that a run that is killed can be run again.
-func publishRollback(ctx context.Context, p *Prepared, versions map[string]version) error {
+func publishRollback(ctx context.Context, p *Prepared, versions map[string]version, edits []live.Edit) error {
 	lease, err := lock(ctx, p)
 	if err != nil {
 		return err
@@ -175,8 +176,11 @@ func publishRollback(ctx context.Context, p *Prepared, versions map[string]versi
 	if err == nil {
 		err = errors.Join(state.WantStoredChannel(), state.WantHistory(ctx, p.graph.Base, history))
 	}
+	if err == nil {
+		err = lease.Publish(ctx, state)
+	}
 	if err != nil {
 		return err
 	}
-	return lease.Publish(ctx, state)
+	return setBack(ctx, p, edits)
 }

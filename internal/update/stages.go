@@ -89,10 +89,13 @@ func runStage2(ctx context.Context, p *Prepared, current planned, lease *publish
 		}
 	}
 	if p.writesAddon() {
-		return false, lease.Publish(ctx, current.state)
+		if err := lease.Publish(ctx, current.state); err != nil {
+			return false, err
+		}
+		return false, setBack(ctx, p, current.edits)
 	}
 	publish.Preview(p.Out, current.state.Changes)
-	return len(current.state.Changes) > 0, nil
+	return len(current.state.Changes)+len(current.edits) > 0, nil
 }
 
 // finish ends the target, and prints a dry run's report less what may be secret.

@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
@@ -126,7 +125,7 @@ func TestControllerIdentifiesGCENodes(t *testing.T) {
 		t.Errorf("the Compute API was asked about one node %d times", calls)
 	}
 
-	class := r.read(r.ref(api.KindGCENodeClass, "general"))
+	class := r.read(r.ref("GCENodeClass", "general"))
 	r.edit(class, `{"spec": {"networkTags": ["open"], "confidentialInstanceType": "SEV"}}`)
 	r.awaitSpecs(class)
 

@@ -96,6 +96,15 @@ func TestChangePlanRollValidate(t *testing.T) {
 	}
 	l.Run(append(validate, "--wait=3m", "--interval=1s")...).OK().Says("Your cluster shop.example.com is ready")
 	l.Run("rolling-update", "cluster", "--use-kubeconfig").OK().Says("No rolling-update required")
+
+	t.Log("an edit in the cluster")
+	l.ApplyChannel()
+	l.Kube.Apply("{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: general}, spec: {weight: 7, template: {metadata: {labels: {by: hand}}}}}")
+	update := []string{"update", "cluster", "--instance-group=general"}
+	t.Log(l.Run(append(update, "--detailed-exitcode")...).Exits(2).Says("NodePool/general was changed in the cluster", "spec.weight", "labels.by").Output())
+	l.Run(append(update, "--yes")...).OK()
+	expectPoolsUnchanged()
+	l.Run(append(update, "--detailed-exitcode")...).OK().Omits("changed in the cluster")
 }
 
 // TestUpgradeFromStock takes over a running cluster of stock kOps's making, and rolls it while Karpenter acts on drift too.

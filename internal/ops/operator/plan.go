@@ -13,12 +13,9 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 )
-
-// fieldManager is that of channels. Under another name the two would share each field, and neither could remove one.
-const fieldManager = fleet.ChannelsManager
 
 // action is what an object that is not as published calls for.
 type action string
@@ -123,7 +120,7 @@ func hasAddonLabels(object *unstructured.Unstructured) bool {
 
 func appliedByKops(object *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == fieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
+		return entry.Manager == live.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
 	})
 }
 

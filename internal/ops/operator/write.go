@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,10 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 )
 
 // parallelWrites bounds the requests in flight.
@@ -86,43 +84,8 @@ func (w writer) take(ctx context.Context, s step, spec any) (*unstructured.Unstr
 		if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
-		return w.apply(ctx, s.want, nil)
+		return live.Restore(ctx, w.client, s.want, nil, spec)
 	}
 
-	// An apply leaves in place the fields that others have added, and is refused if they clash with ours.
-	result, err := w.apply(ctx, s.want, s.live)
-	if apierrors.IsInvalid(err) {
-		return w.replaceSpec(ctx, s.want, s.live)
-	}
-	if err == nil && len(fieldpath.Differences("spec", spec, result.Object["spec"])) > 0 {
-		return w.replaceSpec(ctx, s.want, result)
-	}
-	return result, err
-}
-
-// apply makes a server-side apply, which fails if the object is no longer the version that was seen.
-func (w writer) apply(ctx context.Context, want, seen *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	object := want.DeepCopy()
-	if seen != nil {
-		object.SetUID(seen.GetUID())
-		object.SetResourceVersion(seen.GetResourceVersion())
-	}
-	return object, w.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(fieldManager), client.ForceOwnership)
-}
-
-func (w writer) replaceSpec(ctx context.Context, want, seen *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
-	patch, err := json.Marshal([]operation{
-		{"replace", "/metadata/resourceVersion", seen.GetResourceVersion()},
-		{"add", "/spec", want.Object["spec"]},
-	})
-	if err != nil {
-		return nil, err
-	}
-	object := seen.DeepCopy()
-	return object, w.client.Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(fieldManager))
+	return live.Restore(ctx, w.client, s.want, s.live, spec)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
 
 // historyVersion rises only when an older release would misread the specs or an earlier version.
@@ -151,9 +152,14 @@ func (s *State) WantHistory(ctx context.Context, base vfs.Path, h History) error
 // keepRunning makes a group's running version its earlier one, unless nodes of the last earlier one are still there to go back to.
 func (s *State) keepRunning(name string, stored specs, h History) error {
 	path, running := api.EarlierPath(name), s.Baseline().Groups[name]
-	if s.Configs[name] == nil || running.NodeClass == nil {
-		// No node can join from what is running.
+	if s.Configs[name] == nil || running.NodeClass == nil || reflect.DeepEqual(running, h.Manifest.Groups[name]) {
+		// No node can join from what is running, or the update only sets back an edit in the cluster.
 		return nil
+	}
+	// What a roll has changed in the pools for a while is no part of the version.
+	running = &Group{Name: name, NodeClass: running.NodeClass, NodePools: slices.Clone(running.NodePools)}
+	for i, pool := range running.NodePools {
+		running.NodePools[i] = override.Without(pool)
 	}
 	objects, err := addon.MarshalObjects(running.Objects())
 	if err != nil {
