@@ -727,6 +727,7 @@ resource "aws_s3_object" "shop-example-com-addons-aws-ebs-csi-driver-addons-k8s-
 resource "aws_s3_object" "shop-example-com-addons-bootstrap" {
   bucket                 = "testingBucket"
   content                = file("${path.module}/data/aws_s3_object_shop.example.com-addons-bootstrap_content")
+  depends_on             = [aws_s3_object.shop-example-com-addons-karpenter-sh-k8s-1-19, aws_s3_object.shop-example-com-addons-kops-karpenter-record]
   key                    = "state/shop.example.com/addons/bootstrap-channel.yaml"
   provider               = aws.files
   server_side_encryption = "AES256"
@@ -751,6 +752,7 @@ resource "aws_s3_object" "shop-example-com-addons-dns-controller-addons-k8s-io-k
 resource "aws_s3_object" "shop-example-com-addons-karpenter-sh-k8s-1-19" {
   bucket                 = "testingBucket"
   content                = file("${path.module}/data/aws_s3_object_shop.example.com-addons-karpenter.sh-k8s-1.19_content")
+  depends_on             = [aws_s3_object.nodeupconfig-general, aws_s3_object.nodeupscript-general]
   key                    = "state/shop.example.com/addons/karpenter.sh/k8s-1.19.yaml"
   provider               = aws.files
   server_side_encryption = "AES256"
@@ -767,6 +769,7 @@ resource "aws_s3_object" "shop-example-com-addons-kops-controller-addons-k8s-io-
 resource "aws_s3_object" "shop-example-com-addons-kops-karpenter-record" {
   bucket                 = "testingBucket"
   content                = file("${path.module}/data/aws_s3_object_shop.example.com-addons-kops-karpenter-record_content")
+  depends_on             = [aws_s3_object.nodeupconfig-general, aws_s3_object.nodeupscript-general]
   key                    = "state/shop.example.com/addons/kops-karpenter/record.json"
   provider               = aws.files
   server_side_encryption = "AES256"

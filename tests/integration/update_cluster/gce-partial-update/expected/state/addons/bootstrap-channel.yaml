@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 3bf863b501b31680e7c9fe83804053318fc947d8428189ae54ac5765320fbd66
+    manifestHash: ce51207406f913adf2d9fcba64badfbe228384bbc7a0ee08a5b46f67d954c033
     name: karpenter.sh
     prune:
       kinds:

@@ -137,7 +137,7 @@ spec:
       k8s-addon: gcp-cloud-controller.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 0310bb29850928e8e0eebe455b4799aa0fc42ce13adf313f6d6c8ac3f0e618e4
+    manifestHash: b7a50f661c82ee28d1f466dd6ed643f0723253604d53fbdb03b3dead57b89047
     name: karpenter.sh
     prune:
       kinds:

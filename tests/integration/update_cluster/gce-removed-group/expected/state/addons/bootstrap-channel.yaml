@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: ee413fd2d3a0c451c4d1909f61bf5a3e6002d32965840742fffc297cf797dd29
+    manifestHash: b8187b36f5bc64dd6dba6273f854dad273f3751b72ef72956845f3f143691de9
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 9c4b1040a214511cd8fdf479e96727591487d2ee2f6cd09ee311b2297e2b00e6
+    manifestHash: e7684e879731184f4f78d9a3f7104f8b2c28e01887410eef93b97e30e4be926b
     name: karpenter.sh
     prune:
       kinds:

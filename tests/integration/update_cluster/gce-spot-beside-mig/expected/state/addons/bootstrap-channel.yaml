@@ -150,7 +150,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: f335cdbc77475142caa6231c56150bde3464d78cb99be9b83d3a3868ec367868
+    manifestHash: 4b5821904898b3a8edbb48250a0e2d1a7ee1c2fdb4d88f60298d18d6fa6cabdc
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: c1d6a7e530068670ebe80b7252d54f9063356fca3796fc63b5645c3031240e42
+    manifestHash: 2fd19e8560da732d8cc17eee75edf398bdb037026cdc04d9109a773a6bc9a1ef
     name: karpenter.sh
     prune:
       kinds:

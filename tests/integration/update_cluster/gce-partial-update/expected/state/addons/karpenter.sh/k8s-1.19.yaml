@@ -426,7 +426,7 @@ metadata:
 spec:
   disks:
   - boot: true
-    category: pd-standard
+    category: pd-balanced
     sizeGiB: 128
   imageSelectorTerms:
   - id: projects/ubuntu-os-cloud/global/images/ubuntu-2404-noble-amd64-v20260615
@@ -650,7 +650,7 @@ spec:
         values:
         - us-central1-a
         - us-central1-b
-      - key: disk-type.gke.io/pd-standard
+      - key: disk-type.gke.io/pd-balanced
         operator: In
         values:
         - "true"

@@ -426,7 +426,7 @@ metadata:
 spec:
   disks:
   - boot: true
-    category: pd-standard
+    category: pd-balanced
     sizeGiB: 128
   imageSelectorTerms:
   - id: projects/ubuntu-os-cloud/global/images/ubuntu-2404-noble-amd64-v20260615
@@ -652,7 +652,7 @@ spec:
         operator: In
         values:
         - us-central1-a
-      - key: disk-type.gke.io/pd-standard
+      - key: disk-type.gke.io/pd-balanced
         operator: In
         values:
         - "true"
@@ -728,7 +728,7 @@ spec:
         operator: In
         values:
         - us-central1-a
-      - key: disk-type.gke.io/pd-standard
+      - key: disk-type.gke.io/pd-balanced
         operator: In
         values:
         - "true"
