@@ -56,6 +56,7 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 	flags.StringSliceVar(&groups, "instance-group", nil, "roll back only these groups (default: all that have an earlier version)")
 	flags.StringVar(&server, "api-server", "", "the address of the API server, in place of the kubeconfig's")
 	flags.BoolVar(&options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	addAcceptUnschedulable(flags, &options.AcceptUnschedulable)
 	output.addFlags(cmd)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
 	return cmd
