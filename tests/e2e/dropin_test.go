@@ -38,7 +38,9 @@ func TestDropInOnAWS(t *testing.T) {
 	karpenter := strings.Fields("--instance-manager karpenter --discovery-store s3://discovery")
 
 	// Flags make the same specs as in stock.
-	sameAsStock(t, l, slices.Concat(create, karpenter, strings.Fields("--node-count 2 --node-size c5.large,m5.large --dry-run -o json"))...)
+	sameAsStock(t, l, slices.Concat(create, karpenter, strings.Fields("--node-size c5.large,m5.large --dry-run -o json"))...)
+	// But static nodes are kept in all zones.
+	l.Run(slices.Concat(create, karpenter, strings.Fields("--node-count 2 --dry-run -o yaml"))...).OK().Says("minSize: 2", "spread: zones")
 	sameAsStock(t, l, slices.Concat(create, strings.Fields(`--dry-run -o yaml --node-size c5.large --node-count 3 --topology private
 		--networking calico --set spec.networking.calico.bpfEnabled=true --unset spec.sshAccess --master-volume-size 40
 		--node-volume-type gp2 --node-tenancy dedicated --node-security-groups sg-1,sg-2 --associate-public-ip=false

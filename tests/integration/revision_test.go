@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"k8s.io/kops/pkg/apis/kops"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
@@ -136,6 +137,31 @@ func TestRevisions(t *testing.T) {
 
 	w.put(api.ManifestPath, strings.Replace(moved[api.ManifestPath], api.RevisionAnnotation+`: "2"`, api.RevisionAnnotation+`: "99"`, 1))
 	w.refuses(cloudup.ApplyOptions{}, "a newer release")
+}
+
+// The nodes that have outlived an update by stock kOps were launched from the revision that the record holds.
+func TestRevisionOutlastsStock(t *testing.T) {
+	w, _ := releasedWorld(t, "aws")
+	before := w.manifest().Groups["ingress"].NodeClass.Object["spec"]
+	w.applyStock(stock.TargetDirect, "")
+	w.apply(cloudup.ApplyOptions{AcceptReplacement: true, AcceptPoolDeletion: true})
+	if diff := cmp.Diff(before, w.manifest().Groups["ingress"].NodeClass.Object["spec"]); diff != "" {
+		t.Errorf("the class is not the one that was overwritten (-before +after):\n%s", diff)
+	}
+}
+
+func TestRevisionsOnGCE(t *testing.T) {
+	w, _ := releasedWorld(t, "gce")
+	out := t.TempDir()
+	result := w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: out})
+	if note := revisionNote(result.Findings, "general"); result.Plan.LosesNodes() || !strings.Contains(note, revision.SharedCores.Row().Fault) {
+		t.Errorf("got %s, and the note %q", actions(result.Plan), note)
+	}
+	w.group("ingress").Spec.MachineType = "n2-standard-4"
+	_, reasons := planFor(w.apply(cloudup.ApplyOptions{}).Plan, "ingress")
+	if got := w.record().Revisions; !strings.Contains(reasons, "; fix: ") || !maps.Equal(got, map[string]revision.Number{"ingress": revision.Latest}) {
+		t.Errorf("another type gave the causes %q, and the revisions %v", reasons, got)
+	}
 }
 
 func TestDiffExpectsTheWorstOfRevisionLatest(t *testing.T) {

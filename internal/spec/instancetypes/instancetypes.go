@@ -67,6 +67,8 @@ type Catalog struct {
 	once     sync.Once
 	types    []Type
 	families sets.Set[string]
+	// onSale holds each Type that OnSale has described, by its name and figures.
+	onSale sync.Map
 }
 
 func (c *Catalog) describe(name string) Type {
@@ -130,11 +132,22 @@ type Seller interface {
 // OnSale returns every type that is offered, with its figures.
 func (c *Catalog) OnSale(offers Offers) (types []Type) {
 	for _, name := range slices.Sorted(maps.Keys(offers.ByName)) {
-		t := c.describe(name)
-		if offer := offers.ByName[name]; offer.CPUs > 0 {
-			t.Labels[c.CPULabel], t.Labels[c.MemoryLabel] = strconv.FormatInt(offer.CPUs, 10), strconv.FormatInt(offer.MemoryMiB, 10)
+		offer := offers.ByName[name]
+		key := saleKey{name, offer.CPUs, offer.MemoryMiB}
+		cached, _ := c.onSale.Load(key)
+		t, described := cached.(Type)
+		if !described {
+			if t = c.describe(name); offer.CPUs > 0 {
+				t.Labels[c.CPULabel], t.Labels[c.MemoryLabel] = strconv.FormatInt(offer.CPUs, 10), strconv.FormatInt(offer.MemoryMiB, 10)
+			}
+			c.onSale.Store(key, t)
 		}
 		types = append(types, t)
 	}
 	return types
+}
+
+type saleKey struct {
+	name            string
+	cpus, memoryMiB int64
 }
