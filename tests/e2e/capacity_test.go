@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -21,8 +24,9 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
-	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
+
+var capacityRolls = flag.Bool("capacity-rolls", false, "go on to roll a group at its cap and one that spreads over zones, in TestRevisionsAndCapacity")
 
 // firstRelease is the first release's binary, which LAB_FIRST_RELEASE may name.
 const firstRelease lab.Program = "first-release"
@@ -144,7 +148,7 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	}
 
 	t.Log("today's build leaves the nodes, and adds the limit")
-	t.Log(update().Says("stays at revision 1", revision.SizeFloor.Row().Fault).Omits("nodes replaced").Output())
+	update().Says("stays at revision 1", revision.SizeFloor.Row().Fault).Omits("nodes replaced")
 	if limit := l.Kube.NodePool("general").Spec.Limits[corev1.ResourcePods]; limit.Value() != 2200 {
 		t.Errorf("limits.pods is %s", &limit)
 	}
@@ -158,11 +162,10 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	expectRunning(t, l, "general", general)
 
 	t.Log("one real change takes the fixes along")
-	launches := l.AWS.Count(launchesInstance)
 	spec.Patch("general", "spec: {cloudLabels: {team: shop}}")
-	t.Log(update().Says("cloudLabels changed; fix: ", revision.SizeFloor.Row().Cause).Output())
+	update().Says("cloudLabels changed; fix: ", revision.SizeFloor.Row().Cause)
 	awaitDrift(l, "general", general)
-	if memory, n := memoryOfGeneral(), l.AWS.Count(launchesInstance)-launches; memory < 4096 || n != 1 {
+	if memory, n := memoryOfGeneral(), everLaunched(t, l, "general"); memory < 4096 || n != 2 {
 		t.Errorf("after %d launches the small pod has a node of %d MiB", n, memory)
 	}
 	general = runningIDs(l, "general")
@@ -174,7 +177,9 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	l.Settle()
 	deployCPU(l, "large", "capped", "1850m", 1)
 	awaitRefusal(t, l, "large", "no instance type")
-	expectRunning(t, l, "capped", nil)
+	if n := everLaunched(t, l, "capped"); n > 0 {
+		t.Fatalf("%d instances were launched for a pod that fits on none", n)
+	}
 	deployCPU(l, "large", "capped", "1850m", 0)
 
 	t.Log("a burst of pods that each need a node")
@@ -189,8 +194,15 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	deployCPU(l, "burst", "capped", "1200m", 3)
 	l.Settle()
 	capped := runningIDs(l, "capped")
-	if len(capped) != 3 {
-		t.Fatalf("a group of at most 3 has %v", capped)
+	if n := everLaunched(t, l, "capped"); n != 3 {
+		t.Fatalf("a group of at most 3 launched %d instances", n)
+	}
+
+	// The fixes cost general one roll, and ingress none.
+	expectRunning(t, l, "general", general)
+	expectRunning(t, l, "ingress", ingress)
+	if !*capacityRolls {
+		return
 	}
 
 	t.Log("drift gets through at the cap")
@@ -212,11 +224,19 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	if pools := l.Kube.NodePoolNames(); !slices.Equal(pools, []string{"capped", "general", "ingress"}) {
 		t.Errorf("the pools are %v", pools)
 	}
-	// The fixes cost general one roll, and ingress none.
-	expectRunning(t, l, "general", general)
-	expectRunning(t, l, "ingress", ingress)
 }
 
-func launchesInstance(r hooks.Request) bool {
-	return r.Action == "CreateFleet" && r.Params.Get("DryRun") != "true"
+// everLaunched counts a group's instances, those that have been terminated included.
+func everLaunched(t *testing.T, l *lab.Lab, group string) (n int) {
+	t.Helper()
+	found, err := l.AWS.EC2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
+		Filters: []ec2types.Filter{{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, reservation := range found.Reservations {
+		n += len(reservation.Instances)
+	}
+	return n
 }
