@@ -52,7 +52,7 @@ func TestLimits(t *testing.T) {
 		row("a constant maxPods", `{general: {spec: {maxSize: 3}}, dense: {spec: {maxSize: 3, kubelet: {maxPods: 200}}}, open: {spec: {maxSize: null}},
 			own: {`+poolPatch(`spec: {limits: {pods: "50"}}`)+`}, without: {`+poolPatch("spec: {limits: {pods: null}}")+`},
 			lower: {`+poolPatch(`spec: {limits: {nodes: "2"}}`)+`}, none: {`+poolPatch("spec: {limits: {nodes: null}}")+`},
-			added: {`+poolPatch("spec: {limits: {nodes: 4}}")+`, spec: {maxSize: null}}}`, quiet,
+			added: {`+poolPatch("spec: {limits: {nodes: 4}}")+`, spec: {maxSize: null}}}`, spares("general"), spares("dense"),
 			has("NodePool/general limits", `{nodes: "3", pods: "330"}`), has("NodePool/dense limits.pods", `"600"`), has("NodePool/open limits", "null"),
 			has("NodePool/own limits.pods", `"50"`), has("NodePool/without limits", `{nodes: "20"}`), has("NodePool/lower limits.pods", `"220"`),
 			has("NodePool/none limits", "null"), has("NodePool/added limits.pods", `"440"`), has("NodePool/ingress limits", "null")),

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
@@ -143,8 +144,16 @@ func TestRevisions(t *testing.T) {
 func TestRevisionOutlastsStock(t *testing.T) {
 	w, _ := releasedWorld(t, "aws")
 	before := w.manifest().Groups["ingress"].NodeClass.Object["spec"]
-	w.applyStock(stock.TargetDirect, "")
-	w.apply(cloudup.ApplyOptions{AcceptReplacement: true, AcceptPoolDeletion: true})
+	// Stock labels no object with its group, and states no figures for this kubelet.
+	manifest := w.manifest()
+	for _, object := range manifest.Groups["ingress"].Objects() {
+		object.SetLabels(nil)
+		unstructured.RemoveNestedField(object.Object, "spec", "kubelet")
+	}
+	data := must(manifest.Bytes())
+	w.put(api.ChannelPath, string(must(published.WithManifest([]byte(w.files()[api.ChannelPath]), data))))
+	w.put(api.ManifestPath, string(data))
+	w.apply(cloudup.ApplyOptions{AcceptReplacement: true})
 	if diff := cmp.Diff(before, w.manifest().Groups["ingress"].NodeClass.Object["spec"]); diff != "" {
 		t.Errorf("the class is not the one that was overwritten (-before +after):\n%s", diff)
 	}

@@ -30,3 +30,8 @@ func (s *Set) Has(fix Fix) bool {
 
 // Missed returns the fixes for which Has was false, in the table's order.
 func (s *Set) Missed() []Fix { return slices.Compact(slices.Sorted(slices.Values(s.missed))) }
+
+// Forget takes fixes out of Missed.
+func (s *Set) Forget(fixes []Fix) {
+	s.missed = slices.DeleteFunc(s.missed, func(fix Fix) bool { return slices.Contains(fixes, fix) })
+}

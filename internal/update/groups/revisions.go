@@ -3,6 +3,7 @@ package groups
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
@@ -61,18 +62,28 @@ func (in Input) replacedAnyway(renderings []*rendering) (replaced map[string]boo
 	return replaced, nil
 }
 
-// missedFixes returns the fixes of later revisions that would change the group.
-func (in Input) missedFixes(r *rendering) (rows []revision.Row, err error) {
-	for _, fix := range r.fixes.Missed() {
-		fixed, err := in.render(r.ig, r.group.Revision(), fix)
+// missedFixes returns the fixes of later revisions that would change a rendering, which has those in given already.
+func (in Input) missedFixes(r *rendering, given ...revision.Fix) (missed []revision.Fix, err error) {
+	asked := r.fixes.Missed()
+	for _, fix := range asked {
+		more := append(slices.Clip(given), fix)
+		fixed, err := in.render(r.ig, r.group.Revision(), more...)
 		if err != nil {
 			return nil, err
 		}
-		if !reflect.DeepEqual(fixed.group, r.group) {
-			rows = append(rows, fix.Row())
+		if fixed.group == nil || reflect.DeepEqual(fixed.group, r.group) {
+			continue
 		}
+		missed = append(missed, fix)
+		// One fix may bring another into play.
+		fixed.fixes.Forget(asked)
+		further, err := in.missedFixes(fixed, more...)
+		if err != nil {
+			return nil, err
+		}
+		missed = append(missed, further...)
 	}
-	return rows, nil
+	return slices.Compact(slices.Sorted(slices.Values(missed))), nil
 }
 
 // advance moves a group that is behind to the latest revision if that is asked for or costs no node, and else says what it misses.
@@ -82,8 +93,8 @@ func (in Input) advance(r *rendering, replacedAnyway bool) (*rendering, error) {
 		return nil, err
 	}
 	var faults, causes []string
-	for _, row := range missed {
-		faults, causes = append(faults, row.Fault), append(causes, row.Cause)
+	for _, fix := range missed {
+		faults, causes = append(faults, fix.Row().Fault), append(causes, fix.Row().Cause)
 	}
 	options := in.sourceOf(r.ig.Name).Settings
 	if replacedAnyway || options.LatestRevision {
