@@ -35,7 +35,7 @@ func gcePlanChanges() map[string]planChange {
 		"type":          {after: "spec: {machineType: e2-standard-2}", cause: "machineType"},
 		"type-added":    {after: twoTypes, cause: "machineType"},
 		"type-unused":   {before: twoTypes, after: "spec: {mixedInstancesPolicy: {instances: [n2-standard-2]}}", cause: "machineType"},
-		"type-opened":   {after: "spec: {machineType: null}", cause: "machineType"},
+		"type-opened":   {after: "spec: {machineType: null}", cause: "rootVolumeType"}, // The default disk type follows the machine type.
 		"cpu-met":       {before: twoTypes, after: "spec: {mixedInstancesPolicy: {instanceRequirements: {cpu: {min: '2'}}}}", cause: "instanceRequirements.cpu"},
 		"cpu-unmet":     {before: twoTypes, after: "spec: {mixedInstancesPolicy: {instanceRequirements: {cpu: {min: '4'}}}}", cause: "instanceRequirements.cpu"},
 		"spot":          {after: "spec: {gcpProvisioningModel: SPOT}", cause: "spot"},
