@@ -16,6 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -28,6 +29,8 @@ type imported struct {
 	group *kops.InstanceGroup
 	// written is the Pair before any of it went to a field.
 	written pools.Pair
+	// old is what is left of the group that the new one started as, or nil.
+	old *kops.InstanceGroup
 	// startupTaints are the pool's that go to the group's taints.
 	startupTaints []corev1.Taint
 	// patches holds what each annotation says.
@@ -135,6 +138,19 @@ func (i *imported) verify(rendered *published.Group, drift cloud.Drift) finding.
 	return append(check(i.written.Pool, i.Pool, rendered.NodePools[0], i.OnPool), check(i.written.Class, i.Class, rendered.NodeClass, i.OnClass)...)
 }
 
+// reportReplaced says which fields of the old group give way to the pool and class.
+func (c *conversion) reportReplaced(i *imported) {
+	if i.old == nil {
+		return
+	}
+	was := asMap(i.old.Spec)
+	for _, path := range fieldpath.Differences("", was, asMap(i.group.Spec)) {
+		if fieldpath.Get(was, path[1:]) != nil && path != ".taints" && path != ".manager" {
+			c.on(i.old).Note("spec"+path, fmt.Sprintf("%s and its class decided this, so the group %s has what they say", i.PoolOrigin.Object, i.group.Name), "")
+		}
+	}
+}
+
 // trace moves a finding about an annotation to the field that the entry came from.
 func (i *imported) trace(f finding.Finding) finding.Finding {
 	for annotation, written := range map[string]*unstructured.Unstructured{api.NodePoolAnnotation: i.written.Pool, api.NodeClassAnnotation: i.written.Class} {
@@ -185,6 +201,7 @@ func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 	if old != nil {
 		base = successor(old, name)
 		clearPoolFields(base, c.on(old))
+		i.old = successor(base, old.Name)
 		if old.IsKarpenterManaged() && !slices.Contains(c.poolNames, old.Name) {
 			c.on(old).Warning("spec.manager",
 				fmt.Sprintf("it supplied the bootstrap script of %s, and now gets a NodePool of its own, without the limits, taints and requirements of that pool", i.PoolOrigin.Object),
@@ -216,7 +233,7 @@ func clearPoolFields(g *kops.InstanceGroup, report finding.Reporter) {
 		draft.Drop(&policy.OnDemandBase, report, draft.PolicyField+".onDemandBase", cause)
 		draft.Drop(&policy.OnDemandAboveBase, report, draft.PolicyField+".onDemandAboveBase", cause)
 	}
-	spec.MachineType, spec.MixedInstancesPolicy, spec.GCPProvisioningModel = "", nil, nil
+	spec.MachineType, spec.MixedInstancesPolicy = "", nil
 	for _, key := range []string{api.NodePoolAnnotation, api.NodeClassAnnotation} {
 		if _, ok := g.Annotations[key]; ok {
 			report.Warning(settings.Field(key, ""), "it is written anew from the pool and its class", "")

@@ -21,7 +21,7 @@ import (
 func (c *conversion) inferKubelet(i *imported, rendered map[string]any) {
 	parent := i.Table.Path("kubelet")
 	written, _ := fieldpath.Get(i.Class.Object, parent).(map[string]any)
-	own, inherited := kubeletFields(i.Base.Spec.Kubelet), kubeletFields(c.Cluster.Spec.Kubelet)
+	own, inherited := asMap(i.Base.Spec.Kubelet), asMap(c.Cluster.Spec.Kubelet)
 	for _, key := range slices.Sorted(maps.Keys(written)) {
 		path := parent + "." + key
 		value, ours := written[key], fieldpath.Get(rendered, path)
@@ -81,7 +81,7 @@ func (i *imported) reservations(written map[string]any, ours, inherited map[stri
 	return figures
 }
 
-func kubeletFields(spec *kops.KubeletConfigSpec) (fields map[string]any) {
+func asMap(spec any) (fields map[string]any) {
 	_ = json.Unmarshal([]byte(text(spec)), &fields) // It was just written.
 	return fields
 }

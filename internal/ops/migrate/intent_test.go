@@ -129,7 +129,8 @@ func TestIntentOfPools(t *testing.T) {
 		  blockDeviceMappings: [{deviceName: /dev/xvda, ebs: {volumeSize: 4Gi}}, {deviceName: /dev/xvdb, ebs: {volumeSize: 90Gi}}]`) + group("NAME", ubuntu),
 			want{"group.spec.rootVolumeSize": "90", "group.spec.volumes": "null", "classPatch": "null"}, nil},
 		{"twin", pair("v1", "", "", "tags: {kops.k8s.io/instancegroup: workers}") + group("workers", ubuntu), nil,
-			[]string{`warning InstanceGroup/workers spec.manager: now gets a NodePool of its own, without the limits`, `warning InstanceGroup/workers spec.manager: delete instancegroup workers`}},
+			[]string{"note InstanceGroup/workers spec.image: NodePool/twin and its class decided this",
+				`warning InstanceGroup/workers spec.manager: now gets a NodePool of its own, without the limits`, `warning InstanceGroup/workers spec.manager: delete instancegroup workers`}},
 		{"implicit", pair("v1beta1", "", "", `amiSelectorTerms: [{name: node-amd64, owner: self}, {name: node-arm64, owner: self}]`),
 			want{"requirements[karpenter.sh/capacity-type In]": "[on-demand, spot]", "requirements[kubernetes.io/arch In]": "[amd64, arm64]",
 				"settings.images": "{arm64: self/node-arm64}", "poolPatch.spec.template": "null", "classPatch": "null"}, nil},
@@ -222,6 +223,7 @@ func TestReshaping(t *testing.T) {
 	for request, in := range map[*Request]intent{
 		new(reshaping("a", "", "b")):            {"b", group("a", base+"minSize: 2"), want{"pool.spec.replicas": "2", label: "a"}, nil},
 		new(reshaping("a", Dynamic, "")):        {"a-dynamic", group("a", base+"minSize: 2, maxSize: 2"), want{"pool.spec.replicas": "null", "group.spec.maxSize": "2", label: "a"}, nil},
+		new(reshaping("a", Dynamic, "idle")):    {"idle", group("a", base+"minSize: 0, maxSize: 0"), want{"pool.spec.limits": "null"}, nil},
 		new(reshaping("a-dynamic", Static, "")): {"a", group("a-dynamic", base+"maxSize: 9, autoscalePriority: 5"), want{"pool.spec.replicas": "3", "pool.spec.weight": "null"}, nil},
 	} {
 		checkIntents(t, "gce", strings.NewReplacer(), *request, []intent{in})

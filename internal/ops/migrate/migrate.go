@@ -121,6 +121,7 @@ func Convert(ctx context.Context, request Request) ([]Move, finding.List, error)
 	c.Findings = append(c.Findings, c.trace(findings, imports, moves)...)
 	for _, i := range imports {
 		c.Findings = append(c.Findings, i.verify(rendered[i.group.Name], c.driver.Drift())...)
+		c.reportReplaced(i)
 	}
 	if err := c.Findings.Err(); err != nil {
 		return nil, nil, err

@@ -34,8 +34,11 @@ func (c *conversion) reshape(g, old *kops.InstanceGroup, report finding.Reporter
 	}
 
 	was, size := c.Settings(old), fi.ValueOf(g.Spec.MinSize)
-	floor := was.Scaling == settings.ScalingFloor
-	if !floor && (size > 0) == (c.request.Shape == Static) {
+	// A group of no nodes may be either.
+	empty := g.Spec.MaxSize != nil && *g.Spec.MaxSize == 0
+	if empty {
+		g.Spec.MaxSize = nil
+	} else if was.Scaling != settings.ScalingFloor && (size > 0) == (c.request.Shape == Static) {
 		report.Error("spec.minSize", fmt.Sprintf("the group is %s already", c.request.Shape), "To rename it, give --new-name without --to")
 		return
 	}

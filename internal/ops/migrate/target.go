@@ -153,22 +153,23 @@ func volumesPath(table fields.Table) string {
 // reportChanges says where the group's objects differ from the user's in what Karpenter compares a node with.
 func (i *imported) reportChanges(written, rendered *unstructured.Unstructured, drift cloud.Drift, on locator) finding.List {
 	var findings finding.List
+	// The protected paths and the selectors have findings of their own.
+	parent, others := "spec", []string{requirementsPath}
 	for _, protected := range i.Table.Protected(written.GetKind()) {
+		if protected.Suffix == "" {
+			others = append(others, protected.Path)
+		}
 		was, is := fieldpath.Text(written.Object, protected.Path), fieldpath.Text(rendered.Object, protected.Path)
 		if was != "" && was != is && protected == fields.Ownership(protected.Path) {
 			findings = append(findings, on(finding.Warning, protected.Path, "it says whose the nodes are, so it becomes "+is, ""))
 		}
 	}
-
-	// The script and the selectors have findings of their own.
-	parent, others := "spec", []string{i.Table.Script(), "spec.amiFamily"}
 	for _, selector := range drift.Selectors {
 		others = append(others, "spec."+selector.Field)
 	}
 	var changed []string
 	if pools.IsPool(written) {
-		parent, others = "spec.template.spec", []string{"spec.template.spec.nodeClassRef", requirementsPath}
-		changed = narrowed(written.Object, rendered.Object)
+		parent, changed = "spec.template.spec", narrowed(written.Object, rendered.Object)
 		if path := "spec.template.metadata.labels"; !same(fieldpath.Get(written.Object, path), fieldpath.Get(rendered.Object, path), path) {
 			changed = append(changed, path)
 		}
@@ -183,10 +184,10 @@ func (i *imported) reportChanges(written, rendered *unstructured.Unstructured, d
 	switch paths := strings.Join(changed, ", "); {
 	case len(changed) == 0:
 	case i.Legacy():
-		findings = append(findings, on(finding.Note, "", "the group has its own values in "+paths, `Run "render" on the new group to see them`))
+		findings = append(findings, on(finding.Note, "", "the new group differs from it in "+paths, `Run "render" on the new group to see how`))
 	default:
-		findings = append(findings, on(finding.Warning, "", "the group has its own values in "+paths+", so Karpenter replaces nodes that an exact copy would have kept",
-			`Run "render" on the new group to see them`))
+		findings = append(findings, on(finding.Warning, "", "the new group differs from it in "+paths+", so Karpenter replaces nodes that an exact copy would have kept",
+			`Run "render" on the new group to see how`))
 	}
 	return findings
 }

@@ -21,7 +21,8 @@ func toKarpenter(m *draft.Move) {
 	policy := fi.ValueOf(spec.MixedInstancesPolicy)
 	spot := spec.SpotDurationInMinutes != nil || fi.ValueOf(spec.MaxPrice) != "" && spec.MixedInstancesPolicy == nil
 	mixed := *cmp.Or(policy.OnDemandAboveBase, new(int64(100))) < 100 && fi.ValueOf(policy.OnDemandBase) < int64(m.MaxSize)
-	if !spot && (!mixed || fi.ValueOf(policy.OnDemandBase)+fi.ValueOf(policy.OnDemandAboveBase) > 0) {
+	optsOut := !strings.Contains(strings.ToLower(fi.ValueOf(m.Cluster.Spec.Karpenter).FeatureGates), "reservedcapacity=false")
+	if optsOut && !spot && (!mixed || fi.ValueOf(policy.OnDemandBase)+fi.ValueOf(policy.OnDemandAboveBase) > 0) {
 		m.Report.Warning("spec.manager", "an autoscaling group's on-demand instances use any open capacity reservation that matches them, and Karpenter's use only those that their class selects",
 			"If you have any, add capacityReservationSelectorTerms to the annotation "+api.NodeClassAnnotation)
 	}

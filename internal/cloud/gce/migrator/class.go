@@ -28,6 +28,7 @@ var imageID = regexp.MustCompile(`^projects/([^/]+)/global/images/([^/]+)$`)
 
 func infer(i *draft.Import) {
 	inferZones(i)
+	i.Base.Spec.GCPProvisioningModel = nil
 	if slices.Equal(i.View.Allowed(karpv1.CapacityTypeLabelKey, provider.OnDemand, provider.Spot), []string{provider.Spot}) {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.GCPProvisioningModel = new("SPOT") }, "spec.gcpProvisioningModel")
 	}

@@ -16,7 +16,7 @@ func toKarpenter(m *draft.Move) {
 	if labels := m.New.Spec.NodeLabels; len(labels) > 0 && !maps.Equal(labels, map[string]string{kops.NodeLabelInstanceGroup: m.Old.Name}) {
 		m.Report.Note("spec.nodeLabels", "a managed instance group does not put these on its nodes, and Karpenter does", "")
 	}
-	m.Report.Note("spec.manager", "a managed instance group recreates a VM that stops under the same name, and Karpenter launches another. Its VMs cannot forward IP packets, "+
+	m.Report.Note("spec.manager", "a managed instance group recreates a VM that stops under the same name, and Karpenter launches another. Karpenter's VMs cannot forward IP packets, "+
 		"take the project's default network tier, and boot by a startup script", "")
 	m.Report.Note("spec.manager", "what was attached to the managed instance groups outside kOps goes with them: autoscalers, health checks, named ports and backend services", "")
 	// kops-controller gives this label to every node of a managed instance group.
