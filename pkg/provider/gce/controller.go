@@ -45,7 +45,7 @@ func Controller(context *model.KopsModelContext, config *kops.KarpenterConfig) (
 		Gates                                                                           options.FeatureGates
 	}{
 		Image: config.Image, Project: project, Region: context.Region, ClusterName: context.ClusterName(),
-		NodeServiceAccount: *names.LinkToServiceAccount(&kops.InstanceGroup{Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}).Email,
+		NodeServiceAccount: serviceAccount(names),
 		FeatureGates:       featureGates,
 		Gates:              gatesInForce(context.Cluster, featureGates),
 		LogLevel:           cmp.Or(config.LogLevel, "info"),
