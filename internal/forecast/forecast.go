@@ -1,15 +1,16 @@
 // Package forecast says where pods would run once nodes are taken away, and what that would cost. Karpenter's own scheduler
 // decides, over a snapshot, so nothing here does I/O.
 //
-// A change is played twice. The cautious run drains the nodes in turn, lets the pods land as kube-scheduler spreads them, and
-// counts on nothing that is in doubt. If it places a group's pods, they fit. If not, a hopeful run drains all the nodes at once
-// and packs tightly. What even that leaves over is unschedulable, and what only the cautious run does is unknown.
+// A change is first played cautiously. That run drains the nodes in turn, lets the pods land as kube-scheduler spreads them, and
+// counts on nothing that is in doubt. If it places a group's pods, they fit. If not, hopeful runs drain all the nodes at once
+// and pack the pods well. What even they leave over is unschedulable, and what only the cautious run does is unknown.
 package forecast
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -94,23 +95,47 @@ func Run(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, chan
 		return Result{}, nil
 	}
 	// Each turn costs in proportion to the cluster, and the more nodes go in one, the less their order matters.
-	worst, err := m.play(ctx, change.Cluster, steps, cautious, min(max(1000/len(m.nodes), 1), maxWaves))
+	worst, err := m.play(ctx, change.Cluster, steps, cautious, min(max(1000/len(m.nodes), 1), maxWaves), (*simulation).land)
 	if err != nil {
 		return nil, err
 	}
-	best := worst
-	if len(worst.stranded) > 0 {
-		if best, err = m.play(ctx, change.Cluster, steps, hopeful, 1); err != nil {
+	// best holds, for each group with stranded pods, the run that strands the fewest. Neither way of placing them always wins.
+	best := map[string]*outcome{}
+	open := slices.Collect(maps.Keys(worst.stranded))
+	for _, place := range []placer{(*simulation).keepTogether, (*simulation).settle} {
+		if len(open) == 0 {
+			break
+		}
+		run, err := m.play(ctx, change.Cluster, steps, hopeful, 1, place)
+		if err != nil {
 			return nil, err
 		}
+		for _, group := range open {
+			if best[group] == nil || len(run.stranded[group]) < len(best[group].stranded[group]) {
+				best[group] = run
+			}
+		}
+		open = filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
 	}
 	result := Result{}
 	for i, g := range change.Groups {
 		if old := oldNodes(steps[i]); len(old) > 0 {
-			result[g.Name] = judge(ctx, &change.Groups[i], old, worst, best)
+			result[g.Name] = judge(ctx, &change.Groups[i], old, worst, cmp.Or(best[g.Name], worst))
 		}
 	}
 	return result, ctx.Err()
+}
+
+// mightPack reports whether a tighter packing could help some of the pods, which it cannot if no node would have them empty.
+func (s *simulation) mightPack(ctx context.Context, pods []*corev1.Pod) bool {
+	tried, groups := sets.New[workload](), s.groups()
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		if len(pod.Spec.Volumes) == 0 && tried.Has(workloadOf(pod)) {
+			return false
+		}
+		tried.Insert(workloadOf(pod))
+		return slices.ContainsFunc(groups, func(group string) bool { return s.accepts(pod, group) && s.whyNot(ctx, pod, group).hurdle >= full })
+	})
 }
 
 func oldNodes(steps []step) []*node {
@@ -204,19 +229,22 @@ type outcome struct {
 	unreplaced sets.Set[string]
 }
 
-func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step, stance stance, waves int) (*outcome, error) {
+// placer places pods, and returns those that are left.
+type placer func(*simulation, context.Context, []*corev1.Pod) ([]*corev1.Pod, error)
+
+func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step, stance stance, waves int, place placer) (*outcome, error) {
 	s, waiting, err := m.simulate(ctx, stance)
 	if err != nil {
 		return nil, err
 	}
 	o := &outcome{simulation: s, stranded: map[string][]*corev1.Pod{}, unreplaced: sets.New[string]()}
-	place, left := s.settle, []*corev1.Pod(nil)
+	var left []*corev1.Pod
 	if stance == cautious {
 		// Pods that wait already get what they can first. The rest take any room that the change makes.
 		if waiting, err = s.settle(ctx, waiting); err != nil {
 			return nil, err
 		}
-		place, left = s.land, waiting
+		left = slices.Clone(waiting)
 	}
 	for wave := range waves {
 		before := len(left)
@@ -236,7 +264,7 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 			}
 		}
 		if len(left) > before || wave == waves-1 {
-			if left, err = place(ctx, left); err != nil {
+			if left, err = place(s, ctx, left); err != nil {
 				return nil, err
 			}
 		}
@@ -257,6 +285,8 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 			}
 		}
 	}
+	// Karpenter's state is most of a simulation's memory, and the words for the verdicts do without it.
+	s.cluster = nil
 	return o, nil
 }
 
@@ -274,5 +304,6 @@ func (o *outcome) replace(ctx context.Context, cluster *kops.Cluster, st step) e
 		return nil
 	}
 	n.launch.cause = st.group.Name
+	o.successors[st.old] = n
 	return o.start(ctx, n)
 }

@@ -101,8 +101,22 @@ var scenarios = []scenario{
 		c.run("large", "1850m", "{}", nodes[0])
 		return deleted("old")
 	}},
+	{"full nodes, replaced by the same", 0, 1, func(c *cluster) forecast.GroupChange {
+		// Largest first, these do not fit on two nodes.
+		nodes := c.add(edge, "c5.large", zoneA, zoneB)
+		c.run("large", "800m", "{}", nodes...)
+		c.run("medium", "600m", "{}", nodes...)
+		c.run("small", "500m", "{}", nodes...)
+		c.run("web", "0", spec(oneAZone), nodes[0])
+		return c.replace(edge)
+	}},
 	{"static pods on the new nodes", 2, 0, func(c *cluster) forecast.GroupChange { return withKubeProxy(c, "") }},
 	{"static pods that the class has reserved for", 0, 0, func(c *cluster) forecast.GroupChange { return withKubeProxy(c, "2") }},
+	{"a static pod's place under maxPods", 2, 0, func(c *cluster) forecast.GroupChange {
+		change := withKubeProxy(c, "2")
+		decode(c.t, &change.Objects[0].Object, `spec: {amiFamily: Custom, subnetSelectorTerms: [{id: subnet-a}], kubelet: {maxPods: 2, kubeReserved: {cpu: 100m}}}`)
+		return change
+	}},
 	{"a DaemonSet that the new taint keeps off", 0, 0, func(c *cluster) forecast.GroupChange {
 		c.daemonSet("proxy", spec(onEdge, "containers: [{name: c}]"))
 		c.add(edge, "c5.large", zoneA, zoneB)
@@ -134,7 +148,7 @@ var scenarios = []scenario{
 	}},
 
 	{"a dynamic group, node by node", 0, 0, func(c *cluster) forecast.GroupChange {
-		c.run("web", "1500m", spec(overZones), c.add(general, "m5.large", zoneA, zoneB, zoneA)...)
+		c.run("web", "1500m", spec(overZones), c.add(general, "m5.large", zoneA, zoneB, zoneA, zoneB)...)
 		return c.replace(general)
 	}},
 	{"a limit on nodes", 1, 0, func(c *cluster) forecast.GroupChange {

@@ -64,6 +64,12 @@ func requiredSpread(pod *corev1.Pod) []corev1.TopologySpreadConstraint {
 	return filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
 }
 
+// waitsForOthers reports whether a pod that has no place may get one once others are placed.
+func waitsForOthers(pod *corev1.Pod) bool {
+	affinity, _ := requiredTerms(pod)
+	return len(affinity)+len(requiredSpread(pod)) > 0
+}
+
 // labelKeys returns the labels of a node that decide whether the pod can run there, its volumes aside.
 func labelKeys(pod *corev1.Pod) []string {
 	var keys []string

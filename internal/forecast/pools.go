@@ -139,9 +139,10 @@ func (m *model) resolve(ctx context.Context, p *pool) *pool {
 		return p
 	}
 
-	var static corev1.ResourceList
-	if !p.class.ReservesStaticPods {
-		static = m.staticPods(p.group)
+	static := m.staticPods(p.group)
+	if p.class.ReservesStaticPods {
+		// No class can reserve their places under maxPods.
+		static = corev1.ResourceList{corev1.ResourcePods: static[corev1.ResourcePods]}
 	}
 	memory, prices := m.knownMemory(), map[string]float64{}
 	for _, t := range all {

@@ -129,6 +129,7 @@ func (s *simulation) poolRefusal(ctx context.Context, wants needs, p *pool) refu
 		return r
 	}
 	best := refusal{hurdle: wrongLabels, reason: "no instance type of the group has all the labels that the pod needs", field: "spec.machineType"}
+	usage := s.usage(p)
 	for _, t := range p.distinctTypes() {
 		if !slices.ContainsFunc(wants.labels, func(r scheduling.Requirements) bool { return offers(t, r) }) {
 			continue
@@ -138,7 +139,7 @@ func (s *simulation) poolRefusal(ctx context.Context, wants needs, p *pool) refu
 		r, refused := wants.exceeds(t.Name, t.Allocatable(), s.daemonsOn(example))
 		if !refused {
 			r = refusal{hurdle: full, reason: "the group is at its limit of " + describeLimits(p.Spec.Limits), field: "spec.maxSize"}
-			if p.Spec.Limits.ExceededBy(resources.Merge(s.usage(p), t.Capacity)) == nil {
+			if p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil {
 				return wants.otherPods("")
 			}
 		}
@@ -203,7 +204,7 @@ func (n needs) exceeds(instanceType string, allocatable corev1.ResourceList, fix
 	}
 	switch name {
 	case corev1.ResourcePods:
-		r.reason, r.field = "the pods of DaemonSets alone fill the group's nodes", "spec.kubelet.maxPods"
+		r.reason, r.field = "DaemonSets and static pods alone fill the group's nodes", "spec.kubelet.maxPods"
 	case corev1.ResourceEphemeralStorage:
 		r.field = "spec.rootVolumeSize"
 	}

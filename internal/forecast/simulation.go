@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -50,6 +51,8 @@ type simulation struct {
 	// origin holds the node that a change took each pod from.
 	origin   map[types.UID]*node
 	launched []*node
+	// successors holds the node that replaces each, where one does whatever the pods need.
+	successors map[*node]*node
 }
 
 // placement is a node in a simulation.
@@ -64,10 +67,10 @@ type placement struct {
 func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*corev1.Pod, error) {
 	s := &simulation{
 		model: m, stance: stance, present: map[string]*placement{},
-		placed: make(map[types.UID]*corev1.Pod, len(m.Pods)), labelled: map[podLabel][]types.UID{}, origin: map[types.UID]*node{},
+		placed: make(map[types.UID]*corev1.Pod, len(m.Pods)), labelled: map[podLabel][]types.UID{}, origin: map[types.UID]*node{}, successors: map[*node]*node{},
 	}
 	s.cluster = state.NewCluster(m.clock, s.client(), nil)
-	s.provisioner = provisioner.NewProvisioner(s.client(), noEvents{}, nil, s.cluster, s.clock, nil, nil)
+	s.provisioner = provisioner.NewProvisioner(s.client(), noEvents{}, nil, nil, s.clock, nil, nil)
 	waiting := slices.Clone(m.pending)
 	for _, n := range m.nodes {
 		if n.leaving {
@@ -233,12 +236,18 @@ func (s *simulation) canLaunch(p *pool) bool { return !p.notReady || s.stance ==
 
 // usage is what a pool's nodes count against its limits.
 func (s *simulation) usage(p *pool) corev1.ResourceList {
-	return s.cluster.NodePoolResourcesFor(p.Name)
+	usage, nodes := corev1.ResourceList{}, int64(0)
+	for _, n := range s.present {
+		if n.poolName() == p.Name {
+			usage, nodes = resources.MergeInto(usage, n.Status.Capacity), nodes+1
+		}
+	}
+	usage[resources.Node] = *resource.NewQuantity(nodes, resource.DecimalSI)
+	return usage
 }
 
 // hasHeadroom reports whether a pool's limits leave room for its smallest node.
 func (s *simulation) hasHeadroom(p *pool) bool {
-	return slices.ContainsFunc(p.types, func(t *instanceType) bool {
-		return p.Spec.Limits.ExceededBy(resources.Merge(s.usage(p), t.Capacity)) == nil
-	})
+	usage := s.usage(p)
+	return slices.ContainsFunc(p.types, func(t *instanceType) bool { return p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil })
 }

@@ -103,11 +103,12 @@ func (c *forecastCase) deploy(app string, replicas, milliCPU, memoryMiB int, sel
   containers: [{name: app, image: example.com/app, resources: {requests: {cpu: %[4]dm, memory: %[5]dMi}}}]}}}}`, c.name, app, replicas, milliCPU, memoryMiB, selector, extra))
 }
 
+// withVolume binds the claim itself, since the lab runs no volume controller.
 func (c *forecastCase) withVolume(zone string) {
 	c.manifests = append(c.manifests,
 		fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], nfs: {server: example.com, path: /},
   nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, operator: In, values: [%s]}]}]}}}}`, c.name, zone),
-		fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: %s, name: data},
+		fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: %s, name: data, annotations: {pv.kubernetes.io/bind-completed: "yes"}},
   spec: {storageClassName: "", volumeName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, c.name))
 	c.deploy("db", 1, 200, 256, "", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],")
 }
