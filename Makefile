@@ -46,9 +46,9 @@ e2e-boot: build peers ## Boot a real node under QEMU for an instance that Karpen
 		go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=1h -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/boot
 
 .PHONY: prove-forecast
-prove-forecast: build peers ## Compare 32 forecasts with what Karpenter and kube-scheduler then do; SEED picks the workloads
+prove-forecast: build peers ## Compare 32 forecasts with what Karpenter and kube-scheduler then do; CASES and SEED pick others
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=20m go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=40m \
-		-run='^TestForecast$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e -forecast-cases=32 $(if $(SEED),-forecast-seed=$(SEED))
+		-run='^TestForecast$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e -forecast-cases=$(or $(CASES),32) $(if $(SEED),-forecast-seed=$(SEED))
 
 .PHONY: prove-capacity
 prove-capacity: build peers ## Update a cluster of the first release, then roll a group at its cap and one in two zones; LAB_FIRST_RELEASE may name that release's binary

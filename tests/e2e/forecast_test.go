@@ -27,13 +27,16 @@ import (
 )
 
 var (
-	forecastCases = flag.Int("forecast-cases", 4, "how many random changes TestForecast tries")
+	forecastCases = flag.Int("forecast-cases", 0, "how many random changes TestForecast tries")
 	forecastSeed  = flag.Uint64("forecast-seed", 1, "the seed of their workloads")
 )
 
 // TestForecast forecasts random changes, each to a group of its own, applies them, and compares with what Karpenter and
 // kube-scheduler then do. Along the way it puts a taint on the example's ingress group, which every command must see through.
 func TestForecast(t *testing.T) {
+	if *forecastCases == 0 {
+		t.Skip("make prove-forecast runs this. What Karpenter launches depends on timing, so it needs an idle machine")
+	}
 	t.Parallel()
 	l := lab.New(t)
 	l.StartAWS()
@@ -158,7 +161,8 @@ func awaitOutcome(t *testing.T, l *lab.Lab, cases []*forecastCase) (pending map[
 			if still && drifted != nil {
 				busy = append(busy, client.IgnoreNotFound(l.Kube.Client.Delete(t.Context(), drifted)))
 			}
-			if !still || drifted != nil {
+			// While a claim of any group has yet to launch, Karpenter makes no other. So the last look counts only if all stay quiet for longer.
+			if time.Since(since[c.name]) < 3*quiet || drifted != nil {
 				busy = append(busy, fmt.Errorf("%s (%s) is under way", c.name, c.title))
 			}
 		}
