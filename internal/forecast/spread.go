@@ -93,6 +93,10 @@ func (s *simulation) offer(ctx context.Context, pod *corev1.Pod, rooms []*room) 
 	data := &provisioning.PodData{Requests: resources.RequestsForPods(pod), VolumeRequirements: needs}
 	wanted := amounts(data.Requests)
 	rooms = filter(rooms, func(r *room) bool { return r.free[0] >= wanted[0] && r.free[1] >= wanted[1] })
+	for _, constraint := range requiredSpread(pod) {
+		// Karpenter refuses a node without the label too, but is slow about it, as it looks for a misspelling.
+		rooms = filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
+	}
 	emptier := func(a, b *room) int { return cmp.Compare(b.emptiness(), a.emptiness()) }
 	for i := range rooms {
 		// The emptiest nearly always takes it, which saves sorting the rest.
