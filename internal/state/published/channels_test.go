@@ -13,6 +13,7 @@ import (
 // The user data is hashed, so a line break that only one of the two parsers sees would replace nodes.
 func TestChannelsReadsAScriptAsWeDo(t *testing.T) {
 	for _, script := range []string{"a\nb", "a\nb\n", "a\nb\n\n", "a\n---\nb\n", "a\r\nb\r\n"} {
+		script = "NodeupConfigHash: x\n" + script
 		class := testObject("EC2NodeClass", "web", "web", map[string]any{"userData": script})
 		data := must(addon.MarshalObjects([]*unstructured.Unstructured{class, testObject(api.KindNodePool, "web", "web", nil)}))(t)
 		theirs := &Group{NodeClass: must(kubemanifest.LoadObjectsFrom(data))(t)[0].ToUnstructured()}

@@ -1,6 +1,7 @@
 package published
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -47,7 +48,7 @@ func TestRecordTellsWhatStockOverwrote(t *testing.T) {
 }
 
 func TestRecordVersions(t *testing.T) {
-	if _, err := parseRecord([]byte(`{"version": 2, "groups": []}`)); err == nil || !strings.Contains(err.Error(), "newer release") {
+	if _, err := parseRecord(fmt.Appendf(nil, `{"version": %d, "groups": []}`, recordVersion+1)); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("a later version: got %v", err)
 	}
 	if record, err := parseRecord([]byte("{")); record != nil || err != nil {
