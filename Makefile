@@ -54,7 +54,7 @@ prove-forecast: build peers ## Compare 32 forecasts with what Karpenter and kube
 .PHONY: prove-capacity
 prove-capacity: build peers ## Update a cluster of the first release, then roll a group at its cap and one in two zones; LAB_FIRST_RELEASE may name that release's binary
 	path=$$(hack/install-lab.sh) && PATH=$$path go test -tags=e2e -vet=off -ldflags=-s -count=1 -v -timeout=20m \
-		-run='^TestRevisionsAndCapacity$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e -capacity-rolls
+		-run='^TestRevisionsAndCapacity$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e -prove-capacity
 
 .PHONY: bench-forecast
 bench-forecast: ## Measure a forecast with 100 and 1,000 nodes

@@ -21,18 +21,19 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
-var capacityRolls = flag.Bool("capacity-rolls", false, "go on to roll a group at its cap and one that spreads over zones, in TestRevisionsAndCapacity")
+var proveCapacity = flag.Bool("prove-capacity", false, "run TestRevisionsAndCapacity, which takes minutes")
 
 // firstRelease is the first release's binary, which LAB_FIRST_RELEASE may name.
 const firstRelease lab.Program = "first-release"
 
 // publishAsFirstRelease publishes the example with that release's binary if there is one, and else replays the objects that it wrote.
-// Those get this lab's script, which holds its CA and addresses. TestReleasedStateReplacesNoNode shows that the script is the same.
+// Those get this lab's root device, and its script, which holds its CA and addresses. TestReleasedStateReplacesNoNode shows that the script is the same.
 func publishAsFirstRelease(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	t.Helper()
 	program := lab.KopsKarpenter
@@ -60,6 +61,8 @@ func publishAsFirstRelease(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	for name, group := range manifest.Groups {
 		manifest.Groups[name] = released.Groups[name]
 		check(unstructured.SetNestedField(released.Groups[name].NodeClass.Object, group.Script(), "spec", "userData"))
+		const root = "spec.blockDeviceMappings[0]"
+		fieldpath.Get(released.Groups[name].NodeClass.Object, root).(map[string]any)["deviceName"] = fieldpath.Text(group.NodeClass.Object, root+".deviceName")
 	}
 	files := published.Files{}
 	files[api.ManifestPath], err = manifest.Bytes()
@@ -123,6 +126,9 @@ func awaitDrift(l *lab.Lab, group string, before []string) {
 
 // TestRevisionsAndCapacity takes a cluster of the first release to the latest revision, and then tries what Karpenter has been told.
 func TestRevisionsAndCapacity(t *testing.T) {
+	if !*proveCapacity {
+		t.Skip("run it with make prove-capacity")
+	}
 	t.Parallel()
 	l := lab.New(t)
 	l.StartAWS()
@@ -201,9 +207,6 @@ func TestRevisionsAndCapacity(t *testing.T) {
 	// The fixes cost general one roll, and ingress none.
 	expectRunning(t, l, "general", general)
 	expectRunning(t, l, "ingress", ingress)
-	if !*capacityRolls {
-		return
-	}
 
 	t.Log("drift gets through at the cap")
 	spec.Patch("capped", "spec: {cloudLabels: {team: other}}")
