@@ -24,4 +24,3 @@ type Questions struct {
 	Images        []string
 	InstanceTypes []string
 }
-

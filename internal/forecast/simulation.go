@@ -84,8 +84,8 @@ func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*co
 
 func (s *simulation) client() client.Client { return reader{simulation: s} }
 
-// view returns a node as the scheduler is to see it. It has no NodeClaim there, for which Karpenter would overlook some taints.
-func (s *simulation) view(n *node) *corev1.Node {
+// asScheduled returns a node as the scheduler is to see it. It has no NodeClaim there, for which Karpenter would overlook some taints.
+func (s *simulation) asScheduled(n *node) *corev1.Node {
 	seen := *n.Node
 	seen.Spec.ProviderID = n.Name
 	seen.Labels = merged(map[string]string{corev1.LabelHostname: n.Name}, n.Labels)
@@ -115,7 +115,7 @@ func (s *simulation) view(n *node) *corev1.Node {
 }
 
 func (s *simulation) add(ctx context.Context, n *node) error {
-	p := &placement{node: n, seen: s.view(n), bound: slices.Clone(n.pods)}
+	p := &placement{node: n, seen: s.asScheduled(n), bound: slices.Clone(n.pods)}
 	s.present[n.Name] = p
 	if n.launch != nil || n.joining {
 		p.bound = slices.DeleteFunc(p.bound, podutils.IsOwnedByDaemonSet)

@@ -56,7 +56,7 @@ func (c *conversion) importPools(ctx context.Context, pairs []*pools.Pair) ([]*i
 	}
 	for _, step := range []func(i *imported, rendered *published.Group){
 		func(i *imported, rendered *published.Group) {
-			pool := pools.ViewOf(rendered.NodePools[0].Object)
+			pool := pools.TypedPoolOf(rendered.NodePools[0].Object)
 			i.keepStartupTaints(pool)
 			i.inferArchitectures(pool)
 			c.inferInstanceRequirements(i, pool)
@@ -178,7 +178,7 @@ func (c *conversion) begin(pair *pools.Pair) *imported {
 	i.written = pools.Pair{Pool: pair.Pool.DeepCopy(), Class: pair.Class.DeepCopy()}
 	applyDefaults(i.written.Class, c.migrator.ClassDefaults)
 	i.Base = c.baseOf(i)
-	if pools.Decode(pair.Pool.Object, &i.View, func(path, cause, remedy string) { i.ReportPool(finding.Error, path, cause, remedy) }) {
+	if pools.Decode(pair.Pool.Object, &i.TypedPool, func(path, cause, remedy string) { i.ReportPool(finding.Error, path, cause, remedy) }) {
 		c.migrator.Infer(i.Import)
 		c.inferPool(i)
 		i.inferScript()

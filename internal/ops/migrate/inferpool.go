@@ -28,7 +28,7 @@ const drifted = string(karpv1.DisruptionReasonDrifted)
 
 // inferPool sets the fields that follow from the pool alone.
 func (c *conversion) inferPool(i *imported) {
-	spec := &i.View.Spec
+	spec := &i.TypedPool.Spec
 	i.Infer(func(g *kops.InstanceGroup) {
 		for key, value := range spec.Template.Metadata.Labels {
 			if key != nodelabels.RoleLabelNode16 && (key != kops.NodeLabelInstanceGroup || value != g.Name) {
@@ -74,7 +74,7 @@ func setTaints(g *kops.InstanceGroup, taints []corev1.Taint) {
 }
 
 // keepStartupTaints leaves to a patch the start-up taints that the group's field would make permanent.
-func (i *imported) keepStartupTaints(rendered *pools.View) {
+func (i *imported) keepStartupTaints(rendered *pools.TypedPool) {
 	i.startupTaints = slices.DeleteFunc(i.startupTaints, func(taint corev1.Taint) bool {
 		return !slices.ContainsFunc(rendered.Spec.Template.Spec.StartupTaints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
 	})
@@ -82,7 +82,7 @@ func (i *imported) keepStartupTaints(rendered *pools.View) {
 
 // inferSize takes the number of nodes that drift may replace at once.
 func (c *conversion) inferSize(i *imported, pace intstr.IntOrString) {
-	replicas := i.View.Spec.Replicas
+	replicas := i.TypedPool.Spec.Replicas
 	if replicas != nil {
 		if *replicas <= 0 {
 			i.ReportPool(finding.Error, "spec.replicas", "a group with no static nodes is a dynamic one", "Raise it, or remove it")
@@ -94,12 +94,12 @@ func (c *conversion) inferSize(i *imported, pace intstr.IntOrString) {
 		if c.Settings(i.Base).Spread == settings.SpreadZones {
 			draft.SetSetting(i.Base, "spread", settings.SpreadAny)
 		}
-		if i.View.Spec.Disruption.ConsolidateAfter == "0s" {
+		if i.TypedPool.Spec.Disruption.ConsolidateAfter == "0s" {
 			// It is the API server's default, and a static pool is never consolidated.
 			i.Forget(consolidateAfterPath)
 		}
 	}
-	limit, err := strconv.ParseInt(fmt.Sprint(i.View.Spec.Limits.Nodes), 10, 32)
+	limit, err := strconv.ParseInt(fmt.Sprint(i.TypedPool.Spec.Limits.Nodes), 10, 32)
 	if err != nil || limit <= 0 {
 		return
 	}
@@ -121,7 +121,7 @@ func (c *conversion) inferSize(i *imported, pace intstr.IntOrString) {
 // inferBudgets moves the standing budget for drift to rollingUpdate and rollout, and returns it. Karpenter applies
 // a budget to each of its reasons apart, so one that names several can be split.
 func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
-	budgets, written := i.View.Spec.Disruption.Budgets, fieldpath.List(i.Pool.Object, budgetsPath)
+	budgets, written := i.TypedPool.Spec.Disruption.Budgets, fieldpath.List(i.Pool.Object, budgetsPath)
 	if written == nil {
 		return intstr.FromInt32(1)
 	}
@@ -161,7 +161,7 @@ func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
 		update = kops.RollingUpdate{MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(0))}
 	}
 	switch {
-	case pace.Type == intstr.String && i.View.Spec.Replicas != nil:
+	case pace.Type == intstr.String && i.TypedPool.Spec.Replicas != nil:
 		// Of a static pool, only maxSurge is rounded up as a budget is.
 		update.MaxSurge = &pace
 	case nodes != "1" || update.MaxSurge != nil:

@@ -29,7 +29,7 @@ func policy(g *kops.InstanceGroup) *kops.MixedInstancesPolicySpec {
 }
 
 func inferTypes(i *imported) {
-	if types := i.View.In(corev1.LabelInstanceTypeStable); len(types) == 1 {
+	if types := i.TypedPool.In(corev1.LabelInstanceTypeStable); len(types) == 1 {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MachineType = types[0] }, "spec.machineType", "spec.rootVolumeType")
 	} else if len(types) > 1 {
 		i.Infer(func(g *kops.InstanceGroup) { policy(g).Instances = types },
@@ -40,23 +40,23 @@ func inferTypes(i *imported) {
 // inferCapacityTypes keeps what the pool could buy. One that names no capacity type could buy any.
 func inferCapacityTypes(i *imported) {
 	const key = karpv1.CapacityTypeLabelKey
-	switch spot, onDemand := i.View.Allows(key, provider.Spot), i.View.Allows(key, provider.OnDemand); {
+	switch spot, onDemand := i.TypedPool.Allows(key, provider.Spot), i.TypedPool.Allows(key, provider.OnDemand); {
 	case spot && onDemand:
 		i.Infer(func(g *kops.InstanceGroup) { policy(g).OnDemandAboveBase = new(int64(0)) }, draft.PolicyField+".onDemandAboveBase")
 	case spot:
 		i.restate(key, []string{provider.Spot})
 	}
 	// The group allows reserved capacity when its class selects any.
-	if i.View.Allows(key, provider.OnDemand) && i.View.Allows(key, provider.Reserved) && !i.hasMinValues(key) {
+	if i.TypedPool.Allows(key, provider.OnDemand) && i.TypedPool.Allows(key, provider.Reserved) && !i.hasMinValues(key) {
 		i.Forget(fields.Requirement(key))
 	}
 }
 
 // inferArchitectures leaves the requirement to the group's images, unless the pool could launch others than those.
-func (i *imported) inferArchitectures(rendered *pools.View) {
+func (i *imported) inferArchitectures(rendered *pools.TypedPool) {
 	const key = pools.ArchitectureKey
-	allowed, ours := i.View.Allowed(key, pools.Architectures...), rendered.In(key)
-	if len(i.View.Allowed(key, ours...)) == len(ours) && !i.AnyArchitecture && !i.hasMinValues(key) {
+	allowed, ours := i.TypedPool.Allowed(key, pools.Architectures...), rendered.In(key)
+	if len(i.TypedPool.Allowed(key, ours...)) == len(ours) && !i.AnyArchitecture && !i.hasMinValues(key) {
 		i.Forget(fields.Requirement(key))
 	} else if len(allowed) > 0 {
 		i.restate(key, allowed)
@@ -65,7 +65,7 @@ func (i *imported) inferArchitectures(rendered *pools.View) {
 
 // restate gives a requirement the operator In, unless it has that, so that it takes the place of the group's own.
 func (i *imported) restate(key string, values []string) {
-	if i.View.In(key) != nil {
+	if i.TypedPool.In(key) != nil {
 		return
 	}
 	i.Forget(fields.Requirement(key))
@@ -80,12 +80,12 @@ func (i *imported) hasMinValues(key string) bool {
 }
 
 // inferInstanceRequirements takes the bounds and exclusions, less those that the group has without the field.
-func (c *conversion) inferInstanceRequirements(i *imported, rendered *pools.View) {
+func (c *conversion) inferInstanceRequirements(i *imported, rendered *pools.TypedPool) {
 	traits := c.driver.Traits()
-	sizes := func(pool *pools.View) *kops.InstanceRequirementsSpec {
+	sizes := func(pool *pools.TypedPool) *kops.InstanceRequirementsSpec {
 		return &kops.InstanceRequirementsSpec{CPU: bounds(pool, traits.CPULabel, ""), Memory: bounds(pool, traits.MemoryLabel, "Mi")}
 	}
-	wanted, excluded := sizes(&i.View), i.View.NotIn(corev1.LabelInstanceTypeStable)
+	wanted, excluded := sizes(&i.TypedPool), i.TypedPool.NotIn(corev1.LabelInstanceTypeStable)
 	if text(wanted) == text(sizes(rendered)) {
 		wanted = &kops.InstanceRequirementsSpec{}
 	}
@@ -97,7 +97,7 @@ func (c *conversion) inferInstanceRequirements(i *imported, rendered *pools.View
 	catalog := instancetypes.Catalog{Naming: traits.Types, CPULabel: traits.CPULabel, MemoryLabel: traits.MemoryLabel, FamilyLabel: traits.FamilyLabel}
 	for _, key := range slices.Sorted(maps.Keys(c.migrator.Wildcards)) {
 		var patterns []string
-		values := i.View.NotIn(key)
+		values := i.TypedPool.NotIn(key)
 		for _, value := range values {
 			// t* also excludes the category trn, so it will do only if the pool excludes both.
 			pattern := fmt.Sprintf(c.migrator.Wildcards[key], value)
@@ -123,7 +123,7 @@ func (c *conversion) inferInstanceRequirements(i *imported, rendered *pools.View
 }
 
 // bounds reads the bounds on a numeric label, as inclusive ones.
-func bounds(pool *pools.View, key, unit string) *kops.MinMaxSpec {
+func bounds(pool *pools.TypedPool, key, unit string) *kops.MinMaxSpec {
 	bound := func(inclusive, exclusive corev1.NodeSelectorOperator, step int) *resource.Quantity {
 		values := pool.Values(key, inclusive)
 		if len(values) > 0 {

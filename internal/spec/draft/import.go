@@ -22,8 +22,8 @@ type Import struct {
 	*Inputs
 	*pools.Pair
 	Table fields.Table
-	// View is the pool as it was written.
-	View pools.View
+	// TypedPool is the pool as it was written.
+	TypedPool pools.TypedPool
 	// Base is the group less its Inferences.
 	Base       *kops.InstanceGroup
 	Inferences []*Inference
@@ -137,7 +137,7 @@ func (i *Import) InferImages(names []string) bool {
 	for n, term := range fieldpath.List(i.Class.Object, path) {
 		name, architecture := names[n], architectureOf(names[n])
 		switch first := architectureOf(image); {
-		case len(names) > 1 && architecture != "" && !i.View.Allows(pools.ArchitectureKey, architecture):
+		case len(names) > 1 && architecture != "" && !i.TypedPool.Allows(pools.ArchitectureKey, architecture):
 			// It is there for another pool of the same class.
 		case name != "" && image == "":
 			image = name

@@ -277,7 +277,7 @@ func (s *server) explain(r *report, err *field.Error) {
 func (s *server) explainRule(r *report, stored map[string]any, err *field.Error) {
 	if err.Field == "spec" && strings.Contains(err.Detail, "transition") && strings.Contains(err.Detail, "replicas") {
 		r.Refuse("spec.replicas", "the API server would refuse to turn the published pool from static to dynamic, or back",
-			"Create a group of another name with the new sizes, then delete this one")
+			`Put the sizes back, and run "migrate" with --to static or --to dynamic, which moves the pods to a group of another name`)
 		return
 	}
 	message, remedy := "the API server would refuse it: "+spelling.Shorten(err.Detail), "Change it to meet this rule"

@@ -69,7 +69,7 @@ func infer(i *draft.Import) {
 	if metadata != (kops.InstanceMetadataOptions{}) {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.InstanceMetadata = &metadata }, "spec.instanceMetadata")
 	}
-	if slices.Equal(i.View.In(awsv1.LabelInstanceTenancy), []string{"dedicated"}) {
+	if slices.Equal(i.TypedPool.In(awsv1.LabelInstanceTenancy), []string{"dedicated"}) {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.Tenancy = "dedicated" }, "spec.tenancy")
 	}
 
@@ -99,7 +99,7 @@ func inferAMI(i *draft.Import, spec *classView) bool {
 		return true
 	case eksImage:
 		remedy := ""
-		if len(i.View.Allowed(pools.ArchitectureKey, pools.Architectures...)) > 1 {
+		if len(i.TypedPool.Allowed(pools.ArchitectureKey, pools.Architectures...)) > 1 {
 			remedy = "The pool could launch both architectures. To keep that, add an image for the other in the setting images"
 		}
 		i.ReportClass(finding.Warning, field, "the class boots one of EKS's images, so the group's "+i.Base.Spec.Image+" takes its place", remedy)

@@ -98,7 +98,7 @@ func inferSubnets(i *draft.Import, terms []awsv1.SubnetSelectorTerm) []kops.Clus
 		for _, subnet := range all {
 			if matches(term, subnet) && !slices.ContainsFunc(matched, func(other kops.ClusterSubnetSpec) bool { return other.Name == subnet.Name }) {
 				matched = append(matched, subnet)
-				if i.View.Allows(corev1.LabelTopologyZone, subnet.Zone) {
+				if i.TypedPool.Allows(corev1.LabelTopologyZone, subnet.Zone) {
 					inZones = append(inZones, subnet)
 				}
 			}

@@ -29,7 +29,7 @@ var imageID = regexp.MustCompile(`^projects/([^/]+)/global/images/([^/]+)$`)
 func infer(i *draft.Import) {
 	inferZones(i)
 	i.Base.Spec.GCPProvisioningModel = nil
-	if slices.Equal(i.View.Allowed(karpv1.CapacityTypeLabelKey, provider.OnDemand, provider.Spot), []string{provider.Spot}) {
+	if slices.Equal(i.TypedPool.Allowed(karpv1.CapacityTypeLabelKey, provider.OnDemand, provider.Spot), []string{provider.Spot}) {
 		i.Infer(func(g *kops.InstanceGroup) { g.Spec.GCPProvisioningModel = new("SPOT") }, "spec.gcpProvisioningModel")
 	}
 	var class struct {
@@ -101,7 +101,7 @@ func inferSubnet(i *draft.Import, name string) {
 
 // inferZones gives a GCE group the zones that kOps demands. If the pool names none, the annotation lifts the restriction.
 func inferZones(i *draft.Import) {
-	if zones := i.View.In(corev1.LabelTopologyZone); len(zones) > 0 {
+	if zones := i.TypedPool.In(corev1.LabelTopologyZone); len(zones) > 0 {
 		i.Base.Spec.Zones = zones
 		return
 	}

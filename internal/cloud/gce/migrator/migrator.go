@@ -90,5 +90,5 @@ func regionOfPair(pair *pools.Pair) string {
 		region, _, _ := strings.Cut(rest, "/")
 		return region
 	}
-	return regionOf(pools.ViewOf(pair.Pool.Object).In(corev1.LabelTopologyZone))
+	return regionOf(pools.TypedPoolOf(pair.Pool.Object).In(corev1.LabelTopologyZone))
 }

@@ -14,9 +14,9 @@ const ArchitectureKey = corev1.LabelArchStable
 // Architectures are those that a group can have an image for.
 var Architectures = []string{karpv1.ArchitectureAmd64, karpv1.ArchitectureArm64}
 
-// View is the part of a NodePool that a group has fields for. Karpenter's own type would fail
+// TypedPool is the part of a NodePool that a group has fields for. Karpenter's own type would fail
 // on a bad duration or quantity without naming the field, where admission names it.
-type View struct {
+type TypedPool struct {
 	Spec struct {
 		Replicas *int32 `json:"replicas"`
 		Weight   int32  `json:"weight"`
@@ -46,15 +46,15 @@ type Budget struct {
 	Reasons  []string `json:"reasons"`
 }
 
-// ViewOf returns a pool's View. A field of the wrong type is left empty, for the import to report.
-func ViewOf(pool map[string]any) *View {
-	var view View
+// TypedPoolOf returns a pool's TypedPool. A field of the wrong type is left empty, for the import to report.
+func TypedPoolOf(pool map[string]any) *TypedPool {
+	var view TypedPool
 	Decode(pool, &view, func(_, _, _ string) {})
 	return &view
 }
 
 // Values returns the values of the first requirement with that key and operator.
-func (p *View) Values(key string, operator corev1.NodeSelectorOperator) []string {
+func (p *TypedPool) Values(key string, operator corev1.NodeSelectorOperator) []string {
 	for _, r := range p.Spec.Template.Spec.Requirements {
 		if r.Key == key && r.Operator == operator {
 			return r.Values
@@ -64,10 +64,10 @@ func (p *View) Values(key string, operator corev1.NodeSelectorOperator) []string
 }
 
 // In returns the values that a label must have one of.
-func (p *View) In(key string) []string { return p.Values(key, corev1.NodeSelectorOpIn) }
+func (p *TypedPool) In(key string) []string { return p.Values(key, corev1.NodeSelectorOpIn) }
 
 // NotIn returns the values that a label must have none of, sorted.
-func (p *View) NotIn(key string) []string {
+func (p *TypedPool) NotIn(key string) []string {
 	values := sets.New[string]()
 	for _, r := range p.Spec.Template.Spec.Requirements {
 		if r.Key == key && r.Operator == corev1.NodeSelectorOpNotIn {
@@ -78,7 +78,7 @@ func (p *View) NotIn(key string) []string {
 }
 
 // Allows reports whether the pool lets a label have a value. Its own labels bind as requirements do.
-func (p *View) Allows(key, value string) bool {
+func (p *TypedPool) Allows(key, value string) bool {
 	if own, ok := p.Spec.Template.Metadata.Labels[key]; ok && own != value {
 		return false
 	}
@@ -89,6 +89,6 @@ func (p *View) Allows(key, value string) bool {
 }
 
 // Allowed returns those of the values that the pool Allows.
-func (p *View) Allowed(key string, values ...string) []string {
+func (p *TypedPool) Allowed(key string, values ...string) []string {
 	return slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !p.Allows(key, value) })
 }
