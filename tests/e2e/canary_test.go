@@ -118,13 +118,13 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 	t.Log("a deletion under the same")
 	l.Kube.Apply(fmt.Sprintf(spreadWorkload, 0))
 	l.Settle()
-	l.AWS.Reset()
+	launched := everLaunched(t, l, "ingress")
 	stop = l.RepeatChannel()
 	l.Run("delete", "instancegroup", "ingress", "--use-kubeconfig", "--yes").OK()
 	stop()
 	l.ApplyChannel()
 	expectRunning(t, l, "ingress", nil)
-	if n := l.AWS.Count(hooks.Action("CreateFleet")); n > 0 || slices.Contains(l.Kube.NodePoolNames(), "ingress") {
+	if n := everLaunched(t, l, "ingress") - launched; n > 0 || slices.Contains(l.Kube.NodePoolNames(), "ingress") {
 		t.Errorf("Karpenter launched %d times during the deletion, and the pools are %q", n, l.Kube.NodePoolNames())
 	}
 
