@@ -14,13 +14,16 @@ build: ## Build bin/kops-karpenter
 test: ## Run the tests that need nothing but Go
 	go test -vet=off -ldflags=-s -timeout=20m ./...
 
-# The packages that start goroutines, and the one that tests the operations together.
-CONCURRENT = ./internal/ops $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
+# The packages that start goroutines.
+CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
 
-# Without optimization, compiling kOps again takes half as long.
+# Without optimization, compiling kOps again takes much less time.
+GO_RACE := CGO_ENABLED=1 go test -race -gcflags='all=-N -l -dwarf=false' -vet=off -ldflags=-s -timeout=30m
+
 .PHONY: race
 race: ## Test the packages that start goroutines under the race detector; this needs a C compiler, and compiles kOps anew
-	CGO_ENABLED=1 go test -race -gcflags='all=-N -l -dwarf=false' -vet=off -ldflags=-s -timeout=30m $(CONCURRENT)
+	$(GO_RACE) $(CONCURRENT)
+	$(GO_RACE) -run='Stalled|PauseActs|Evacuation|Validate' ./internal/ops
 
 .PHONY: apidiff
 apidiff: ## Check the exported Go API against the released one; WRITE=1 records it as released

@@ -100,10 +100,11 @@ func (s *simulation) offer(ctx context.Context, pod *corev1.Pod, rooms []*room) 
 	emptier := func(a, b *room) int { return cmp.Compare(b.emptiness(), a.emptiness()) }
 	for i := range rooms {
 		// The emptiest nearly always takes it, which saves sorting the rest.
-		if i == 0 {
+		switch i {
+		case 0:
 			best := slices.Index(rooms, slices.MinFunc(rooms, emptier))
 			rooms[0], rooms[best] = rooms[best], rooms[0]
-		} else if i == 1 {
+		case 1:
 			slices.SortStableFunc(rooms[1:], emptier)
 		}
 		r := rooms[i]

@@ -45,9 +45,9 @@ func bootIngress(l *lab.Lab, nodes int, rollout string) *lab.Spec {
 	return spec
 }
 
-// publishChange stores and publishes a change to a group, and leaves it to the story to run channels.
-func publishChange(l *lab.Lab, spec *lab.Spec, group, patch string) lab.Result {
-	l.Run("replace", "-f", spec.Patch(group, patch).File()).OK()
+// publishChange stores and publishes a change to the group "ingress", and leaves it to the story to run channels.
+func publishChange(l *lab.Lab, spec *lab.Spec, patch string) lab.Result {
+	l.Run("replace", "-f", spec.Patch("ingress", patch).File()).OK()
 	return l.Run("update", "cluster", "--yes").OK()
 }
 
@@ -73,7 +73,7 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 
 	t.Log("a bad image costs one node")
 	heal := l.Kubelet.Crash(lab.Pods{MachineImage: lab.NewerAMI}, 0)
-	publishChange(l, spec, "ingress", "spec: {image: "+lab.NewerAMI+"}")
+	publishChange(l, spec, "spec: {image: "+lab.NewerAMI+"}")
 	l.ApplyChannel()
 	roll := rollCommand("--instance-group=ingress")
 	t.Log(l.Run(append(roll, "--validation-timeout=30s")...).Exits(1).
@@ -92,7 +92,7 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 	t.Log("a pause lasts through an update, and holds Karpenter's drift")
 	l.Run("pause", "cluster").OK().Says("Must specify --yes")
 	t.Log(l.Run("pause", "cluster", "--instance-group=ingress", "--yes").OK().Says("cannot stop expiry").Output())
-	t.Log(publishChange(l, spec, "ingress", `metadata: {annotations: {kops-karpenter/settings: "rollout: drift"}}`).Says("of ingress were paused by").Output())
+	t.Log(publishChange(l, spec, `metadata: {annotations: {kops-karpenter/settings: "rollout: drift"}}`).Says("of ingress were paused by").Output())
 	l.ApplyChannel()
 	before := runningIDs(l, "ingress")
 	l.Run("validate", "cluster", "--use-kubeconfig", "--wait=3m", "--interval=1s").OK().Says("of ingress were paused by")
@@ -102,7 +102,7 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 	if now := runningIDs(l, "ingress"); !slices.Equal(now, before) {
 		t.Fatalf("the paused group had %v and has %v", before, now)
 	}
-	publishChange(l, spec, "ingress", `metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}`)
+	publishChange(l, spec, `metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}`)
 	l.ApplyChannel()
 	l.Run("resume", "cluster", "--yes").OK()
 	expectPoolsUnchanged()

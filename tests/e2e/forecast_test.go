@@ -58,7 +58,7 @@ func TestForecast(t *testing.T) {
 	l.Settle()
 
 	t.Log("the forecast")
-	show := func(r lab.Result) lab.Result { t.Log("\n" + r.Stdout); return r }
+	show := func(r lab.Result) { t.Log("\n" + r.Stdout) }
 	snapshot := l.WriteFile("snapshot.json", l.Run("snapshot", "--use-kubeconfig").OK().Stdout)
 	old := l.WriteFile("old.yaml", readText(t, spec.File()))
 	spec.Patch("ingress", `spec: {taints: ["tier=ingress:NoSchedule", "team=edge:NoSchedule"]}`)

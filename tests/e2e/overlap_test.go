@@ -43,7 +43,7 @@ func TestPauseHaltsDrift(t *testing.T) {
 	// With a budget on the workload, drift would stall by itself once one pod crashes.
 	l.Kube.Apply(strings.Replace(fmt.Sprintf(spreadWorkload, nodes), "maxUnavailable: 1", "maxUnavailable: 100%", 1))
 	l.Kubelet.Crash(lab.Pods{MachineImage: lab.NewerAMI}, 0)
-	t.Log(publishChange(l, spec, "ingress", "spec: {image: "+lab.NewerAMI+"}").Output())
+	t.Log(publishChange(l, spec, "spec: {image: "+lab.NewerAMI+"}").Output())
 	defer l.FollowChannel()()
 	l.Wait("drift to replace two nodes", func() error {
 		if n := len(kept()); n > nodes-2 {
@@ -158,7 +158,7 @@ func BenchmarkRoll(b *testing.B) {
 	replace := func(rollout string, run func()) time.Duration {
 		changes++
 		old := runningIDs(l, "ingress")
-		publishChange(l, spec, "ingress", fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {rollingUpdate: {maxSurge: 3}, sysctlParameters: [vm.swappiness=%d]}}`, rollout, changes))
+		publishChange(l, spec, fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {rollingUpdate: {maxSurge: 3}, sysctlParameters: [vm.swappiness=%d]}}`, rollout, changes))
 		l.ApplyChannel()
 		start := time.Now()
 		run()

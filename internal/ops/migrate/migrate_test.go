@@ -16,7 +16,6 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kopscodecs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
@@ -38,15 +37,6 @@ func read(t *testing.T, path ...string) string {
 		t.Fatal(err)
 	}
 	return string(data)
-}
-
-func parse(t *testing.T, text string) []*unstructured.Unstructured {
-	t.Helper()
-	objects, err := addon.ParseObjects([]byte(text))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return objects
 }
 
 // load reads the text after the Cluster and control plane of a cloud, or alone if the cloud is "none".
