@@ -2,7 +2,7 @@
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 # No binary keeps debug information, so none is made. Without its paths, one checkout can use what another has compiled.
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
+export GOFLAGS := $(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
 
 GO_BUILD := go build -ldflags=-s
 
@@ -36,7 +36,7 @@ demo: build ## Apply both example clusters on the simulated cloud
 
 .PHONY: peers
 peers: ## Build stock kops, channels, kops-controller and Karpenter's controllers into bin/
-	$(GO_BUILD) -o bin/ $(filter-out %/nodeup,$(shell go list tool)) ./tests/lab/gcecontroller
+	$(GO_BUILD) -o bin/ $$(go list tool | grep -v /nodeup) ./tests/lab/gcecontroller
 
 .PHONY: e2e
 e2e: build peers ## Run the stories against real servers on loopback; RUN=regexp picks some, and V=1 shows each step
