@@ -2,7 +2,7 @@
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 # No binary keeps debug information, so none is made. Without its paths, one checkout can use what another has compiled.
-export GOFLAGS := $(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
 
 GO_BUILD := go build -ldflags=-s
 
