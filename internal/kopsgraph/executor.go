@@ -1,6 +1,7 @@
 package kopsgraph
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +102,12 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			if failingSince[key].IsZero() {
 				failingSince[key] = time.Now()
 			}
-			if c.Context().Err() != nil || lock.Held() != nil || time.Since(failingSince[key]) >= retries.of(err) {
+			stopped := cmp.Or(c.Context().Err(), lock.Held())
+			if stopped != nil && !errors.Is(err, stopped) {
+				// The task began just before the run had to stop, and failed for a reason of its own.
+				err = fmt.Errorf("%w: %w", stopped, err)
+			}
+			if stopped != nil || time.Since(failingSince[key]) >= retries.of(err) {
 				return fmt.Errorf("%s: %w", key, err)
 			}
 			klog.Warningf("%s will be tried again: %v", key, err)
