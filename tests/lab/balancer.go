@@ -6,7 +6,6 @@ import (
 	"crypto/x509/pkix"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -16,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/pki"
 	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/tunnel"
 )
 
 // ServeLoadBalancer stands in for the API's load balancer, and returns a value for HTTPS_PROXY. A program with that reaches
@@ -42,7 +43,7 @@ func (l *Lab) ServeLoadBalancer() string {
 	forward.ErrorLog = log.New(io.Discard, "", 0)
 	front.Config.ErrorLog, front.EnableHTTP2 = forward.ErrorLog, true
 	front.StartTLS()
-	proxy := httptest.NewServer(tunnel(front.Listener.Addr().String(), strings.TrimPrefix(l.Getenv("HTTPS_PROXY"), "http://")))
+	proxy := httptest.NewServer(routeTunnels(front.Listener.Addr().String(), strings.TrimPrefix(l.Getenv("HTTPS_PROXY"), "http://")))
 	l.t.Cleanup(func() {
 		proxy.Close()
 		front.CloseClientConnections()
@@ -51,34 +52,13 @@ func (l *Lab) ServeLoadBalancer() string {
 	return proxy.URL
 }
 
-// tunnel hands Google's APIs to the proxy of their stand-in, if there is one, and ends every other tunnel at the load balancer.
-func tunnel(balancer, googleProxy string) http.HandlerFunc {
+// routeTunnels hands Google's APIs to the proxy of their stand-in, if there is one, and ends every other tunnel at the load balancer.
+func routeTunnels(balancer, googleProxy string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		address := balancer
 		if googleProxy != "" && strings.HasSuffix(r.Host, ".googleapis.com:443") {
-			address = googleProxy
-		}
-		server, err := new(net.Dialer).DialContext(r.Context(), "tcp", address)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadGateway)
-			return
-		}
-		defer server.Close()
-		client, _, err := http.NewResponseController(w).Hijack()
-		if err != nil {
-			return
-		}
-		defer client.Close()
-		// The tunnel lasts until either end hangs up, however it does so.
-		if address == googleProxy {
-			_ = r.Write(server)
+			tunnel.Via(w, r, googleProxy)
 		} else {
-			_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+			tunnel.To(w, r, balancer)
 		}
-		go func() {
-			_, _ = io.Copy(server, client)
-			_ = server.Close()
-		}()
-		_, _ = io.Copy(client, server)
 	}
 }

@@ -3,8 +3,6 @@ package fakegce
 import (
 	"crypto/tls"
 	"encoding/json"
-	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -12,6 +10,8 @@ import (
 	"strings"
 
 	"k8s.io/client-go/util/cert"
+
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/tunnel"
 )
 
 // Env returns the variables that send an unmodified Go program's Google clients here, on Linux.
@@ -53,23 +53,6 @@ func tunnelTo(address string) http.HandlerFunc {
 			http.Error(w, "only Google's APIs exist here", http.StatusForbidden)
 			return
 		}
-		server, err := new(net.Dialer).DialContext(r.Context(), "tcp", address)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadGateway)
-			return
-		}
-		defer server.Close()
-		client, _, err := http.NewResponseController(w).Hijack()
-		if err != nil {
-			return
-		}
-		defer client.Close()
-		// The tunnel lasts until either end hangs up, however it does so.
-		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() {
-			_, _ = io.Copy(server, client)
-			_ = server.Close()
-		}()
-		_, _ = io.Copy(client, server)
+		tunnel.To(w, r, address)
 	}
 }
