@@ -94,7 +94,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	beta := where(kinds, func(k kind) bool { return k.resource.Version == "v1beta1" })
+	beta := fleet.Filter(kinds, func(k kind) bool { return k.resource.Version == "v1beta1" })
 	if len(beta) == 0 {
 		return nil
 	}
@@ -119,7 +119,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 func (m *Migration) removeKinds(ctx context.Context, f *fleet.Fleet, kinds []kind) error {
 	return f.Progress().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
 		installed, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
-		for _, kind := range where(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
+		for _, kind := range fleet.Filter(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
 			err := m.kube.each(ctx, kind.resource, metav1.ListOptions{}, func(o *unstructured.Unstructured) error {
 				return m.kube.patch(ctx, kind.resource, o, `{"metadata":{"finalizers":null}}`)
 			})
@@ -209,5 +209,5 @@ func (m *Migration) removeLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	return m.removeKinds(ctx, f, where(kinds, func(k kind) bool { return k.legacy }))
+	return m.removeKinds(ctx, f, fleet.Filter(kinds, func(k kind) bool { return k.legacy }))
 }

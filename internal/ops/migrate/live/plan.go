@@ -83,7 +83,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 	if m.kube, err = connect(o.REST, m.migrator.Formats); err != nil {
 		return nil, err
 	}
-	m.Groups = where(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
+	m.Groups = fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
 	objects, err := m.readObjects(ctx)
 	if err != nil {
 		return nil, err
@@ -185,7 +185,7 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 	}
 	names := m.o.Names
 	if len(names) == 0 {
-		names = namesOf(where(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
+		names = namesOf(fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
 	}
 	for _, name := range names {
 		successor := m.o.SuccessorName(name, m.migrator)
@@ -255,14 +255,14 @@ func (m *Migration) adopted() []*kops.InstanceGroup {
 
 // from returns the groups that take over from something.
 func (m *Migration) from(prefix string) []*kops.InstanceGroup {
-	return where(m.Groups, func(g *kops.InstanceGroup) bool {
+	return fleet.Filter(m.Groups, func(g *kops.InstanceGroup) bool {
 		return g.Annotations[api.MigrationAnnotation] == prefix || strings.HasPrefix(g.Annotations[api.MigrationAnnotation], prefix+"/")
 	})
 }
 
 // CloudGroups names the groups that could move to Karpenter.
 func (m *Migration) CloudGroups() []string {
-	return namesOf(where(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
+	return namesOf(fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
 }
 
 func (m *Migration) openFleet(ctx context.Context) (*fleet.Fleet, error) {
@@ -270,16 +270,6 @@ func (m *Migration) openFleet(ctx context.Context) (*fleet.Fleet, error) {
 }
 
 func (m *Migration) say(format string, args ...any) { fmt.Fprintf(m.o.Progress, format+"\n", args...) }
-
-func where[T any](items []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
-}
 
 func named(groups []*kops.InstanceGroup, name string) *kops.InstanceGroup {
 	for _, g := range groups {

@@ -84,7 +84,7 @@ func (m *Migration) Check(ctx context.Context) error {
 	if len(m.Groups) == 0 {
 		return nil
 	}
-	others := where(m.stored, func(g *kops.InstanceGroup) bool { return named(m.Groups, g.Name) == nil })
+	others := fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return named(m.Groups, g.Name) == nil })
 	return m.o.Update(ctx, append(others, m.Groups...), namesOf(m.Groups), true)
 }
 
