@@ -8,7 +8,7 @@ linters:
   # `make vet` runs go vet itself; a second pass over kOps's dependencies costs minutes.
   disable: [govet]
   settings:
-    # Imports run downward only, as docs/architecture.md shows. A rule is named after a layer, and exempts the folders that may import it.
+    # Imports run downward only, as docs/contribute/architecture.md shows. A rule is named after a layer, and exempts the folders that may import it.
     depguard:
       rules:
         cli:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rewrites docs/commands.md, and tests/cli/promised.txt: the commands, flags and JSON fields that must not disappear.
+# Rewrites docs/reference/commands.md, and tests/cli/promised.txt: the commands, flags and JSON fields that must not disappear.
 # Read the diff. A line that leaves promised.txt breaks someone's script or program.
 set -euo pipefail
 cd "$(dirname "$0")/.."

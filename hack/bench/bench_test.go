@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-// Package bench runs kops-karpenter and stock kOps in turn against moto, and prints the tables of docs/performance.md.
+// Package bench runs kops-karpenter and stock kOps in turn against moto, and prints the tables of docs/reference/performance.md.
 // Run it with "make bench".
 package bench
 

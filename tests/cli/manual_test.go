@@ -95,7 +95,7 @@ func TestTroubleshootingQuotesRealMessages(t *testing.T) {
 	for _, text := range filesEndingIn(t, ".go", "internal", "pkg", "upup") {
 		source.WriteString(text)
 	}
-	quotes := regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(manual(t)[filepath.Join(repository, "docs/troubleshooting.md")], -1)
+	quotes := regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(manual(t)[filepath.Join(repository, "docs/operate/troubleshooting.md")], -1)
 	if len(quotes) == 0 {
 		t.Fatal("the page quotes no message")
 	}

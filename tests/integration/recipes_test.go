@@ -54,7 +54,7 @@ func holds(got, want any) bool {
 
 func TestRecipes(t *testing.T) {
 	var groups, outputs string
-	for recipe := range slices.Chunk(yamlBlocks(t, "recipes.md"), 2) {
+	for recipe := range slices.Chunk(yamlBlocks(t, "operate/recipes.md"), 2) {
 		groups, outputs = groups+"---\n"+recipe[0], outputs+"---\n"+recipe[1]
 	}
 	result, err := cloudup.RenderFiles(t.Context(), exampleWith(t, "aws", "spec:", groups))
@@ -84,7 +84,7 @@ func TestRecipes(t *testing.T) {
 }
 
 func TestAnnotationsPage(t *testing.T) {
-	blocks := yamlBlocks(t, "annotations.md")
+	blocks := yamlBlocks(t, "reference/annotations.md")
 	onCluster := "  annotations:\n    " + strings.ReplaceAll(blocks[1], "\n", "\n    ") + "\nspec:"
 	group := "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\n" + blocks[0] +
 		"  name: a\nspec: {role: Node, manager: Karpenter, image: ami-0aaaaaaaaaaaaaaa1, subnets: [a]}\n"

@@ -1,6 +1,6 @@
 // Package fields says, for every field that can shape a node, how a Karpenter group handles it and which paths of the
 // NodePool or NodeClass it feeds. This package states what all clouds share, and each provider's Table adds the rest.
-// The tables report what Karpenter cannot honour, trace a generated path back to its field, and generate docs/fields.md.
+// The tables report what Karpenter cannot honour, trace a generated path back to its field, and generate docs/reference/fields.md.
 package fields
 
 import (

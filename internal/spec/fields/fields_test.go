@@ -19,7 +19,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/fields.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/fields.md")
 
 func covers(r fields.Row, path string) bool {
 	return path == r.Field || strings.HasPrefix(path, r.Field+".")
@@ -109,7 +109,7 @@ func TestHarmlessValuesAreNotReported(t *testing.T) {
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
-	const path = "../../../docs/fields.md"
+	const path = "../../../docs/reference/fields.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(page()), 0o644); err != nil {
 			t.Fatal(err)
@@ -120,7 +120,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(string(written), page()); diff != "" {
-		t.Errorf("docs/fields.md is stale. If kOps has new fields, check that they are handled as their parent is; then run hack/update-expected.sh:\n%s", diff)
+		t.Errorf("docs/reference/fields.md is stale. If kOps has new fields, check that they are handled as their parent is; then run hack/update-expected.sh:\n%s", diff)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 )
 
-// page returns the text of docs/fields.md. It names every nested field, so that one that kOps adds makes the page stale.
+// page returns the text of docs/reference/fields.md. It names every nested field, so that one that kOps adds makes the page stale.
 func page() string {
 	var page strings.Builder
 	page.WriteString(`# Fields

@@ -18,7 +18,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
-// The limits on input. docs/spec-files.md states them.
+// The limits on input. docs/reference/spec-files.md states them.
 const (
 	// MaxGroups is the most InstanceGroups that one run reads.
 	MaxGroups = 2000

@@ -29,7 +29,7 @@ func (b *builder) withOwnManifest(builtIn []*unstructured.Unstructured, location
 	}
 	if err := b.fitToCluster(own, builtIn); err != nil {
 		b.report().Error(settings.Field(api.SettingsAnnotation, setting), fmt.Sprintf("%s cannot be used: %v", location, err),
-			"Generate the manifest from the provider's chart, as docs/controller.md describes")
+			"Generate the manifest from the provider's chart, as docs/operate/controller.md describes")
 		return builtIn
 	}
 	crds := slices.DeleteFunc(slices.Clone(builtIn), func(o *unstructured.Unstructured) bool { return o.GetKind() != api.KindCRD })
