@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/kops/pkg/kubeconfig"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
@@ -78,7 +79,7 @@ func (a *app) listInstances(ctx context.Context, args, groups []string, access k
 		f = connected
 	}
 	instances, err := f.Instances(ctx)
-	return fleet.Filter(instances, func(i fleet.Instance) bool { return len(groups) == 0 || slices.Contains(groups, i.GroupName()) }), err
+	return lists.Filter(instances, func(i fleet.Instance) bool { return len(groups) == 0 || slices.Contains(groups, i.GroupName()) }), err
 }
 
 // printInstances keeps kOps's columns in their places, and adds ours after them.

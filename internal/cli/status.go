@@ -8,6 +8,7 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
@@ -61,7 +62,7 @@ func (s *survey) inventory(names []string) ([]forecast.Inventory, error) {
 		entry := forecast.Inventory{Name: spec.Name}
 		if group := s.karpenter[spec.Name]; group != nil {
 			_, entry.Desired, _ = group.Sizes()
-			entry.Stale = len(fleet.Filter(group.Machines, (*fleet.Machine).Outdated))
+			entry.Stale = len(lists.Filter(group.Machines, (*fleet.Machine).Outdated))
 			if pause := group.Pause(); pause != nil {
 				entry.Paused = pause.String()
 			}

@@ -22,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
 
@@ -125,7 +126,7 @@ func (m *model) whyLaunched(n *node) string {
 	if initialized := condition(n.claim.Status.Conditions, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
 		joined = initialized.LastTransitionTime.Time
 	}
-	for _, pod := range filter(n.pods, podutils.IsReschedulable) {
+	for _, pod := range lists.Filter(n.pods, podutils.IsReschedulable) {
 		if w := workloadOf(pod); pod.Status.StartTime != nil && pod.Status.StartTime.Sub(joined) < time.Minute {
 			first.Insert(strings.Replace(w.owner, "/", " "+w.namespace+"/", 1))
 		}
@@ -215,7 +216,7 @@ func (s *simulation) podBlockers(ctx context.Context, n *node, e *NodeExplanatio
 func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	block := func(reason string, blocks ...string) { e.block(api.KindNodePool, "", p.Name, reason, blocks...) }
 	size, busy := 0, 0
-	for _, other := range filter(m.nodes, func(other *node) bool { return other.poolName() == p.Name && !other.joining }) {
+	for _, other := range lists.Filter(m.nodes, func(other *node) bool { return other.poolName() == p.Name && !other.joining }) {
 		if size++; other.leaving || !other.isReady() {
 			busy++
 		}
@@ -226,7 +227,7 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 		reasons[consolidation] = karpv1.DisruptionReasonEmpty
 	}
 	for i, budget := range p.Spec.Disruption.Budgets {
-		blocks := filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
+		blocks := lists.Filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
 		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && blocks != nil {
 			reason := describeBudget(i, budget, allowed, busy)
 			if pause := pauseOf(p); pause != nil && i == 0 {
@@ -280,7 +281,7 @@ const minSpotChoices = 15
 // schedulingBlockers asks what Karpenter asks before it takes a node of a dynamic pool: where its pods would go, and at what price.
 func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e *NodeExplanation) error {
 	s.drain(n)
-	pods := filter(n.pods, podutils.IsReschedulable)
+	pods := lists.Filter(n.pods, podutils.IsReschedulable)
 	results, err := s.solve(ctx, pods)
 	if err != nil {
 		return err
@@ -297,7 +298,7 @@ func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e
 		}
 	}
 	explain := s.verdicts(ctx, n.group)
-	left := filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return !placed.Has(string(pod.UID)) })
+	left := lists.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return !placed.Has(string(pod.UID)) })
 	for _, pod := range left {
 		if v := explain(pod); v.certain {
 			e.block("Pod", pod.Namespace, pod.Name, "it would find no other node: "+v.reason)
@@ -325,7 +326,7 @@ func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*p
 	price, _ := p.types[i].OfferingPrice(n.Labels[corev1.LabelTopologyZone], n.capacityType())
 	claim, cheaper := claims[0], 0
 	for _, leader := range claim.InstanceTypeOptions {
-		cheaper += len(filter(s.pools[claim.NodePoolName].alike[leader], func(t *instanceType) bool { return t.Offerings.WorstLaunchPrice(claim.Requirements) < price }))
+		cheaper += len(lists.Filter(s.pools[claim.NodePoolName].alike[leader], func(t *instanceType) bool { return t.Offerings.WorstLaunchPrice(claim.Requirements) < price }))
 	}
 	spotToSpot := n.capacityType() == karpv1.CapacityTypeSpot && claim.Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeSpot)
 	switch {
@@ -342,14 +343,14 @@ func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*p
 // String is the explanation for people.
 func (e *NodeExplanation) String() string {
 	var text strings.Builder
-	details := filter([]string{e.InstanceType, e.CapacityType, e.Zone}, func(s string) bool { return s != "" })
+	details := lists.Filter([]string{e.InstanceType, e.CapacityType, e.Zone}, func(s string) bool { return s != "" })
 	fmt.Fprintf(&text, "Node %s (%s) belongs to %s.\n", e.Node, strings.Join(details, ", "), cmp.Or(e.Group, "no group"))
 	for _, line := range append([]string{e.Launched}, e.Notes...) {
 		fmt.Fprintln(&text, line)
 	}
 	for i, what := range []string{consolidation, replacement} {
 		done := []string{"consolidated", "replaced"}[i]
-		blockers := filter(e.Blockers, func(b Blocker) bool { return slices.Contains(b.Blocks, what) })
+		blockers := lists.Filter(e.Blockers, func(b Blocker) bool { return slices.Contains(b.Blocks, what) })
 		if len(blockers) == 0 {
 			fmt.Fprintf(&text, "\nNothing keeps it from being %s.\n", done)
 			continue

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // PodExplanation says where a pod, or a workload's pods, would run.
@@ -71,14 +72,14 @@ func ExplainWorkload(ctx context.Context, s *snapshot.Snapshot, driver cloud.For
 func explainPods(ctx context.Context, snap *snapshot.Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*PodExplanation, error) {
 	ctx, pod := karpenterContext(ctx, snap), pods[0]
 	without := *snap
-	without.Pods = filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
+	without.Pods = lists.Filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
 	m, err := newModel(&without, driver, Change{})
 	if err != nil {
 		return nil, err
 	}
 	m.noteNeeds(pod)
 	if podutils.IsOwnedByDaemonSet(pod) {
-		m.daemons = filter(m.daemons, func(daemon *corev1.Pod) bool { return workloadOf(daemon) != workloadOf(pod) })
+		m.daemons = lists.Filter(m.daemons, func(daemon *corev1.Pod) bool { return workloadOf(daemon) != workloadOf(pod) })
 	}
 	s, _, err := m.simulate(ctx, asItRuns)
 	if err != nil {

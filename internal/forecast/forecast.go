@@ -24,6 +24,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // Change is what is about to happen to a cluster's groups.
@@ -115,7 +116,7 @@ func Run(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, chan
 				best[group] = run
 			}
 		}
-		open = filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
+		open = lists.Filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
 	}
 	result := Result{}
 	for i, g := range change.Groups {

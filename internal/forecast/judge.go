@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // tally counts pods by workload and reason.
@@ -89,7 +90,7 @@ func (s *simulation) verdicts(ctx context.Context, own string) func(*corev1.Pod)
 func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcome) *Group {
 	unschedulable, unknown, judged, moved := tally{}, tally{}, sets.New[types.UID](), 0
 	for _, n := range old {
-		for _, pod := range filter(n.pods, comesBack) {
+		for _, pod := range lists.Filter(n.pods, comesBack) {
 			moved++
 			if reason, certain := worst.obstacle(ctx, pod); reason != "" && !certain {
 				unknown.add(pod, reason)
@@ -98,9 +99,9 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 		}
 	}
 	open := func(pod *corev1.Pod) bool { return !judged.Has(pod.UID) }
-	if stranded := filter(worst.stranded[g.Name], open); len(stranded) > 0 {
+	if stranded := lists.Filter(worst.stranded[g.Name], open); len(stranded) > 0 {
 		explain, counted := best.verdicts(ctx, g.Name), map[workload]int{}
-		for _, pod := range filter(best.stranded[g.Name], open) {
+		for _, pod := range lists.Filter(best.stranded[g.Name], open) {
 			counted[workloadOf(pod)]++
 			if best.unreplaced.Has(g.Name) {
 				unknown.add(pod, "the size of the group's new machine type is not known")
@@ -111,7 +112,7 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 			}
 		}
 		// The pods that the hopeful run placed come last, since the doubt is about them.
-		placed := filter(stranded, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
+		placed := lists.Filter(stranded, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
 		for _, pod := range slices.Concat(best.unplaced(stranded), placed) {
 			if counted[workloadOf(pod)]--; counted[workloadOf(pod)] < 0 {
 				unknown.add(pod, best.doubt(ctx, pod))
@@ -124,7 +125,7 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 	if len(worst.stranded[g.Name]) > unschedulable.total() {
 		run = best
 	}
-	launched := filter(run.launched, func(n *node) bool { return n.launch.cause == g.Name })
+	launched := lists.Filter(run.launched, func(n *node) bool { return n.launch.cause == g.Name })
 	result := &Group{
 		Nodes: len(old), Moved: &moved, Unschedulable: unschedulable.list(), Unknown: unknown.list(),
 		Warnings: worst.warnings(g, old, launched), held: g.Held,
@@ -193,10 +194,10 @@ func roundPrice(price float64) float64 { return math.Round(price*1e5) / 1e5 }
 // warnings names the pods that a drain loses or cannot evict.
 func (m *model) warnings(g *GroupChange, old, launched []*node) []Pods {
 	warnings, budgets := tally{}, m.budgetIndex()
-	replacements := filter(launched, func(n *node) bool { return n.group == g.Name })
+	replacements := lists.Filter(launched, func(n *node) bool { return n.group == g.Name })
 	lost := m.lostDaemons(replacements)
 	for _, n := range old {
-		for _, pod := range filter(n.pods, podutils.IsActive) {
+		for _, pod := range lists.Filter(n.pods, podutils.IsActive) {
 			owner := metav1.GetControllerOfNoCopy(pod)
 			switch {
 			case owner == nil:
@@ -230,7 +231,7 @@ func (m *model) lostDaemons(replacements []*node) map[types.UID]string {
 	lost := map[types.UID]string{}
 	for _, daemon := range m.daemons {
 		test, requests := accepts(daemon), resources.RequestsForPods(daemon)
-		switch accepting := filter(replacements, func(n *node) bool { return test(n.Node) }); {
+		switch accepting := lists.Filter(replacements, func(n *node) bool { return test(n.Node) }); {
 		case len(replacements) == 0:
 		case len(accepting) == 0:
 			lost[daemon.UID] = "the DaemonSet does not select or tolerate the group's new nodes, so it would stop running there"

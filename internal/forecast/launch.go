@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // launch is how a node that a simulation made up comes about.
@@ -69,10 +70,10 @@ func (m *model) choices(types []*instanceType, claim scheduling.Requirements) []
 		}
 	}
 	slices.SortStableFunc(all, func(a, b choice) int { return cmp.Compare(a.offering.Price, b.offering.Price) })
-	if spot := filter(all, func(c choice) bool { return c.offering.CapacityType() == karpv1.CapacityTypeSpot }); len(spot) > 0 {
+	if spot := lists.Filter(all, func(c choice) bool { return c.offering.CapacityType() == karpv1.CapacityTypeSpot }); len(spot) > 0 {
 		return spot
 	}
-	return filter(all, func(c choice) bool { return c.Name == all[0].Name })
+	return lists.Filter(all, func(c choice) bool { return c.Name == all[0].Name })
 }
 
 // labelsOf returns the labels that a node gets from its claim, its type and its offering.
@@ -123,7 +124,7 @@ func (s *simulation) nodeForClaim(claim *provisioning.NodeClaim) *node {
 		types = append(types, p.alike[t]...)
 	}
 	// A preference may have narrowed the claim to some of the types that are otherwise alike.
-	types = filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
+	types = lists.Filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
 	counts, cause, zone := map[string]int{}, "", ""
 	for _, pod := range claim.Pods {
 		if from := s.origin[pod.UID]; from != nil {
@@ -218,7 +219,7 @@ func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig
 		}
 	}
 
-	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(filter(old.pods, podutils.IsOwnedByNode)...))
+	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(lists.Filter(old.pods, podutils.IsOwnedByNode)...))
 	n.Status.Capacity = merged(old.Status.Capacity)
 	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
 		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))

@@ -25,6 +25,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // model is a snapshot with its objects joined, and with the pools that a change leaves. Simulations share it.
@@ -217,7 +218,7 @@ func (m *model) findDaemons() {
 func (m *model) staticPods(group string) corev1.ResourceList {
 	var own, all []corev1.ResourceList
 	for _, n := range m.nodes {
-		if static := filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
+		if static := lists.Filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
 			if all = append(all, resources.RequestsForPods(static...)); n.group == group {
 				own = append(own, all[len(all)-1])
 			}
@@ -247,17 +248,6 @@ func (n *node) capacityType() string {
 		return karpv1.CapacityTypeSpot
 	}
 	return cmp.Or(n.Labels[karpv1.CapacityTypeLabelKey], karpv1.CapacityTypeOnDemand)
-}
-
-// filter returns the items that keep accepts, in a new slice.
-func filter[T any](items []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
 }
 
 func merged[K comparable, V any](all ...map[K]V) map[K]V {

@@ -12,6 +12,8 @@ import (
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // workload is what owns a pod, as in Deployment/web. A pod without an owner is its own.
@@ -61,7 +63,7 @@ func requiredTerms(pod *corev1.Pod) (affinity, antiAffinity []corev1.PodAffinity
 }
 
 func requiredSpread(pod *corev1.Pod) []corev1.TopologySpreadConstraint {
-	return filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
+	return lists.Filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
 }
 
 // waitsForOthers reports whether a pod that has no place may get one once others are placed.

@@ -22,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // pool is a NodePool with what it can launch.
@@ -184,7 +185,7 @@ func (m *model) typesOf(ctx context.Context, class *cloud.NodeClass, names *sche
 		}
 	}()
 	catalog := *m.Catalog
-	catalog.Types = filter(catalog.Types, func(t cloud.InstanceType) bool { return names.Has(t.Name) })
+	catalog.Types = lists.Filter(catalog.Types, func(t cloud.InstanceType) bool { return names.Has(t.Name) })
 	if types, err = m.driver.InstanceTypes(ctx, &catalog, class, m.Settings); err == nil {
 		m.classTypes[key] = types
 	}
@@ -233,7 +234,7 @@ func (m *model) groupAlike(p *pool) {
 
 // distinctTypes returns one type for each kind in alike.
 func (p *pool) distinctTypes() []*cloudprovider.InstanceType {
-	return filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
+	return lists.Filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
 }
 
 // byWeight puts pools in the order in which Karpenter tries them.

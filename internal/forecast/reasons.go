@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // This file puts the scheduler's verdict into words. It never decides whether a pod fits.
@@ -93,7 +94,7 @@ func (s *simulation) nodeRefusal(wants needs, n *placement) refusal {
 	if !accepts(wants.pod)(n.seen) {
 		return refusal{hurdle: wrongLabels, reason: "the pod's node affinity names another node"}
 	}
-	fixed := filter(n.bound, func(pod *corev1.Pod) bool { return podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) })
+	fixed := lists.Filter(n.bound, func(pod *corev1.Pod) bool { return podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) })
 	if r, refused := wants.exceeds(n.Labels[corev1.LabelInstanceTypeStable], n.Status.Allocatable, fixed); refused {
 		return r
 	}

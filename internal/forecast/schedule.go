@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 type instanceType = cloudprovider.InstanceType
@@ -30,7 +32,7 @@ func samples(pods []*corev1.Pod) []*corev1.Pod {
 // poolsFor returns the dynamic pools that might launch a node for one of the pods, in Karpenter's order.
 func (s *simulation) poolsFor(ctx context.Context, pods []*corev1.Pod) []*pool {
 	pods = samples(pods)
-	pools := filter(sortedValues(s.pools), func(p *pool) bool {
+	pools := lists.Filter(sortedValues(s.pools), func(p *pool) bool {
 		return !p.isStatic() && s.canLaunch(p) && (s.only == "" || s.only == p.group) &&
 			slices.ContainsFunc(pods, p.admits) && len(s.resolve(ctx, p).types) > 0 && s.hasHeadroom(p)
 	})
@@ -56,7 +58,7 @@ func (s *simulation) solve(ctx context.Context, pods []*corev1.Pod) (provisionin
 	// Every dynamic pool adds its zones to the topology, whether or not it can take these pods.
 	var everyPool []*karpv1.NodePool
 	typesByPool := map[string][]*instanceType{}
-	for _, p := range filter(sortedValues(s.pools), func(p *pool) bool { return !p.isStatic() }) {
+	for _, p := range lists.Filter(sortedValues(s.pools), func(p *pool) bool { return !p.isStatic() }) {
 		everyPool, typesByPool[p.Name] = append(everyPool, p.NodePool), nil
 	}
 	all := s.cluster.DeepCopyNodes()
@@ -84,7 +86,7 @@ func (s *simulation) worthTrying(nodes state.StateNodes, pods []*corev1.Pod) sta
 	for _, pod := range samples(pods) {
 		tests = append(tests, accepts(pod))
 	}
-	return filter(nodes, func(n *state.StateNode) bool {
+	return lists.Filter(nodes, func(n *state.StateNode) bool {
 		return (s.only == "" || s.present[n.Name()].group == s.only) && slices.ContainsFunc(tests, func(test func(*corev1.Node) bool) bool { return test(n.Node) })
 	})
 }

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // stance is how much a simulation counts on.
@@ -74,7 +75,7 @@ func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*co
 	waiting := slices.Clone(m.pending)
 	for _, n := range m.nodes {
 		if n.leaving {
-			waiting = append(waiting, filter(n.pods, comesBack)...)
+			waiting = append(waiting, lists.Filter(n.pods, comesBack)...)
 		} else if err := s.add(ctx, n); err != nil {
 			return nil, nil, err
 		}
@@ -93,7 +94,7 @@ func (s *simulation) asScheduled(n *node) *corev1.Node {
 		seen.Labels[karpv1.NodeRegisteredLabelKey], seen.Labels[karpv1.NodeInitializedLabelKey] = "true", "true"
 	}
 	// kube-scheduler uses such a node before Karpenter is asked for another.
-	seen.Spec.Taints = filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+	seen.Spec.Taints = lists.Filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 	taint := func(key string) {
 		seen.Spec.Taints = append(seen.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
 	}
@@ -140,7 +141,7 @@ func (s *simulation) add(ctx context.Context, n *node) error {
 }
 
 func (m *model) daemonsOn(node *corev1.Node) []*corev1.Pod {
-	return filter(m.daemons, func(pod *corev1.Pod) bool { return accepts(pod)(node) })
+	return lists.Filter(m.daemons, func(pod *corev1.Pod) bool { return accepts(pod)(node) })
 }
 
 // drain takes a node away, and returns the pods that come back.
@@ -152,10 +153,10 @@ func (s *simulation) drain(n *node) []*corev1.Pod {
 	}
 	s.cluster.DeleteNode(n.Name)
 	delete(s.present, n.Name)
-	for _, pod := range filter(n.pods, comesBack) {
+	for _, pod := range lists.Filter(n.pods, comesBack) {
 		s.origin[pod.UID] = n
 	}
-	return filter(pods, comesBack)
+	return lists.Filter(pods, comesBack)
 }
 
 func (s *simulation) unbind(pod *corev1.Pod) {
@@ -184,7 +185,7 @@ func (s *simulation) nodeOf(pod *corev1.Pod) *placement {
 }
 
 func (s *simulation) unplaced(pods []*corev1.Pod) []*corev1.Pod {
-	return filter(pods, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
+	return lists.Filter(pods, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
 }
 
 // volumeNeeds returns the sets of requirements of which a node must meet one for the pod's volumes.

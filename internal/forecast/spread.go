@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // room is a node while pods are spread.
@@ -72,7 +74,7 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 		key := constraintsKey(pod)
 		if _, known := accepting[key]; !known {
 			test := accepts(pod)
-			accepting[key] = filter(rooms, func(r *room) bool { return test(r.Node) })
+			accepting[key] = lists.Filter(rooms, func(r *room) bool { return test(r.Node) })
 		}
 		if err := cmp.Or(ctx.Err(), s.offer(ctx, pod, accepting[key])); err != nil {
 			return nil, err
@@ -92,10 +94,10 @@ func (s *simulation) offer(ctx context.Context, pod *corev1.Pod, rooms []*room) 
 	}
 	data := &provisioning.PodData{Requests: resources.RequestsForPods(pod), VolumeRequirements: needs}
 	wanted := amounts(data.Requests)
-	rooms = filter(rooms, func(r *room) bool { return r.free[0] >= wanted[0] && r.free[1] >= wanted[1] })
+	rooms = lists.Filter(rooms, func(r *room) bool { return r.free[0] >= wanted[0] && r.free[1] >= wanted[1] })
 	for _, constraint := range requiredSpread(pod) {
 		// Karpenter refuses a node without the label too, but is slow about it, as it looks for a misspelling.
-		rooms = filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
+		rooms = lists.Filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
 	}
 	emptier := func(a, b *room) int { return cmp.Compare(b.emptiness(), a.emptiness()) }
 	for i := range rooms {
@@ -162,7 +164,7 @@ func (s *simulation) topologyOfNodes(ctx context.Context, nodes state.StateNodes
 // They come in the order that is hardest on those for which nothing more can be launched: last, and the smallest first.
 func (s *simulation) land(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
 	// Only a dynamic pool's drift launches ahead, and so gets to honour the pods' preferences with more nodes.
-	ahead := filter(pods, func(pod *corev1.Pod) bool {
+	ahead := lists.Filter(pods, func(pod *corev1.Pod) bool {
 		from := s.origin[pod.UID]
 		return from != nil && s.pools[from.poolName()] != nil && !s.pools[from.poolName()].isStatic()
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // Status is a cluster at a glance.
@@ -143,11 +144,11 @@ func (m *model) attention(g Inventory, row GroupStatus) (lines []string) {
 	if g.Paused != "" {
 		add(`was %s. "resume cluster" ends that.`, g.Paused)
 	}
-	for _, p := range filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
+	for _, p := range lists.Filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
 		if p.notReady {
 			add(`launches no nodes, since NodePool %s is not Ready. "validate cluster" says why.`, p.Name)
 		}
-		running := filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
+		running := lists.Filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && !p.isStatic() && limit.Value() > 0 && int64(len(running)) >= limit.Value() {
 			add("cannot grow, since NodePool %s is at its limit of %s (spec.maxSize).", p.Name, count(int(limit.Value()), "node"))
 		}

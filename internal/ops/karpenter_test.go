@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -110,8 +111,8 @@ const (
 )
 
 func (m *model) scale(pool *karpv1.NodePool) {
-	claims := fleet.Filter(m.claims(), func(c *karpv1.NodeClaim) bool { return c.Labels[karpv1.NodePoolLabelKey] == pool.Name })
-	active := fleet.Filter(claims, func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp == nil && c.Name != m.disrupting })
+	claims := lists.Filter(m.claims(), func(c *karpv1.NodeClaim) bool { return c.Labels[karpv1.NodePoolLabelKey] == pool.Name })
+	active := lists.Filter(claims, func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp == nil && c.Name != m.disrupting })
 	want := len(active)
 	if pool.Spec.Replicas != nil {
 		want = int(*pool.Spec.Replicas)
@@ -261,8 +262,8 @@ func (m *model) schedule() {
 	for _, pod := range pods {
 		taken[pod.Spec.NodeName] = true
 	}
-	for _, pod := range fleet.Filter(pods, func(p *corev1.Pod) bool { return p.Spec.NodeName == "" }) {
-		free := fleet.Filter(m.nodes(), func(n *corev1.Node) bool {
+	for _, pod := range lists.Filter(pods, func(p *corev1.Pod) bool { return p.Spec.NodeName == "" }) {
+		free := lists.Filter(m.nodes(), func(n *corev1.Node) bool {
 			return !taken[n.Name] && !n.Spec.Unschedulable && !slices.Contains(n.Spec.Taints, drain.DrainTaint)
 		})
 		if len(free) == 0 {

@@ -26,6 +26,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
@@ -249,7 +250,7 @@ func (w *world) expectAtRest(kept int) {
 			w.t.Errorf("the pool was %s and is %s", w.pool, state)
 		}
 		names := w.claimNames()
-		old := fleet.Filter(names, func(name string) bool { return strings.Contains(fmt.Sprint(w.first), name) })
+		old := lists.Filter(names, func(name string) bool { return strings.Contains(fmt.Sprint(w.first), name) })
 		if len(names) != 3 || len(w.instances) != 3 || len(old) != kept {
 			w.t.Errorf("the claims were %v and are %v, with %d instances; want %d kept", w.first, names, len(w.instances), kept)
 		}
@@ -266,7 +267,7 @@ func (labelledCloud) GetCloudGroups(_ *kops.Cluster, specs []*kops.InstanceGroup
 	groups := map[string]*cloudinstances.CloudInstanceGroup{}
 	for _, spec := range specs {
 		group := &cloudinstances.CloudInstanceGroup{HumanName: spec.Name, InstanceGroup: spec}
-		for _, node := range fleet.Filter(nodes, func(n corev1.Node) bool { return n.Labels["group"] == spec.Name }) {
+		for _, node := range lists.Filter(nodes, func(n corev1.Node) bool { return n.Labels["group"] == spec.Name }) {
 			must(group.NewCloudInstance(node.Name, cloudinstances.CloudInstanceStatusUpToDate, &node))
 		}
 		groups[spec.Name] = group

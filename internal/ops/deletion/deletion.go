@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
@@ -37,7 +38,7 @@ func GroupToDelete(ctx context.Context, f *fleet.Fleet, name string) (*kops.Inst
 		}
 		return fleet.KarpenterGroup(name), nil
 	}
-	if spec.IsControlPlane() && len(fleet.Filter(f.Groups(), (*kops.InstanceGroup).IsControlPlane)) == 1 {
+	if spec.IsControlPlane() && len(lists.Filter(f.Groups(), (*kops.InstanceGroup).IsControlPlane)) == 1 {
 		return nil, errors.New("cannot delete the only control plane instance group")
 	}
 	return spec, nil
@@ -109,7 +110,7 @@ func removeGroup(ctx context.Context, f *fleet.Fleet, spec *kops.InstanceGroup, 
 		if err := h.StopLaunches(ctx); err != nil {
 			return err
 		}
-		strays := fleet.Filter(group.Machines, func(m *fleet.Machine) bool { return m.Reason == fleet.ReasonNoNodeClaim })
+		strays := lists.Filter(group.Machines, func(m *fleet.Machine) bool { return m.Reason == fleet.ReasonNoNodeClaim })
 		if err := emptyKarpenter(ctx, d, strays); err != nil {
 			return err
 		}

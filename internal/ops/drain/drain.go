@@ -16,6 +16,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -80,7 +81,7 @@ func (d *Drainer) AwaitGone(ctx context.Context, machines []*fleet.Machine) erro
 	err := wait()
 	if progress.IsTimeout(err) && d.Overrule {
 		d.Say("%v; deleting the pods all the same", err)
-		pods := fleet.Filter(stuck, func(o Obstacle) bool { return o.pod != nil })
+		pods := lists.Filter(stuck, func(o Obstacle) bool { return o.pod != nil })
 		if err = progress.Each(ctx, d.Reporter, pods, func(o Obstacle) error { return d.API.Delete(ctx, o.pod.DeepCopy()) }); err == nil {
 			err = wait()
 		}
@@ -151,8 +152,8 @@ func (d *Drainer) Sweep(ctx context.Context, matches func(provider.Instance) boo
 		if err != nil {
 			return "", progress.Permanent(err) // the client has retried
 		}
-		instances = fleet.Filter(instances, matches)
-		alive := fleet.Filter(instances, func(i provider.Instance) bool { return i.State != provider.InstanceTerminating })
+		instances = lists.Filter(instances, matches)
+		alive := lists.Filter(instances, func(i provider.Instance) bool { return i.State != provider.InstanceTerminating })
 		if err := fleet.MayWrite(ctx); err != nil {
 			return "", err
 		}
@@ -209,7 +210,7 @@ func (d *Drainer) Retire(ctx context.Context, machines []*fleet.Machine) error {
 	if err := d.DeleteClaims(ctx, machines); err != nil {
 		return err
 	}
-	if err := d.DrainNodes(ctx, fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Claim == nil })); err != nil {
+	if err := d.DrainNodes(ctx, lists.Filter(machines, func(m *fleet.Machine) bool { return m.Claim == nil })); err != nil {
 		return err
 	}
 	return d.AwaitGone(ctx, machines)

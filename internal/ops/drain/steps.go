@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
@@ -36,7 +37,7 @@ func (d *Drainer) InSteps(ctx context.Context, remaining func() ([]*fleet.Machin
 				atOnce = pace.Of(d.Cluster, d.Spec, len(machines)).AtOnce
 			}
 			// Those that are draining already come first, and those that never joined have nothing to drain.
-			if next = fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Staying() || m.Node == nil }); len(next) > 0 {
+			if next = lists.Filter(machines, func(m *fleet.Machine) bool { return !m.Staying() || m.Node == nil }); len(next) > 0 {
 				return "", nil
 			}
 			var blocked []Obstacle
@@ -89,7 +90,7 @@ var (
 // SetTaint adds the taint to the machines' nodes, or removes it.
 func (d *Drainer) SetTaint(ctx context.Context, machines []*fleet.Machine, taint corev1.Taint, want bool) error {
 	matches := func(t corev1.Taint) bool { return t.MatchTaint(&taint) }
-	return progress.Each(ctx, d.Reporter, fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Node != nil }), func(m *fleet.Machine) error {
+	return progress.Each(ctx, d.Reporter, lists.Filter(machines, func(m *fleet.Machine) bool { return m.Node != nil }), func(m *fleet.Machine) error {
 		before := m.Node.DeepCopy()
 		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			if slices.ContainsFunc(before.Spec.Taints, matches) == want {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -33,7 +34,7 @@ type GroupCloud struct {
 // GetCloudGroups implements fi.Cloud.
 func (c *GroupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.InstanceGroup, warnUnmatched bool, nodes []corev1.Node) (map[string]*cloudinstances.CloudInstanceGroup, error) {
 	// Stock on AWS would query the Karpenter groups one by one.
-	ordinary, err := c.Cloud.GetCloudGroups(cluster, Filter(specs, isOrdinary), warnUnmatched, nodes)
+	ordinary, err := c.Cloud.GetCloudGroups(cluster, lists.Filter(specs, isOrdinary), warnUnmatched, nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +101,7 @@ func (c *GroupCloud) DeleteInstance(instance *cloudinstances.CloudInstance) erro
 	if !ok {
 		return c.Cloud.DeleteInstance(instance)
 	}
-	machines := Filter(group.Machines, func(m *Machine) bool { return m.ID() == instance.ID })
+	machines := lists.Filter(group.Machines, func(m *Machine) bool { return m.ID() == instance.ID })
 	if len(machines) == 0 {
 		return fmt.Errorf("instance %s is not in group %s", instance.ID, group.Spec.Name)
 	}
@@ -132,7 +133,7 @@ func (c *GroupCloud) DetachInstance(instance *cloudinstances.CloudInstance) erro
 
 // OrdinaryGroups asks kOps about the groups that Karpenter does not manage.
 func (f *Fleet) OrdinaryGroups(specs []*kops.InstanceGroup, status *Status, warnUnmatched bool) (map[string]*cloudinstances.CloudInstanceGroup, error) {
-	if specs = Filter(specs, isOrdinary); len(specs) == 0 {
+	if specs = lists.Filter(specs, isOrdinary); len(specs) == 0 {
 		return nil, nil
 	}
 	var nodes []corev1.Node

@@ -147,11 +147,6 @@ func (f *Fleet) Group(name string) (*kops.InstanceGroup, error) {
 	return f.groups[i], nil
 }
 
-// Filter returns the items that keep accepts, in a new slice.
-func Filter[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
-}
-
 // KarpenterGroup returns an InstanceGroup for nodes that have none in the state store.
 func KarpenterGroup(name string) *kops.InstanceGroup {
 	return &kops.InstanceGroup{

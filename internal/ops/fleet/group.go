@@ -10,6 +10,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 )
@@ -41,12 +42,12 @@ func (g *Group) Pool(name string) *Pool {
 
 // MachinesOf returns the machines that have a NodeClaim of that pool.
 func (g *Group) MachinesOf(pool string) []*Machine {
-	return Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && m.PoolName() == pool })
+	return lists.Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && m.PoolName() == pool })
 }
 
 // Claimed returns the machines whose NodeClaims have those names.
 func (g *Group) Claimed(names sets.Set[string]) []*Machine {
-	return Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && names.Has(m.Claim.Name) })
+	return lists.Filter(g.Machines, func(m *Machine) bool { return m.Claim != nil && names.Has(m.Claim.Name) })
 }
 
 // Objects returns the group's live class and pools, without the changes that a run makes for a while.
@@ -71,13 +72,13 @@ func (g *Group) Sizes() (minimum, target, maximum int) {
 		if g.Spec.Spec.MinSize != nil {
 			minimum = int(*g.Spec.Spec.MinSize)
 		}
-		return minimum, max(minimum, len(Filter(g.Machines, (*Machine).Staying))), maximum
+		return minimum, max(minimum, len(lists.Filter(g.Machines, (*Machine).Staying))), maximum
 	}
 	dynamic := false
 	for _, pool := range g.Pools {
 		if pool.Spec.Replicas == nil {
 			dynamic = true
-			target += len(Filter(g.MachinesOf(pool.Name), (*Machine).Staying))
+			target += len(lists.Filter(g.MachinesOf(pool.Name), (*Machine).Staying))
 			continue
 		}
 		minimum += pool.OwnReplicas()
@@ -106,7 +107,7 @@ func (p *Pool) LaunchHealth() string {
 // WhyNotReady says which claims are not ready, as the end of a sentence.
 func (g *Group) WhyNotReady() string {
 	var causes []string
-	for _, m := range Filter(g.Machines, func(m *Machine) bool { return m.Staying() && !m.ClaimIs(karpv1.ConditionTypeInitialized) }) {
+	for _, m := range lists.Filter(g.Machines, func(m *Machine) bool { return m.Staying() && !m.ClaimIs(karpv1.ConditionTypeInitialized) }) {
 		causes = append(causes, m.WhyNotReady())
 	}
 	return progress.Because("", causes)

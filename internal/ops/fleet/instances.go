@@ -13,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // StatusUnknown is the status of a Karpenter instance when the API server was not asked.
@@ -155,7 +156,7 @@ func (f *Fleet) FindInstance(ctx context.Context, name string) (*Instance, error
 	if err != nil {
 		return nil, err
 	}
-	rows = Filter(rows, func(row Instance) bool {
+	rows = lists.Filter(rows, func(row Instance) bool {
 		return name != "" && (name == row.ID || name == row.NodeName || name == row.NodeClaim || row.ID != "" && name == path.Base(row.ID))
 	})
 	switch {

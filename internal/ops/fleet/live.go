@@ -31,6 +31,7 @@ import (
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 )
 
@@ -260,7 +261,7 @@ func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 		return nil, err
 	}
 	// Another group may bear the burst pool's name.
-	specs := append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == spec.Name+api.BurstSuffix }), spec)
+	specs := append(lists.Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == spec.Name+api.BurstSuffix }), spec)
 	return join(specs, state, nil, time.Now()).Groups[spec.Name], nil
 }
 

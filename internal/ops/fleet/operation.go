@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 )
 
@@ -47,7 +48,7 @@ func (o *Operation) Look(ctx context.Context) (group *Group, err error) {
 
 // DeleteClaims has Karpenter drain the machines' nodes and delete their instances.
 func (f *Fleet) DeleteClaims(ctx context.Context, machines []*Machine) error {
-	claimed := Filter(machines, func(m *Machine) bool { return m.Claim != nil })
+	claimed := lists.Filter(machines, func(m *Machine) bool { return m.Claim != nil })
 	return progress.Each(ctx, f.Progress(), claimed, func(m *Machine) error {
 		if err := f.API.Delete(ctx, m.Claim.DeepCopy()); err != nil {
 			return fmt.Errorf("deleting NodeClaim %s: %w", m.Claim.Name, err)

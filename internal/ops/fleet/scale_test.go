@@ -31,6 +31,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
@@ -141,7 +142,7 @@ func newBigCluster(tb testing.TB, id kops.CloudProviderID, nodes, groups int) (*
 
 func checkBigStatus(tb testing.TB, f *Fleet, nodes int) {
 	rows := must(f.Instances(tb.Context()))
-	joined := Filter(rows, func(i Instance) bool { return i.NodeName != "" && i.Zone == "r-a" && i.InstanceGroup != "" })
+	joined := lists.Filter(rows, func(i Instance) bool { return i.NodeName != "" && i.Zone == "r-a" && i.InstanceGroup != "" })
 	current := slices.DeleteFunc(rows, func(i Instance) bool { return i.Reason == ReasonPoolHash })
 	if len(joined) != nodes || len(current) != 1 {
 		tb.Fatalf("%d of %d nodes were matched, and %d are up to date", len(joined), nodes, len(current))

@@ -13,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -73,7 +74,7 @@ func (f *Fleet) statusWith(ctx context.Context, groups []*kops.InstanceGroup, no
 // join matches claims, instances and nodes by provider ID, and sorts them into groups.
 func join(specs []*kops.InstanceGroup, state *live, instances []provider.Instance, now time.Time) *Status {
 	s := &Status{Groups: map[string]*Group{}, live: state, pools: map[string]*Pool{}}
-	for _, spec := range Filter(specs, api.IsKarpenter) {
+	for _, spec := range lists.Filter(specs, api.IsKarpenter) {
 		s.Groups[spec.Name] = &Group{Spec: spec}
 	}
 	state = cmp.Or(state, &live{})
@@ -169,7 +170,7 @@ func (s *Status) attachNodes(nodes []*corev1.Node) {
 
 // StatusIncluding is the status with that group in it, whether or not the store has it.
 func (f *Fleet) StatusIncluding(ctx context.Context, spec *kops.InstanceGroup) (*Status, error) {
-	return f.statusOf(ctx, append(Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name != spec.Name }), spec))
+	return f.statusOf(ctx, append(lists.Filter(f.groups, func(g *kops.InstanceGroup) bool { return g.Name != spec.Name }), spec))
 }
 
 // Pools returns every live NodePool, whether or not it is a group's.

@@ -10,6 +10,7 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
@@ -47,13 +48,13 @@ func (h *Hold) EndSurge(ctx context.Context, name string, old, fresh []*fleet.Ma
 	if err != nil {
 		return false, err
 	}
-	if replaced = len(fleet.Filter(group.Claimed(fleet.ClaimNames(fresh)), (*fleet.Machine).Staying)) == len(fresh); !replaced {
+	if replaced = len(lists.Filter(group.Claimed(fleet.ClaimNames(fresh)), (*fleet.Machine).Staying)) == len(fresh); !replaced {
 		old = nil
 	}
 	pool := group.Pool(name)
 	if pool == nil || !surged {
 		// A replacement that is ready stays: a rerun uses it, or else consolidation removes it.
-		failed := fleet.Filter(group.MachinesOf(name), func(m *fleet.Machine) bool {
+		failed := lists.Filter(group.MachinesOf(name), func(m *fleet.Machine) bool {
 			return m.Staying() && m.Replaces() != "" && !m.ClaimIs(karpv1.ConditionTypeInitialized)
 		})
 		return replaced, h.DeleteClaims(ctx, slices.Concat(old, failed))
@@ -112,8 +113,8 @@ func (h *Hold) awaitNotice(ctx context.Context, noticed func(*fleet.Group) bool)
 // first those that never joined, then the newest.
 func Excess(machines, old []*fleet.Machine, replicas int) []*fleet.Machine {
 	leaving := fleet.ClaimNames(old)
-	rest := fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Going() && !leaving.Has(m.Claim.Name) })
+	rest := lists.Filter(machines, func(m *fleet.Machine) bool { return !m.Going() && !leaving.Has(m.Claim.Name) })
 	joined := func(m *fleet.Machine) bool { return m.ClaimIs(karpv1.ConditionTypeInitialized) }
-	rest = slices.Concat(fleet.Filter(rest, joined), slices.DeleteFunc(rest, joined))
+	rest = slices.Concat(lists.Filter(rest, joined), slices.DeleteFunc(rest, joined))
 	return rest[min(replicas, len(rest)):]
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
@@ -127,7 +128,7 @@ func Leaving(ctx context.Context, f *fleet.Fleet, groups []Group) ([]string, err
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range fleet.Filter(live.Machines, (*fleet.Machine).Going) {
+		for _, m := range lists.Filter(live.Machines, (*fleet.Machine).Going) {
 			names = append(names, m.String())
 		}
 	}

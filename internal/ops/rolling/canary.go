@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
@@ -62,7 +63,7 @@ func (r *roller) checkWorkloads(ctx context.Context) error {
 	var report, soakStart *workloads.Report
 	await := func() error {
 		return r.Watch(ctx, r.o.ValidationTimeout, func(g *fleet.Group) (waitingFor string, err error) {
-			fresh := fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Staying() && !r.last.earlier.Has(m.Claim.Name) })
+			fresh := lists.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Staying() && !r.last.earlier.Has(m.Claim.Name) })
 			if report, err = r.last.watch.All(ctx, fresh); err != nil {
 				return "", err
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -12,7 +13,7 @@ import (
 
 // rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
 func (r *roller) rollCloudOnly(ctx context.Context, old []*fleet.Machine) (left int, err error) {
-	old = fleet.Filter(old, (*fleet.Machine).Staying)
+	old = lists.Filter(old, (*fleet.Machine).Staying)
 	r.Total = len(old)
 	old = old[:min(len(old), r.allowance())]
 	for len(old) > 0 {
@@ -44,7 +45,7 @@ func judgeByCloud(ctx context.Context, f *fleet.Fleet, group *fleet.Group, want 
 	}
 	images := f.Driver.PinnedImages(want.NodeClass)
 	scripts := map[string]string{}
-	for _, m := range fleet.Filter(group.Machines, (*fleet.Machine).Staying) {
+	for _, m := range lists.Filter(group.Machines, (*fleet.Machine).Staying) {
 		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
 			m.Reason = fleet.ReasonImage
 			continue

@@ -11,6 +11,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
@@ -43,7 +44,7 @@ func newRoller(f *fleet.Fleet, spec *kops.InstanceGroup, o *Options, p pace.Pace
 // rollKarpenter returns how many nodes --max-nodes has left. changed says that an earlier run has not put the pools back.
 func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, changed bool, o *Options) (left int, err error) {
 	r := newRoller(f, group.Spec, o, pace.Of(f.Cluster, group.Spec, len(group.Machines)))
-	old := fleet.Filter(group.Machines, (*fleet.Machine).Outdated)
+	old := lists.Filter(group.Machines, (*fleet.Machine).Outdated)
 	if r.pace.Disabled && len(old) > 0 {
 		r.Say("not replacing %d nodes, as rollingUpdate.drainAndTerminate is false", len(old))
 		old = nil
@@ -61,7 +62,7 @@ func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, chan
 		if err := h.AllowLaunches(ctx); err != nil || r.pace.Disabled {
 			return err
 		}
-		if strays := fleet.Filter(old, func(m *fleet.Machine) bool { return m.Claim == nil }); len(strays) > 0 {
+		if strays := lists.Filter(old, func(m *fleet.Machine) bool { return m.Claim == nil }); len(strays) > 0 {
 			r.Say("removing %s, which no NodeClaim owns", progress.Brief(strays, ", "))
 			if err := r.Retire(ctx, strays); err != nil {
 				return err
@@ -131,7 +132,7 @@ func (r *roller) untaint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.SetTaint(ctx, fleet.Filter(group.Machines, (*fleet.Machine).Staying), drain.UpdateTaint, false)
+	return r.SetTaint(ctx, lists.Filter(group.Machines, (*fleet.Machine).Staying), drain.UpdateTaint, false)
 }
 
 // confirm asks whether to go on, in an interactive run.
@@ -151,7 +152,7 @@ func (r *roller) waiting(g *fleet.Group) ([]*fleet.Machine, error) {
 	if r.known == nil {
 		r.known = fleet.ClaimNames(g.Machines)
 	}
-	old := fleet.Filter(g.Machines, (*fleet.Machine).Outdated)
+	old := lists.Filter(g.Machines, (*fleet.Machine).Outdated)
 	for _, m := range old {
 		// Replacing it in turn might never end.
 		if !r.known.Has(m.Claim.Name) && m.Staying() {
@@ -163,7 +164,7 @@ func (r *roller) waiting(g *fleet.Group) ([]*fleet.Machine, error) {
 	// Nodes that came after an up-to-date one are those of a change that was rolled back. Their pods must not keep them there.
 	r.excused = sets.New[string]()
 	if good := slices.IndexFunc(g.Machines, func(m *fleet.Machine) bool { return m.Ready() && !m.Outdated() }); good >= 0 {
-		for _, m := range fleet.Filter(g.Machines[good:], func(m *fleet.Machine) bool { return m.Outdated() && m.Node != nil }) {
+		for _, m := range lists.Filter(g.Machines[good:], func(m *fleet.Machine) bool { return m.Outdated() && m.Node != nil }) {
 			r.excused.Insert(m.Node.Name)
 		}
 		r.proven = true
@@ -198,19 +199,19 @@ func (r *roller) settle(ctx context.Context) (waiting []*fleet.Machine, err erro
 // or failing those the waiting ones that Karpenter has begun to replace.
 func underWay(g *fleet.Group, waiting []*fleet.Machine) (leaving, begun []*fleet.Machine) {
 	// One that has not joined holds no pods, and may be stuck on the very setting that has been corrected.
-	leaving = fleet.Filter(waiting, func(m *fleet.Machine) bool { return !m.Staying() || !m.ClaimIs(karpv1.ConditionTypeRegistered) })
+	leaving = lists.Filter(waiting, func(m *fleet.Machine) bool { return !m.Staying() || !m.ClaimIs(karpv1.ConditionTypeRegistered) })
 	if len(leaving) > 0 || len(waiting) == 0 {
 		return leaving, nil
 	}
 	// One that is leaving still counts against a static pool's limit.
-	leaving = fleet.Filter(g.Machines, func(m *fleet.Machine) bool {
+	leaving = lists.Filter(g.Machines, func(m *fleet.Machine) bool {
 		pool := g.Pool(m.PoolName())
 		return !m.Staying() && pool != nil && pool.Spec.Replicas != nil
 	})
 	if len(leaving) > 0 {
 		return leaving, nil
 	}
-	return nil, fleet.Filter(waiting, (*fleet.Machine).Disrupted)
+	return nil, lists.Filter(waiting, (*fleet.Machine).Disrupted)
 }
 
 // awaitRefill waits for the nodes that Karpenter launches in place of those that went without a replacement.
@@ -301,7 +302,7 @@ func nextStep(g *fleet.Group, machines []*fleet.Machine, p pace.Pace) (step, err
 	if pool == nil {
 		return step{}, progress.Permanent(fmt.Errorf("the cluster has no NodePool %s to replace %s from", machines[0].PoolName(), machines[0]))
 	}
-	machines = fleet.Filter(machines, func(m *fleet.Machine) bool { return m.PoolName() == pool.Name })
+	machines = lists.Filter(machines, func(m *fleet.Machine) bool { return m.PoolName() == pool.Name })
 	// A spare takes no further room.
 	nodes, surge := p.Step(len(machines), room(g, pool, machines)+len(spares(g, pool, machines)))
 	if nodes == 0 {

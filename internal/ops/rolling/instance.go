@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
@@ -76,7 +77,7 @@ func (r *roller) awaitRoom(ctx context.Context, m *fleet.Machine) (group *fleet.
 		if leaving || pool == nil || room(g, pool, old) > 0 {
 			return "", nil
 		}
-		return progress.Because("room for the replacement, which nodes on their way out take up", fleet.Filter(g.MachinesOf(pool.Name), (*fleet.Machine).Going)), nil
+		return progress.Because("room for the replacement, which nodes on their way out take up", lists.Filter(g.MachinesOf(pool.Name), (*fleet.Machine).Going)), nil
 	})
 	if progress.IsTimeout(err) {
 		err = fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kops/pkg/cloudinstances"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
@@ -49,7 +50,7 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 	if err != nil {
 		return nil, err
 	}
-	for _, spec := range fleet.Filter(specs, api.IsKarpenter) {
+	for _, spec := range lists.Filter(specs, api.IsKarpenter) {
 		group := status.Groups[spec.Name]
 		plan.karpenter = append(plan.karpenter, group)
 		if plan.cloudOnly {
@@ -74,7 +75,7 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 // checkPauses refuses a run that would come to a paused group, before it has touched any other.
 func (p *rollPlan) checkPauses(force bool) error {
 	for _, g := range p.karpenter {
-		waiting := fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return force || m.Outdated() })
+		waiting := lists.Filter(g.Machines, func(m *fleet.Machine) bool { return force || m.Outdated() })
 		if pause := cmp.Or(g.Pause(), p.manifest.Groups[g.Spec.Name].Pause()); pause != nil && len(waiting) > 0 {
 			return pausedError(g.Spec.Name, pause, len(waiting))
 		}
@@ -92,7 +93,7 @@ type rollRow struct {
 func (p *rollPlan) rows() []rollRow {
 	var rows []rollRow
 	for _, g := range p.ordinary {
-		joined := fleet.Filter(slices.Concat(g.Ready, g.NeedUpdate), func(i *cloudinstances.CloudInstance) bool { return i.Node != nil })
+		joined := lists.Filter(slices.Concat(g.Ready, g.NeedUpdate), func(i *cloudinstances.CloudInstance) bool { return i.Node != nil })
 		rows = append(rows, rollRow{
 			name: g.InstanceGroup.Name, status: g.Status(), needUpdate: len(g.NeedUpdate), ready: len(g.Ready),
 			minimum: g.MinSize, target: g.TargetSize, maximum: g.MaxSize, joined: len(joined),
@@ -100,9 +101,9 @@ func (p *rollPlan) rows() []rollRow {
 	}
 	for _, g := range p.karpenter {
 		row := rollRow{
-			name: g.Spec.Name, status: "Ready", needUpdate: len(fleet.Filter(g.Machines, (*fleet.Machine).Outdated)),
-			ready:  len(fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Staying() && !m.Outdated() })),
-			joined: len(fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Node != nil })),
+			name: g.Spec.Name, status: "Ready", needUpdate: len(lists.Filter(g.Machines, (*fleet.Machine).Outdated)),
+			ready:  len(lists.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Staying() && !m.Outdated() })),
+			joined: len(lists.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Node != nil })),
 		}
 		row.minimum, row.target, row.maximum = g.Sizes()
 		row.unlimited = row.maximum == 0

@@ -15,13 +15,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
 // replacementFor returns a claim of a dynamic pool that the old node's pods fit on, or nil if none of them needs a new home.
 // It is like the old node in whatever the pods may depend on, as far as the pool still allows.
 func replacementFor(pool *fleet.Pool, old *fleet.Machine, pods []*corev1.Pod, labelDomains []string) *karpv1.NodeClaim {
-	pods = fleet.Filter(pods, func(pod *corev1.Pod) bool { return podutil.IsActive(pod) && !podutil.IsOwnedByNode(pod) })
+	pods = lists.Filter(pods, func(pod *corev1.Pod) bool { return podutil.IsActive(pod) && !podutil.IsOwnedByNode(pod) })
 	if !slices.ContainsFunc(pods, podutil.IsReschedulable) {
 		return nil
 	}
@@ -45,7 +46,7 @@ func replacementFor(pool *fleet.Pool, old *fleet.Machine, pods []*corev1.Pod, la
 	requirements.Add(scheduling.NewLabelRequirements(claim.Labels).Values()...)
 	// Volumes tie pods to a zone, and images to an architecture.
 	kept := sets.New(corev1.LabelTopologyZone, corev1.LabelArchStable)
-	for _, pod := range fleet.Filter(pods, podutil.IsReschedulable) {
+	for _, pod := range lists.Filter(pods, podutil.IsReschedulable) {
 		kept = kept.Union(scheduling.NewStrictPodRequirements(pod).Keys())
 	}
 	for key := range kept {

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
@@ -149,7 +150,7 @@ func choose(f *fleet.Fleet, names, roleNames []string) ([]*kops.InstanceGroup, e
 		}
 		roles = append(roles, role)
 	}
-	return fleet.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+	return lists.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
 		return (len(names) == 0 || slices.Contains(names, g.Name)) && (len(roles) == 0 || slices.Contains(roles, g.Spec.Role))
 	}), nil
 }
@@ -187,7 +188,7 @@ func rollWorkers(ctx context.Context, f *fleet.Fleet, plan *rollPlan, o *Options
 		}
 	}
 	var errs []error
-	for _, spec := range fleet.Filter(plan.specs, isWorker) {
+	for _, spec := range lists.Filter(plan.specs, isWorker) {
 		var err error
 		var fatal bool
 		if i := slices.IndexFunc(plan.karpenter, func(g *fleet.Group) bool { return g.Spec == spec }); i >= 0 {
@@ -231,11 +232,11 @@ func markForced(ctx context.Context, f *fleet.Fleet, groups []*fleet.Group) erro
 		newest = earlier
 		fmt.Fprintf(f.Log, "Carrying on with an earlier forced update: nodes created after %s are kept.\n", newest.Format(time.RFC3339))
 	}
-	machines = fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Created().After(newest) })
-	for _, m := range fleet.Filter(machines, func(m *fleet.Machine) bool { return !m.Outdated() && (f.API == nil || m.Claim != nil) }) {
+	machines = lists.Filter(machines, func(m *fleet.Machine) bool { return !m.Created().After(newest) })
+	for _, m := range lists.Filter(machines, func(m *fleet.Machine) bool { return !m.Outdated() && (f.API == nil || m.Claim != nil) }) {
 		m.Reason = fleet.ReasonForced
 	}
 	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.ForcedAnnotation, newest.UTC().Format(time.RFC3339)))
-	unmarked := fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Claim != nil && m.Claim.Annotations[api.ForcedAnnotation] == "" })
+	unmarked := lists.Filter(machines, func(m *fleet.Machine) bool { return m.Claim != nil && m.Claim.Annotations[api.ForcedAnnotation] == "" })
 	return progress.Each(ctx, f.Progress(), unmarked, func(m *fleet.Machine) error { return f.API.Patch(ctx, m.Claim.DeepCopy(), patch) })
 }

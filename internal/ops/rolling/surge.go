@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
@@ -83,9 +84,9 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 			return "", progress.Permanent(fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name))
 		}
 		machines := g.MachinesOf(pool.Name)
-		fresh = fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
+		fresh = lists.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
 		// A new node that stands in for one that has begun to go meanwhile is no surge.
-		others := fleet.Filter(machines, func(m *fleet.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.Going() })
+		others := lists.Filter(machines, func(m *fleet.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.Going() })
 		want := max(st.surge, pool.OwnReplicas()+st.surge-len(st.old)-len(others))
 
 		if roomUnused := len(fresh) < want && len(pool.Spec.Limits) > 0 && room(g, pool, st.old) > 0; !roomUnused {
@@ -98,7 +99,7 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 		}
 		return awaited(pool, fresh, want), nil
 	})
-	return fleet.Filter(fresh, (*fleet.Machine).Ready), err
+	return lists.Filter(fresh, (*fleet.Machine).Ready), err
 }
 
 // spares returns the replacements that the pool has already: those that an earlier run made for the old nodes,
@@ -106,15 +107,15 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 func spares(g *fleet.Group, pool *fleet.Pool, old []*fleet.Machine) []*fleet.Machine {
 	machines := g.MachinesOf(pool.Name)
 	if pool.Spec.Replicas != nil {
-		return fleet.Filter(hold.Excess(machines, nil, pool.OwnReplicas()), func(m *fleet.Machine) bool { return !m.Outdated() })
+		return lists.Filter(hold.Excess(machines, nil, pool.OwnReplicas()), func(m *fleet.Machine) bool { return !m.Outdated() })
 	}
 	names := fleet.ClaimNames(old)
-	return fleet.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && names.Has(m.Replaces()) })
+	return lists.Filter(machines, func(m *fleet.Machine) bool { return m.Staying() && names.Has(m.Replaces()) })
 }
 
 // awaited says what keeps that many of the new machines from being ready.
 func awaited(pool *fleet.Pool, fresh []*fleet.Machine, want int) string {
-	unready := fleet.Filter(fresh, func(m *fleet.Machine) bool { return !m.Ready() })
+	unready := lists.Filter(fresh, func(m *fleet.Machine) bool { return !m.Ready() })
 	if len(fresh)-len(unready) >= want {
 		return ""
 	}
@@ -155,7 +156,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 	}
 	last := ""
 	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
-		fresh = fleet.Filter(g.Claimed(names), (*fleet.Machine).Staying)
+		fresh = lists.Filter(g.Claimed(names), (*fleet.Machine).Staying)
 		pool := g.Pool(st.pool.Name)
 		if pool == nil || len(fresh) < len(names) {
 			text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " +

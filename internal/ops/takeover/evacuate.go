@@ -16,6 +16,7 @@ import (
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
@@ -54,7 +55,7 @@ func evacuate(ctx context.Context, f *fleet.Fleet, spec *kops.InstanceGroup, o d
 	// The cloud may add nodes meanwhile, so they are read anew for each step.
 	err := d.InSteps(ctx, func() ([]*fleet.Machine, error) {
 		machines, err := read()
-		return fleet.Filter(machines, func(m *fleet.Machine) bool { return !drained[m.Node.Name] }), err
+		return lists.Filter(machines, func(m *fleet.Machine) bool { return !drained[m.Node.Name] }), err
 	}, func(machines []*fleet.Machine) error {
 		before, err := unscheduled(ctx, f)
 		if err != nil {
@@ -86,7 +87,7 @@ func evacuate(ctx context.Context, f *fleet.Fleet, spec *kops.InstanceGroup, o d
 func takeOut(ctx context.Context, d *drain.Drainer, node *corev1.Node, owners map[types.UID]bool) error {
 	return d.Retry(ctx, func() error {
 		pods, err := d.PodsOn(ctx, node)
-		for _, pod := range fleet.Filter(pods, podutil.IsReschedulable) {
+		for _, pod := range lists.Filter(pods, podutil.IsReschedulable) {
 			if owner := metav1.GetControllerOf(pod); owner != nil {
 				owners[owner.UID] = true
 			}
@@ -112,7 +113,7 @@ func putBack(ctx context.Context, d *drain.Drainer) error {
 		return err
 	}
 	labelled := func(node *corev1.Node) bool { return node.Labels[corev1.LabelNodeExcludeBalancers] == evacuated }
-	nodes = fleet.Filter(nodes, func(node *corev1.Node) bool { return labelled(node) || node.Annotations[api.CordonedAnnotation] != "" })
+	nodes = lists.Filter(nodes, func(node *corev1.Node) bool { return labelled(node) || node.Annotations[api.CordonedAnnotation] != "" })
 	var machines []*fleet.Machine
 	for _, node := range nodes {
 		machines = append(machines, &fleet.Machine{Node: node})
@@ -141,7 +142,7 @@ func cordonPatch(mark, value, unschedulable string) client.Patch {
 func unscheduled(ctx context.Context, f *fleet.Fleet) (map[types.UID][]*corev1.Pod, error) {
 	pods, err := fleet.List[*corev1.Pod](ctx, f.API, &corev1.PodList{}, client.MatchingFields{"spec.nodeName": ""})
 	byOwner := map[types.UID][]*corev1.Pod{}
-	for _, pod := range fleet.Filter(pods, podutil.IsActive) {
+	for _, pod := range lists.Filter(pods, podutil.IsActive) {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
 			byOwner[owner.UID] = append(byOwner[owner.UID], pod)
 		}

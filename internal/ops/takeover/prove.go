@@ -14,6 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 )
@@ -28,7 +29,7 @@ func ProveJoins(ctx context.Context, f *fleet.Fleet, name string, timeout time.D
 	if !api.IsKarpenter(spec) {
 		return s.Until(ctx, timeout, func() (string, error) {
 			machines, err := f.OrdinaryMachines(ctx, spec)
-			ready := len(fleet.Filter(machines, func(m *fleet.Machine) bool { return fleet.NodeReady(m.Node) && !m.Node.Spec.Unschedulable }))
+			ready := len(lists.Filter(machines, func(m *fleet.Machine) bool { return fleet.NodeReady(m.Node) && !m.Node.Spec.Unschedulable }))
 			if want := int(fi.ValueOf(spec.Spec.MinSize)); ready < want {
 				return fmt.Sprintf("its nodes: %d of %d are ready", ready, want), err
 			}
@@ -45,7 +46,7 @@ func ProveJoins(ctx context.Context, f *fleet.Fleet, name string, timeout time.D
 	}()
 	return s.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
 		// One launched before the group was corrected would hold its place until Karpenter gives up on it.
-		stuck := fleet.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Outdated() && !m.ClaimIs(karpv1.ConditionTypeRegistered) })
+		stuck := lists.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Outdated() && !m.ClaimIs(karpv1.ConditionTypeRegistered) })
 		if err := f.DeleteClaims(ctx, stuck); err != nil {
 			return "", err
 		}

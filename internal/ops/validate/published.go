@@ -16,6 +16,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/hold"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
@@ -103,9 +104,9 @@ func (e *Expected) Changed(g *fleet.Group) []*unstructured.Unstructured {
 	for _, pool := range g.Pools {
 		live = append(live, pool.Object)
 	}
-	changed := fleet.Filter(live, override.Has)
+	changed := lists.Filter(live, override.Has)
 	if stored := e.Manifest.Groups[g.Spec.Name]; stored != nil && len(changed) == 0 {
-		return fleet.Filter(stored.NodePools, override.Has)
+		return lists.Filter(stored.NodePools, override.Has)
 	}
 	return changed
 }
@@ -182,7 +183,7 @@ func WaitPublished(ctx context.Context, f *fleet.Fleet, timeout time.Duration, n
 	if f.API == nil {
 		return fleet.ErrCloudOnly
 	}
-	specs := fleet.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+	specs := lists.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
 		return api.IsKarpenter(g) && (len(names) == 0 || slices.Contains(names, g.Name))
 	})
 	if len(specs) == 0 {

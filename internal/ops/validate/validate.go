@@ -21,6 +21,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
@@ -122,7 +123,7 @@ func addFailures(ctx context.Context, f *fleet.Fleet, result *validation.Validat
 // checkDeployments looks at the addon's Deployments. kOps sees a pod that fails, but not one that is missing.
 func checkDeployments(ctx context.Context, f *fleet.Fleet, manifest *published.Manifest) ([]Problem, error) {
 	var problems []Problem
-	for _, object := range fleet.Filter(manifest.Controller, func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" }) {
+	for _, object := range lists.Filter(manifest.Controller, func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" }) {
 		key := client.ObjectKeyFromObject(object)
 		report := func(format string, args ...any) {
 			problems = append(problems, Problem{"Deployment", key.String(), "the controller " + key.String() + " " + fmt.Sprintf(format, args...)})
@@ -191,7 +192,7 @@ func checkScript(ctx context.Context, f *fleet.Fleet, group *published.Group) (c
 func Short(g *fleet.Group, countUnready bool) []Problem {
 	var problems []Problem
 	for _, pool := range g.Pools {
-		have := len(fleet.Filter(g.MachinesOf(pool.Name), func(m *fleet.Machine) bool { return m.Ready() || countUnready && m.Staying() }))
+		have := len(lists.Filter(g.MachinesOf(pool.Name), func(m *fleet.Machine) bool { return m.Ready() || countUnready && m.Staying() }))
 		if want := pool.OwnReplicas(); have < want {
 			problems = append(problems, problemWith(pool.Object, "is short: %d of its %d nodes are ready%s", have, want, pool.LaunchHealth()))
 		}
@@ -202,7 +203,7 @@ func Short(g *fleet.Group, countUnready bool) []Problem {
 // joining lists the machines that ought to be nodes and are not.
 func joining(g *fleet.Group, now time.Time) []Problem {
 	var problems []Problem
-	for _, m := range fleet.Filter(g.Machines, (*fleet.Machine).Staying) {
+	for _, m := range lists.Filter(g.Machines, (*fleet.Machine).Staying) {
 		if p := explain(m, now); p != nil {
 			problems = append(problems, *p)
 		}

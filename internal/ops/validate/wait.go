@@ -11,6 +11,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/validation"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 )
@@ -84,7 +85,7 @@ func AwaitValid(ctx context.Context, op *fleet.Operation, timeout time.Duration,
 	result, err := repeat(ctx, op.Reporter, Wait{Timeout: timeout, Count: count, Interval: Interval}, Interval/2, func() (*validation.ValidationCluster, error) {
 		result, err := validate(ctx, op.Fleet, o, func(g *kops.InstanceGroup) bool { return g == op.Spec })
 		if err == nil {
-			result.Failures = fleet.Filter(result.Failures, func(e *validation.ValidationError) bool {
+			result.Failures = lists.Filter(result.Failures, func(e *validation.ValidationError) bool {
 				return e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane()
 			})
 		}

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 )
 
@@ -115,7 +116,7 @@ func (w *Watch) read(ctx context.Context, of *workload) (s state, err error) {
 		s.desired = ptr.Deref(spec.Replicas, 1)
 	}
 	pods, err := fleet.List[*corev1.Pod](ctx, w.fleet.API, &corev1.PodList{}, client.InNamespace(of.key.Namespace), client.MatchingLabelsSelector{Selector: selector})
-	for _, pod := range fleet.Filter(pods, podutil.IsActive) {
+	for _, pod := range lists.Filter(pods, podutil.IsActive) {
 		switch owner := metav1.GetControllerOf(pod); {
 		case owner == nil || of.owner != "" && owner.UID != of.owner:
 		case of.owner == "" && workloadOf(pod, owner).String() != of.String(): // selectors may overlap
@@ -153,7 +154,7 @@ func (w *Watch) Daemons(ctx context.Context, fresh []*fleet.Machine) (*Report, e
 		if err != nil {
 			return nil, err
 		}
-		for _, pod := range fleet.Filter(pods, podutil.IsActive) {
+		for _, pod := range lists.Filter(pods, podutil.IsActive) {
 			owner := metav1.GetControllerOf(pod)
 			if owner == nil || !podutil.IsOwnedByDaemonSet(pod) || w.brokenDaemons.Has(owner.UID) {
 				continue
@@ -183,13 +184,13 @@ func (w *Watch) All(ctx context.Context, fresh []*fleet.Machine) (*Report, error
 		}
 		// A workload that was broken before may restart for reasons of its own.
 		if len(moved.before.unready) == 0 {
-			for _, pod := range fleet.Filter(slices.Concat(now.ready, now.unready), isNew) {
+			for _, pod := range lists.Filter(slices.Concat(now.ready, now.unready), isNew) {
 				r.pods[pod] = moved.String()
 			}
 		}
 		if want := moved.wanted(now); len(now.ready) < want {
 			cause := "its controller has yet to create a pod"
-			if suspects := slices.Concat(fleet.Filter(now.unready, isNew), now.unready); len(suspects) > 0 {
+			if suspects := slices.Concat(lists.Filter(now.unready, isNew), now.unready); len(suspects) > 0 {
 				cause = whyNotReady(suspects[0])
 			}
 			r.Unready = append(r.Unready, fmt.Sprintf("%s has %d of %d ready pods: %s", moved, len(now.ready), want, cause))

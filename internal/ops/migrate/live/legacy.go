@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/takeover"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
@@ -94,7 +95,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	beta := fleet.Filter(kinds, func(k kind) bool { return k.resource.Version == "v1beta1" })
+	beta := lists.Filter(kinds, func(k kind) bool { return k.resource.Version == "v1beta1" })
 	if len(beta) == 0 {
 		return nil
 	}
@@ -119,7 +120,7 @@ func (m *Migration) stopLegacy(ctx context.Context, f *fleet.Fleet) error {
 func (m *Migration) removeKinds(ctx context.Context, f *fleet.Fleet, kinds []kind) error {
 	return f.Progress().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
 		installed, err := m.kube.kinds(ctx, claimCRDs, poolCRDs, m.kube.classCRDs)
-		for _, kind := range fleet.Filter(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
+		for _, kind := range lists.Filter(installed, func(k kind) bool { return slices.Contains(kinds, k) }) {
 			err := m.kube.each(ctx, kind.resource, metav1.ListOptions{}, func(o *unstructured.Unstructured) error {
 				return m.kube.patch(ctx, kind.resource, o, `{"metadata":{"finalizers":null}}`)
 			})
@@ -209,5 +210,5 @@ func (m *Migration) removeLegacy(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	return m.removeKinds(ctx, f, fleet.Filter(kinds, func(k kind) bool { return k.legacy }))
+	return m.removeKinds(ctx, f, lists.Filter(kinds, func(k kind) bool { return k.legacy }))
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
@@ -83,7 +84,7 @@ func Plan(ctx context.Context, o Options) (*Migration, error) {
 	if m.kube, err = connect(o.REST, m.migrator.Formats); err != nil {
 		return nil, err
 	}
-	m.Groups = fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
+	m.Groups = lists.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Annotations[api.MigrationAnnotation] != "" })
 	objects, err := m.readObjects(ctx)
 	if err != nil {
 		return nil, err
@@ -185,7 +186,7 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 	}
 	names := m.o.Names
 	if len(names) == 0 {
-		names = namesOf(fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
+		names = namesOf(lists.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !moved(g) }))
 	}
 	for _, name := range names {
 		successor := m.o.SuccessorName(name, m.migrator)
@@ -255,14 +256,14 @@ func (m *Migration) adopted() []*kops.InstanceGroup {
 
 // from returns the groups that take over from something.
 func (m *Migration) from(prefix string) []*kops.InstanceGroup {
-	return fleet.Filter(m.Groups, func(g *kops.InstanceGroup) bool {
+	return lists.Filter(m.Groups, func(g *kops.InstanceGroup) bool {
 		return g.Annotations[api.MigrationAnnotation] == prefix || strings.HasPrefix(g.Annotations[api.MigrationAnnotation], prefix+"/")
 	})
 }
 
 // CloudGroups names the groups that could move to Karpenter.
 func (m *Migration) CloudGroups() []string {
-	return namesOf(fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
+	return namesOf(lists.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
 }
 
 func (m *Migration) openFleet(ctx context.Context) (*fleet.Fleet, error) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
@@ -84,7 +85,7 @@ func (m *Migration) Check(ctx context.Context) error {
 	if len(m.Groups) == 0 {
 		return nil
 	}
-	others := fleet.Filter(m.stored, func(g *kops.InstanceGroup) bool { return named(m.Groups, g.Name) == nil })
+	others := lists.Filter(m.stored, func(g *kops.InstanceGroup) bool { return named(m.Groups, g.Name) == nil })
 	return m.o.Update(ctx, append(others, m.Groups...), namesOf(m.Groups), true)
 }
 
