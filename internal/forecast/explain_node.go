@@ -228,7 +228,7 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	}
 	for i, budget := range p.Spec.Disruption.Budgets {
 		blocks := lists.Filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
-		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && blocks != nil {
+		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && len(blocks) > 0 {
 			reason := describeBudget(i, budget, allowed, busy)
 			if pause := pauseOf(p); pause != nil && i == 0 {
 				reason = fmt.Sprintf(`its group was %s. "resume cluster" ends that`, pause)
