@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/commands"
 	"k8s.io/kops/pkg/kopscodecs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
@@ -26,7 +25,7 @@ var errChangedMeanwhile = errors.New("the stored object changed while it was bei
 type fieldEdits struct{ sets, unsets []string }
 
 func (e *fieldEdits) addFlags(cmd *cobra.Command) {
-	cmd.Flags().Var((*assignments)(&e.sets), "set", "set fields, as in spec.field=value")
+	cmd.Flags().Var((*assignments)(&e.sets), "set", "set fields, as in spec.field=value or metadata.annotations[kops-karpenter/settings].rollout=manual")
 	cmd.Flags().StringSliceVar(&e.unsets, "unset", nil, "clear fields, as in spec.field")
 	completeFlag(cmd, "set", cobra.NoFileCompletions)
 	completeFlag(cmd, "unset", cobra.NoFileCompletions)
@@ -46,7 +45,7 @@ func (a *app) newEditClusterCommand() *cobra.Command {
 				return err
 			}
 			cluster := stored.DeepCopy()
-			if err := errors.Join(cluster.FillDefaults(), commands.UnsetClusterFields(edits.unsets, cluster), commands.SetClusterFields(edits.sets, cluster)); err != nil {
+			if err := errors.Join(cluster.FillDefaults(), input.Edit(cluster, edits.unsets, edits.sets)); err != nil {
 				return err
 			}
 			return a.editStored(cluster, edits, func(specs *input.Specs) error {
@@ -84,7 +83,7 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 				return fmt.Errorf("instance group %q not found in cluster %s", args[0], clusterName)
 			}
 			group := stored.DeepCopy()
-			if err := errors.Join(commands.UnsetInstancegroupFields(edits.unsets, group), commands.SetInstancegroupFields(edits.sets, group)); err != nil {
+			if err := input.Edit(group, edits.unsets, edits.sets); err != nil {
 				return err
 			}
 			return a.editStored(group, edits, func(specs *input.Specs) error {

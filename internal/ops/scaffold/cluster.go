@@ -13,11 +13,11 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/clouds"
-	"k8s.io/kops/pkg/commands"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 )
 
 // The values that kOps takes for NewClusterOptions.InstanceManager.
@@ -86,11 +86,8 @@ func Cluster(clientset simple.Clientset, drivers cloud.Registry, options Cluster
 	if options.DisableSubnetTags {
 		spec.Networking.TagSubnets = new(false)
 	}
-	if err := commands.UnsetClusterFields(options.Unsets, result.Cluster); err != nil {
-		return nil, fmt.Errorf("--unset: %w", err)
-	}
-	if err := commands.SetClusterFields(options.Sets, result.Cluster); err != nil {
-		return nil, fmt.Errorf("--set: %w", err)
+	if err := input.Edit(result.Cluster, options.Unsets, options.Sets); err != nil {
+		return nil, err
 	}
 
 	// Calico's eBPF mode and kube-proxy want the same port.
