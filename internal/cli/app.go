@@ -142,12 +142,8 @@ func (a *app) cluster(ctx context.Context, args []string) (*kops.Cluster, error)
 	return cluster, nil
 }
 
-// report prints findings for people.
-func (a *app) report(findings finding.List) {
-	for _, f := range findings.Sorted() {
-		fmt.Fprintln(a.errOut, f)
-	}
-}
+// verbose reports whether the user asked for the log.
+func (a *app) verbose() bool { return a.root.PersistentFlags().Changed("v") }
 
 // exitCode prints the error that ended a command, and returns the code to exit with.
 func (a *app) exitCode(err error) int {

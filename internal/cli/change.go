@@ -81,7 +81,7 @@ func (a *app) storeChange(ctx context.Context, clusterName string, findings find
 
 // checkChange returns the change's findings and the given ones if any is an error, and else prints them.
 func (a *app) checkChange(ctx context.Context, change *edit.Change, findings finding.List) error {
-	own, err := a.check(ctx, change, edit.Populated)
+	own, err := change.Check(ctx, edit.Populated)
 	if err != nil {
 		return err
 	}
@@ -90,10 +90,4 @@ func (a *app) checkChange(ctx context.Context, change *edit.Change, findings fin
 		a.report(findings)
 	}
 	return findings.Err()
-}
-
-// check runs the change's checks without kOps's log, which would speak of the simulated cloud as if it were real.
-func (a *app) check(ctx context.Context, change *edit.Change, depth edit.Depth) (finding.List, error) {
-	defer a.quietLogs()()
-	return change.Check(ctx, depth)
 }

@@ -94,7 +94,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return err
 	}
 	// The update that follows prints the warnings.
-	findings, err := a.check(ctx, change, edit.Populated)
+	findings, err := change.Check(ctx, edit.Populated)
 	if err = errors.Join(err, findings.Err()); err != nil {
 		return err
 	}

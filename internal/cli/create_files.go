@@ -14,7 +14,7 @@ import (
 )
 
 // storeMode says which objects of a file a command may store.
-type storeMode struct{ create, replace bool }
+type storeMode struct{ create, replace, showSecrets bool }
 
 func (a *app) newCreateCommand() *cobra.Command {
 	var files []string
@@ -39,7 +39,7 @@ func (a *app) newCreateCommand() *cobra.Command {
 func (a *app) newReplaceCommand() *cobra.Command {
 	var (
 		files []string
-		force bool
+		mode  = storeMode{replace: true}
 	)
 	cmd := &cobra.Command{
 		Use:   "replace -f FILE...",
@@ -50,12 +50,13 @@ A warning names each kops-karpenter annotation that this erases.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := a.storeFiles(cmd.Context(), files, storeMode{create: force, replace: true})
+			_, err := a.storeFiles(cmd.Context(), files, mode)
 			return err
 		},
 	}
 	addRequiredFiles(cmd, &files)
-	cmd.Flags().BoolVar(&force, "force", false, "also create the objects that are not stored yet")
+	cmd.Flags().BoolVar(&mode.create, "force", false, "also create the objects that are not stored yet")
+	addShowSecrets(cmd, &mode.showSecrets)
 	return cmd
 }
 
@@ -86,12 +87,12 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 
 		own := mode.check(change, specs.ClusterName)
 		if !own.HasErrors() {
-			if own, err = a.check(ctx, change, edit.AsWritten); err != nil {
+			if own, err = change.Check(ctx, edit.AsWritten); err != nil {
 				return nil, err
 			}
 		}
 		if !own.HasErrors() {
-			own = append(own, change.ErasedAnnotations()...)
+			own = append(own, change.ErasedAnnotations(mode.showSecrets)...)
 		}
 		findings = append(append(findings, specs.Findings...), specs.Locate(own)...)
 	}

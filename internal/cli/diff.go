@@ -31,19 +31,18 @@ With --snapshot they are, and the plan forecasts what becomes of their pods.`,
 			case slices.Contains(from, "-") && slices.Contains(files, "-"), snapshot == "-" && slices.Contains(slices.Concat(from, files), "-"):
 				return errors.New("only one side can come from stdin")
 			}
-			defer a.quietLogs()()
-			result, err := a.diff(cmd, from, files, snapshot)
+			result, err := a.diff(cmd, from, files, snapshot, output)
 			if err != nil {
 				return output.fail(err)
 			}
 			if err := output.announce(result.Plan); err != nil {
 				return err
 			}
-			changed := result.Plan.HasChanges()
-			if !changed {
-				fmt.Fprintln(output.text(), "No changes to the Karpenter groups or their controller")
+			end := outcome{changed: result.Plan.HasChanges(), findings: result.Findings, refusals: result.Refusals}
+			if !end.changed {
+				end.words = []string{"No changes to the Karpenter groups or their controller"}
 			}
-			return output.finish(changed, changed, slices.Concat(result.Findings, asWarnings(result.Refusals)))
+			return output.finish(end)
 		},
 	}
 	cmd.Flags().StringSliceVar(&from, "from", nil, "a file or folder with the old spec, or - for stdin; may be repeated")
@@ -53,7 +52,7 @@ With --snapshot they are, and the plan forecasts what becomes of their pods.`,
 	return cmd
 }
 
-func (a *app) diff(cmd *cobra.Command, from, files []string, snapshot string) (*cloudup.DiffResult, error) {
+func (a *app) diff(cmd *cobra.Command, from, files []string, snapshot string, output *planOutput) (*cloudup.DiffResult, error) {
 	oldFiles, oldSpec, err := a.loadCluster(cmd.Context(), from, nil)
 	if err != nil {
 		return nil, err
@@ -62,6 +61,7 @@ func (a *app) diff(cmd *cobra.Command, from, files []string, snapshot string) (*
 	if err != nil {
 		return nil, err
 	}
+	output.cluster = newSpec.Cluster.Name
 	result, err := cloudup.Diff(cmd.Context(), oldSpec, newSpec)
 	if _, old := errors.AsType[*cloudup.OldSpecError](err); old {
 		return nil, located(oldFiles, err)

@@ -60,7 +60,6 @@ It also renames a Karpenter group, and turns one from static to dynamic or back:
 				return err
 			}
 			if len(o.files) > 0 {
-				defer a.quietLogs()()
 				return a.migrateFiles(cmd.Context(), o)
 			}
 			return a.migrateCluster(cmd.Context(), args, o)

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -44,12 +42,4 @@ func located(specs *input.Specs, err error) error {
 		return append(specs.Locate(findings), specs.Findings...)
 	}
 	return err
-}
-
-// quietLogs silences kOps's log, which would bury the findings, unless -v asks for it. The result undoes that.
-func (a *app) quietLogs() func() {
-	if !a.root.PersistentFlags().Changed("v") {
-		klog.SetLogger(logr.Discard())
-	}
-	return klog.ClearLogger
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -44,7 +45,7 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 			if r.options.Clientset, err = a.clientset(); err != nil {
 				return err
 			}
-			return r.run(cmd.Context())
+			return r.run(cmd, args)
 		},
 	}
 	flags := cmd.Flags()
@@ -57,19 +58,21 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	flags.BoolVar(&r.options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
 	addAcceptUnschedulable(flags, &r.options.AcceptUnschedulable)
 	r.access.AddCommonFlags(flags)
+	r.output.addStyleFlags(cmd)
 	return cmd
 }
 
-func (r *reconciliation) run(ctx context.Context) error {
+func (r *reconciliation) run(cmd *cobra.Command, args []string) error {
+	ctx := cmd.Context()
 	planned, err := store.Digest(ctx, r.options.Clientset, r.options.Cluster.Name)
 	if err != nil {
 		return err
 	}
 	// A refusal must come now, and not between the control plane and the nodes.
 	preview := r.options
-	preview.Target, preview.Out, preview.Announce, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, r.out, r.output.announce, true
+	preview.Target, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, true
 	preview.RESTConfig = contextAccess(preview.Cluster, r.access.OverrideAPIServer)
-	result, err := cloudup.Apply(ctx, preview)
+	result, err := update.Apply(ctx, r.output.request(update.Options(preview)))
 	if err == nil && !preview.AcceptUnschedulable {
 		// The nodes that "rollout: manual" holds are rolled too.
 		result.Refusals = append(result.Refusals, plan.ForecastOf(result.Plan).Refusals()...)
@@ -78,9 +81,7 @@ func (r *reconciliation) run(ctx context.Context) error {
 	case err != nil:
 		return err
 	case !r.yes:
-		r.report(append(result.Findings, asWarnings(result.Refusals)...))
-		fmt.Fprintln(r.out, previewVerdict(result.Changed))
-		return nil
+		return r.output.finish(outcome{changed: result.Changed, findings: result.Findings, refusals: result.Refusals, words: previewWords(cmd, args, result.Changed)})
 	case len(result.Refusals) > 0:
 		return append(result.Findings, result.Refusals...)
 	}

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 )
@@ -37,18 +36,16 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 			if yes {
 				options.Target = stock.TargetDirect
 			}
-			options.Out, options.Announce, options.RESTConfig = output.text(), output.announce, contextAccess(options.Cluster, server)
-			result, err := update.Rollback(cmd.Context(), update.NewRequest(drivers.All(), options), groups)
+			options.RESTConfig = contextAccess(options.Cluster, server)
+			result, err := update.Rollback(cmd.Context(), output.request(options), groups)
 			if err != nil {
 				return output.fail(err)
 			}
-			ending := output.finish(true, !yes, append(result.Findings, asWarnings(result.Refusals)...))
+			end := outcome{changed: true, applied: yes, findings: result.Findings, refusals: result.Refusals, words: previewWords(cmd, args, true)}
 			if yes {
-				fmt.Fprintf(options.Out, "Rolled back. A paused group keeps its changed nodes until `%[1]s resume cluster --yes`, and one with rollout: manual until `%[1]s rolling-update cluster --yes`.\n", programName)
-			} else {
-				fmt.Fprintln(options.Out, previewVerdict(true))
+				end.words = []string{fmt.Sprintf("Rolled back. A paused group keeps its changed nodes until `%[1]s resume cluster --yes`, and one with rollout: manual until `%[1]s rolling-update cluster --yes`.", programName)}
 			}
-			return ending
+			return output.finish(end)
 		},
 	}
 	flags := cmd.Flags()

@@ -15,6 +15,9 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/assets"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
+	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 )
 
 const programName = "kops-karpenter"
@@ -27,11 +30,11 @@ func Main(args []string) int {
 		return a.exitCode(a.runStock(args))
 	}
 
-	// kOps's libraries print banners and progress to os.Stdout, where they would spoil our results.
 	// This waits until the flags are parsed, since cobra would warn of deprecated ones on the output that it is given.
-	root.PersistentPreRun = func(*cobra.Command, []string) {
+	flush := func() {}
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		root.SetOut(a.out)
-		os.Stdout = os.Stderr
+		flush = a.quieten(cmd)
 	}
 	assets.SetImageDigestResolver(func(image string) (string, error) {
 		return crane.Digest(image, crane.WithAuthFromKeychain(authn.DefaultKeychain))
@@ -39,7 +42,31 @@ func Main(args []string) int {
 	defer klog.Flush()
 
 	root.SetArgs(args)
-	return a.exitCode(root.ExecuteContext(a.interruptible()))
+	err := root.ExecuteContext(a.interruptible())
+	flush()
+	return a.exitCode(err)
+}
+
+// quieten keeps what kOps's libraries print off stdout, and unless -v is given, makes plain lines of it.
+func (a *app) quieten(cmd *cobra.Command) (flush func()) {
+	os.Stdout, flush = os.Stderr, func() {}
+	early := earlylog.End()
+	// The controller's log is its output.
+	if a.verbose() || cmd.Name() == "controller" {
+		fmt.Fprint(a.errOut, early)
+		return flush
+	}
+	c := newConsole(a.errOut)
+	c.takeLog()
+	cmd.SetContext(kopsgraph.WithProgress(cmd.Context(), c.progress))
+	// kOps's prompt does not end its line.
+	if cmd.Flags().Changed("interactive") {
+		return flush
+	}
+	if file, wait, err := c.takeStdout(); err == nil {
+		os.Stdout, flush = file, wait
+	}
+	return flush
 }
 
 // Commands returns the tree of commands, for documentation.

@@ -19,7 +19,6 @@ func (a *app) newSimulateCommand() *cobra.Command {
 		Long: `Run "update cluster --yes" against a simulated cloud and state store, list what it made, and check that
 a second update has nothing to change. No credentials and no network are needed.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			defer a.quietLogs()()
 			specs, spec, err := a.loadCluster(cmd.Context(), files, args)
 			if err != nil {
 				return err

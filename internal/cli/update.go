@@ -21,8 +21,9 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
-	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 const (
@@ -38,6 +39,7 @@ type updateOptions struct {
 	target                                 stock.Target
 	outDir, sshPublicKey, phase            string
 	groups, roles, lifecycleOverrides      []string
+	files                                  []string
 	kubeconfig                             kubeconfig.CreateKubecfgOptions
 }
 
@@ -49,15 +51,20 @@ func (a *app) newUpdateClusterCommand() *cobra.Command {
 		Long: `Apply a cluster as kOps does. A group with "manager: Karpenter" gets a bootstrap script, a NodeClass and
 a NodePool in place of an autoscaling group or managed instance group. Without --yes this is a preview.
 
-Karpenter acts on a change at once, so the output opens with a plan that says which nodes will be replaced, and why.`,
+Karpenter acts on a change at once, so the output opens with a plan that says which nodes will be replaced, and why.
+
+With -f the specs come from files. A preview stores nothing, and --yes stores and applies them under one lock.
+Groups that are stored but not in the files stay.`,
 		Example: `  kops-karpenter update cluster shop.example.com
   kops-karpenter update cluster shop.example.com --yes
+  kops-karpenter update cluster -f specs/ -o markdown
   kops-karpenter update cluster shop.example.com --target terraform --out infra/`,
 		ValidArgsFunction: a.completeClusterName,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.updateCluster(cmd.Context(), args, o) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.updateCluster(cmd, args, o) },
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&o.yes, "yes", "y", false, "apply the changes, rather than preview them")
+	flags.StringSliceVarP(&o.files, "filename", "f", nil, "spec files, folders or URLs to apply in place of the stored specs, or - for stdin")
 	flags.Var(&o.target, "target", "direct or terraform")
 	flags.StringVar(&o.outDir, "out", "", "the folder for Terraform's files (default out/terraform)")
 	flags.StringVar(&o.sshPublicKey, "ssh-public-key", "", "a file with an SSH public key to store first (deprecated: use create sshpublickey)")
@@ -86,50 +93,78 @@ Karpenter acts on a change at once, so the output opens with a plan that says wh
 	return cmd
 }
 
-func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions) error {
+func (a *app) updateCluster(cmd *cobra.Command, args []string, o *updateOptions) error {
+	ctx := cmd.Context()
 	options, err := o.applyOptions()
 	if err != nil {
 		return err
 	}
-	if options.Cluster, err = a.cluster(ctx, args); err != nil {
-		return err
-	}
 	if options.Clientset, err = a.clientset(); err != nil {
-		return err
+		return o.output.fail(err)
 	}
-	if err := storeSSHPublicKey(ctx, options.Clientset, options.Cluster, o.sshPublicKey); err != nil {
-		return err
+	run := a.updateFromStore
+	if len(o.files) > 0 {
+		run = a.updateFromFiles
 	}
-	options.Out, options.Announce = o.output.text(), o.output.announce
-	if options.RESTConfig = contextAccess(options.Cluster, o.kubeconfig.OverrideAPIServer); !o.ignoreSkew {
-		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster, options.RESTConfig)
-	}
-	result, err := cloudup.Apply(ctx, options)
+	result, err := run(ctx, args, o, &options)
 	if err != nil {
 		return o.output.fail(err)
 	}
 
-	preview := options.Target == stock.TargetDryRun
-	changed := result.Changed || result.Plan != nil && result.Plan.HasChanges()
-	ending := o.output.finish(changed, preview && changed, append(result.Findings, asWarnings(result.Refusals)...))
-	switch {
-	case preview:
-		fmt.Fprintln(options.Out, previewVerdict(changed))
-		return ending
-	case options.Target == stock.TargetTerraform:
-		fmt.Fprintf(options.Out, "Terraform's files are in %s.\n", options.OutDir)
-	default:
-		fmt.Fprintf(options.Out, "Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.\n", programName)
+	end := outcome{
+		changed: result.Changed || result.Plan != nil && result.Plan.HasChanges(), applied: options.Target != stock.TargetDryRun,
+		findings: result.Findings, refusals: result.Refusals,
 	}
-	return errors.Join(ending, a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig))
+	switch {
+	case !end.applied:
+		if end.words = previewWords(cmd, args, end.changed); plan.Held(result.Plan) {
+			end.words = append(end.words, "Then: "+programName+" rolling-update cluster --name "+options.Cluster.Name+" --yes")
+		}
+		return o.output.finish(end)
+	case options.Target == stock.TargetTerraform:
+		end.words = []string{"Terraform's files are in " + options.OutDir + "."}
+	default:
+		end.words = []string{fmt.Sprintf("Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.", programName)}
+	}
+	exported := a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig)
+	return errors.Join(o.output.finish(end), exported)
 }
 
-// previewVerdict has kOps's words, since scripts look for them.
-func previewVerdict(changed bool) string {
-	if changed {
-		return "Must specify --yes to apply changes"
+// updateFromStore applies the stored specs, and leaves the Cluster in the options.
+func (a *app) updateFromStore(ctx context.Context, args []string, o *updateOptions, options *update.Options) (*update.Result, error) {
+	name, err := a.clusterName(args)
+	if err != nil {
+		return nil, err
 	}
-	return "No changes need to be applied"
+	digest, err := specDigest(ctx, *options, name)
+	if err != nil {
+		return nil, err
+	}
+	if options.Cluster, err = a.cluster(ctx, args); err != nil {
+		return nil, err
+	}
+	request, err := a.updateRequest(ctx, o, *options, digest)
+	if err != nil {
+		return nil, err
+	}
+	return update.Apply(ctx, request)
+}
+
+// specDigest is taken before any spec is read, so that an update notices every change after that. A preview needs none.
+func specDigest(ctx context.Context, options update.Options, clusterName string) (string, error) {
+	if options.Target == stock.TargetDryRun {
+		return "", nil
+	}
+	return store.Digest(ctx, options.Clientset, clusterName)
+}
+
+func (a *app) updateRequest(ctx context.Context, o *updateOptions, options update.Options, digest string) (update.Request, error) {
+	if options.RESTConfig = contextAccess(options.Cluster, o.kubeconfig.OverrideAPIServer); !o.ignoreSkew {
+		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster, options.RESTConfig)
+	}
+	request := o.output.request(options)
+	request.SpecDigest = digest
+	return request, storeSSHPublicKey(ctx, options.Clientset, options.Cluster, o.sshPublicKey)
 }
 
 // contextAccess returns the kubeconfig's way to the cluster, or nil. As in kOps, an update makes no credential of its own.
@@ -142,8 +177,8 @@ func contextAccess(cluster *kops.Cluster, server string) *rest.Config {
 	return config
 }
 
-func (o *updateOptions) applyOptions() (cloudup.ApplyOptions, error) {
-	options := cloudup.ApplyOptions{
+func (o *updateOptions) applyOptions() (update.Options, error) {
+	options := update.Options{
 		Target: o.target, OutDir: cmp.Or(o.outDir, "out/terraform"), Phase: stock.Phase(strings.ToLower(o.phase)),
 		Prune: o.prune, AllowKopsDowngrade: o.allowDowngrade, IgnoreKubeletVersionSkew: o.ignoreSkew,
 		AcceptReplacement: o.acceptReplacement, AcceptPoolDeletion: o.acceptPoolDeletion, AcceptUnschedulable: o.acceptUnschedulable,
@@ -156,6 +191,9 @@ func (o *updateOptions) applyOptions() (cloudup.ApplyOptions, error) {
 	}
 	if options.Phase != "" && !stock.Phases.Has(string(options.Phase)) {
 		return options, fmt.Errorf("--phase is one of %s, not %q", strings.Join(stock.Phases.List(), ", "), o.phase)
+	}
+	if len(o.files) > 0 && o.sshPublicKey != "" {
+		return options, errors.New("--ssh-public-key stores a key even in a preview: with -f, put an SSHCredential in the files")
 	}
 	if o.kubeconfig.Admin != 0 && o.kubeconfig.User != "" {
 		return options, errors.New("--admin and --user exclude each other")

@@ -79,6 +79,8 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			}
 		}
 	}
+	progress := progressOf(c.Context())
+	defer progress(len(tasks), len(tasks))
 	failingSince := map[string]time.Time{}
 	for pause := time.Second / 2; len(pending) > 0; {
 		wave := slices.DeleteFunc(slices.Sorted(maps.Keys(pending)), func(key string) bool {
@@ -91,7 +93,7 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 		if err := lock.Check(c.Context()); err != nil && lock.Held() != nil {
 			return err
 		}
-		klog.Infof("Tasks: %d of %d done, running %d", len(tasks)-len(pending), len(tasks), len(wave))
+		progress(len(tasks)-len(pending), len(tasks))
 		before := len(pending)
 		for i, err := range runWave(c, hooks, lock, wave) {
 			key := wave[i]

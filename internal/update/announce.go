@@ -80,7 +80,7 @@ func show(o Options, p *plan.Plan) error {
 
 func sameEffect(a, b *plan.Plan) bool {
 	return slices.EqualFunc(a.Groups, b.Groups, func(a, b plan.Group) bool {
-		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes && slices.Equal(a.Fixes, b.Fixes)
+		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes && a.RemovesNodes == b.RemovesNodes && slices.Equal(a.Fixes, b.Fixes)
 	})
 }
 

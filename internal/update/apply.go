@@ -3,8 +3,10 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
@@ -23,8 +25,11 @@ func Apply(ctx context.Context, request Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if prepared.graph == nil {
+	if prepared.graph == nil && request.Store == nil {
 		return leaveToKops(ctx, prepared.Options)
+	}
+	if prepared.graph == nil {
+		return nil, fmt.Errorf("specs cannot be stored and applied in one step on %s: store them with replace -f first", request.Cluster.GetCloudProvider())
 	}
 	if err := checkPublished(ctx, prepared); err != nil {
 		return nil, err
@@ -40,23 +45,33 @@ func Apply(ctx context.Context, request Request) (*Result, error) {
 		return nil, err
 	}
 	defer lease.Release()
+	undo := func(context.Context) error { return nil }
+	if request.Store != nil {
+		// The specs go first, so that whatever stage 1 makes can be found again if the run dies.
+		if undo, err = request.Store(ctx); err != nil {
+			return nil, err
+		}
+	}
 	ran, err := runStage1(ctx, prepared, lease)
 	if err != nil {
 		return nil, err
 	}
 	if prepared, planned, err = catchUp(ctx, prepared, planned); err != nil {
+		if _, refused := errors.AsType[finding.List](err); refused {
+			err = cmp.Or(undo(context.WithoutCancel(ctx)), err)
+		}
 		return nil, err
 	}
-	changed, err := runStage2(ctx, prepared, planned, lease, ran.target)
+	files, err := runStage2(ctx, prepared, planned, lease, ran.target)
 	if err != nil {
 		return nil, err
 	}
-	if err := finish(ctx, prepared, ran); err != nil {
+	if err := finish(ctx, prepared, ran, files); err != nil {
 		return nil, err
 	}
 	return &Result{
 		Findings: prepared.Findings(), Objects: prepared.Objects(), Plan: planned.plan, Refusals: planned.refusals,
-		Changed: changed || kopsgraph.HasChanges(ran.target), Cloud: prepared.Cloud, TaskMap: prepared.graph.Tasks,
+		Changed: len(files) > 0 || request.Target == stock.TargetDryRun && len(planned.edits) > 0 || kopsgraph.HasChanges(ran.target), Cloud: prepared.Cloud, TaskMap: prepared.graph.Tasks,
 	}, nil
 }
 

@@ -25,5 +25,9 @@ func Compare(ctx context.Context, before, after *Prepared) (_ *plan.Plan, err er
 	if in.Facts, err = driver.PlanFacts(ctx, after.Cloud, questions, cloud.PlanFacts{}); err != nil {
 		return nil, err
 	}
-	return plan.Compute(in)
+	p, err := plan.Compute(in)
+	if err == nil {
+		p.Notes, err = unplanned(before, after)
+	}
+	return p, err
 }

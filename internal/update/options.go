@@ -23,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -69,8 +70,12 @@ type Result struct {
 type Request struct {
 	Options
 	Drivers cloud.Registry
-	// specDigest is what store.Digest gave before the groups were read. It is empty in a run that writes nothing.
-	specDigest string
+	// SpecDigest is what store.Digest gave before the specs were read. A run that writes takes it itself if it is empty.
+	SpecDigest string
+	// Store, if not nil, stores the specs that are being applied. It runs under the lock, and returns what takes that back.
+	Store func(context.Context) (undo func(context.Context) error, err error)
+	// Report receives what a dry run would change beside the plan. If it is nil, that is printed to Out in full, less the secrets.
+	Report func(*report.Report) error
 	// Assume is for the spec that a diff starts from.
 	Assume groups.Assumption
 

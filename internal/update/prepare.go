@@ -182,8 +182,8 @@ func read(ctx context.Context, r Request) (Request, *published.Manifest, error) 
 		return r, nil, fmt.Errorf("finding the cluster's folder in the state store: %w", err)
 	}
 	stored, err := published.ReadManifest(ctx, base)
-	if err == nil && r.Target != stock.TargetDryRun && r.specDigest == "" {
-		r.specDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
+	if err == nil && r.Target != stock.TargetDryRun && r.SpecDigest == "" {
+		r.SpecDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
 	}
 	if err == nil && r.InstanceGroups == nil {
 		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)

@@ -13,20 +13,19 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/publish"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/redact"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 )
 
-// lock keeps other runs out, and makes sure that none has come between the plan and now. A run that writes no addon gets a nil lease.
+// lock keeps other runs out, and makes sure that none has come between the plan and now. A run that writes neither addon nor spec gets a nil lease.
 func lock(ctx context.Context, p *Prepared) (*published.Lease, error) {
-	if !p.writesAddon() {
+	if !p.writesAddon() && p.Store == nil {
 		return nil, nil
 	}
 	lease, err := published.Lock(ctx, p.graph.Base, p.graph.Model.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(lease.Confirm(ctx, p.stored), store.Unchanged(ctx, p.Clientset, p.Cluster.Name, p.specDigest)); err != nil {
+	if err := cmp.Or(lease.Confirm(ctx, p.stored), store.Unchanged(ctx, p.Clientset, p.Cluster.Name, p.SpecDigest)); err != nil {
 		lease.Release()
 		return nil, err
 	}
@@ -42,12 +41,12 @@ type stage1 struct {
 
 // runStage1 runs kOps's tasks, less those of the Karpenter groups, for as long as the lease holds.
 func runStage1(ctx context.Context, p *Prepared, lease *published.Lease) (stage1, error) {
-	report := &bytes.Buffer{}
-	target, err := p.graph.NewTarget(report)
+	text := &bytes.Buffer{}
+	target, err := p.graph.NewTarget(text)
 	if err == nil {
 		err = p.graph.Run(ctx, target, p.Retries(p.Target), lease)
 	}
-	return stage1{target, report}, err
+	return stage1{target, text}, err
 }
 
 // catchUp renders again after stage 1, which may have made the CA or a load balancer, and looks at the store under the lock.
@@ -70,45 +69,49 @@ func catchUp(ctx context.Context, p *Prepared, earlier planned) (*Prepared, plan
 	return &next, current, err
 }
 
-// runStage2 publishes the addon. It reports whether a dry run found a file to change.
-func runStage2(ctx context.Context, p *Prepared, current planned, lease *published.Lease, target fi.CloudupTarget) (bool, error) {
+// runStage2 publishes the addon. A dry run returns the files that would change.
+func runStage2(ctx context.Context, p *Prepared, current planned, lease *published.Lease, target fi.CloudupTarget) ([]report.File, error) {
 	if !p.touchesAddon() {
-		return false, nil
+		return nil, nil
 	}
 	files, err := p.addonFiles(ctx)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if !p.publishes() || p.Target == stock.TargetTerraform && !p.writesAddon() {
-		return false, files.AsTasks(ctx, p.graph, target, p.addon.lifecycle)
+		return nil, files.AsTasks(ctx, p.graph, target, p.addon.lifecycle)
 	}
 	current.state.WantChannel(files.ByLocation()[api.ChannelPath])
 	if p.Target == stock.TargetDirect {
 		if err := keepHistory(ctx, p, current); err != nil {
-			return false, err
+			return nil, err
 		}
 	}
 	if p.writesAddon() {
 		if err := lease.Publish(ctx, current.state); err != nil {
-			return false, err
+			return nil, err
 		}
-		return false, setBack(ctx, p, current.edits)
+		return nil, setBack(ctx, p, current.edits)
 	}
-	publish.Preview(p.Out, current.state.Changes)
-	return len(current.state.Changes)+len(current.edits) > 0, nil
+	var changes []report.File
+	for _, path := range current.state.Changes.Paths() {
+		changes = append(changes, report.File{Path: path, Old: current.state.File(path), New: current.state.Changes[path]})
+	}
+	return changes, nil
 }
 
-// finish ends the target, and prints a dry run's report less what may be secret.
-func finish(ctx context.Context, p *Prepared, ran stage1) error {
+// finish ends the target, and hands over a dry run's report.
+func finish(ctx context.Context, p *Prepared, ran stage1, files []report.File) error {
 	if err := p.graph.Finish(ctx, ran.target); err != nil {
 		return err
 	}
-	report, err := redact.Report(ran.report.String(), func(task string) ([]string, error) { return p.graph.FileVersions(ctx, task) })
-	if err == nil {
-		_, err = io.WriteString(p.Out, report)
-	}
+	found, err := report.Parse(ran.report.String(), func(task string) ([]string, error) { return p.graph.FileVersions(ctx, task) })
 	if err != nil {
 		return fmt.Errorf("printing the preview: %w", err)
 	}
-	return nil
+	if found.Files = files; p.Report != nil {
+		return p.Report(found)
+	}
+	_, err = io.WriteString(p.Out, found.Text(report.Style{Details: true}))
+	return err
 }

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -135,13 +137,18 @@ func clusterError(cluster *kops.Cluster, err error) finding.List {
 }
 
 // ErasedAnnotations warns of each annotation of ours that a stored object has and its replacement lacks.
-func (c *Change) ErasedAnnotations() finding.List {
+// Their text may hold variables and user data, which it quotes only if showSecrets is set.
+func (c *Change) ErasedAnnotations(showSecrets bool) finding.List {
 	var findings finding.List
 	compare := func(report finding.Reporter, stored, replacement map[string]string) {
 		for _, name := range []string{api.NodePoolAnnotation, api.NodeClassAnnotation, api.SettingsAnnotation} {
 			if strings.TrimSpace(stored[name]) != "" && strings.TrimSpace(replacement[name]) == "" {
+				text := stored[name]
+				if !showSecrets {
+					text = cmp.Or(strings.Join(freetext.Lines(text), "\n"), freetext.Hidden)
+				}
 				report.Warning("metadata.annotations["+name+"]", "the stored object has this annotation, and replacing it erases it",
-					fmt.Sprintf("To keep it, add it to the file before the next update. It was %q", stored[name]))
+					fmt.Sprintf("To keep it, add it to the file before the next update. It was %q", text))
 			}
 		}
 	}

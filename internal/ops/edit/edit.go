@@ -58,7 +58,7 @@ type Change struct {
 // Env is what a change needs from the program around it.
 type Env struct {
 	store.Clusters
-	// Validate renders a cluster offline, and returns the findings on its use of Karpenter.
+	// Validate renders a cluster offline, and returns the findings on its use of Karpenter. It is nil if an update is about to check more.
 	Validate func(context.Context, Stored) finding.List
 }
 
@@ -153,14 +153,21 @@ func Write(ctx context.Context, changes ...*Change) error {
 	return nil
 }
 
-func undo(ctx context.Context, done []step, cause error) error {
+// Undo takes back a change that has been written, but for its SSH keys.
+func (c *Change) Undo(ctx context.Context) error { return takeBack(ctx, c.steps()) }
+
+func takeBack(ctx context.Context, done []step) error {
 	var errs []error
 	for _, s := range slices.Backward(done) {
 		if s.undo != nil {
 			errs = append(errs, s.undo(ctx))
 		}
 	}
-	if err := errors.Join(errs...); err != nil {
+	return errors.Join(errs...)
+}
+
+func undo(ctx context.Context, done []step, cause error) error {
+	if err := takeBack(ctx, done); err != nil {
 		return fmt.Errorf("%w\nThe state store holds a part of the change, because taking it back failed too: %w", cause, err)
 	}
 	return fmt.Errorf("%w\nNo Cluster or InstanceGroup was changed", cause)

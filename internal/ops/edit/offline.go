@@ -22,7 +22,7 @@ func (c *Change) checkKarpenter(ctx context.Context) finding.List {
 	for _, group := range c.Groups {
 		changed[api.KindInstanceGroup+"/"+group.Name] = true
 	}
-	if len(changed) == 0 {
+	if len(changed) == 0 || c.env.Validate == nil {
 		return nil
 	}
 

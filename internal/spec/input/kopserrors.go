@@ -6,6 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -24,7 +26,11 @@ func FromKops(kind, name string, errs field.ErrorList) finding.List {
 				path = start[1] + rest
 			}
 		}
-		findings.For(kind, name).Error(respell(kind, v1alpha2, path), err.ErrorBody(), "")
+		shown := *err
+		if freetext.At(fieldpath.Split(path)) {
+			shown.BadValue = field.OmitValueType{}
+		}
+		findings.For(kind, name).Error(respell(kind, v1alpha2, path), freetext.WithoutLogins(shown.ErrorBody()), "")
 	}
 	return findings
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/document"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -54,7 +56,14 @@ func (c *checker) value(n *yaml.Node, t reflect.Type, path string) any {
 			return value
 		}
 	}
-	c.error(n, path, fmt.Sprintf("expected %s, found %s", describeType(t), describe(n)), typeRemedy(n, t))
+	found, remedy := describe(n), typeRemedy(n, t)
+	if n.Kind == yaml.ScalarNode && freetext.At(fieldpath.Split(path)) {
+		found = "another kind of value"
+		if t.Kind() == reflect.String {
+			remedy = "Put it in quotes"
+		}
+	}
+	c.error(n, path, fmt.Sprintf("expected %s, found %s", describeType(t), found), remedy)
 	return nil
 }
 

@@ -63,7 +63,8 @@ func describe(value any) string {
 	case []any:
 		return "a list"
 	case string:
-		return fmt.Sprintf("the text %.40q", value)
+		// A misplaced text may be a script or a variable.
+		return "text"
 	default:
 		return fmt.Sprint(value)
 	}

@@ -200,3 +200,6 @@ func announcedHash(channel []byte) string {
 func isHashOf(hash string, manifest []byte) bool {
 	return hash == HashOfManifest(manifest) || hash == HashOfManifest(bytes.TrimSpace(manifest))
 }
+
+// File returns a file as it is stored. It is nil if there is none, or if a listing showed that it is up to date.
+func (s *State) File(name string) []byte { return s.files[name] }

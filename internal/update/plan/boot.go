@@ -73,9 +73,9 @@ func configSource(path string) (field string, show bool) {
 }
 
 // compareBoot explains why a script differs: by the nodeup config whose hash it holds, and by its own parts.
-func compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (causes []string, changes []Change) {
+func (p *planner) compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (causes []string, changes []Change) {
 	var fields []string
-	configs := differ{show: func(path string) bool { _, show := configSource(path); return show }}
+	configs := differ{secrets: p.Secrets, show: func(path string) bool { _, show := configSource(path); return show }}
 	compareConfigs := func(object string, before, after []byte) {
 		var was, is map[string]any
 		if yaml.Unmarshal(before, &was) != nil || yaml.Unmarshal(after, &is) != nil || was == nil || is == nil {

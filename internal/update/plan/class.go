@@ -41,7 +41,7 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 		switch field := firstField(rest); {
 		case !inSpec || slices.ContainsFunc(p.drift.Selectors, func(s cloud.Selector) bool { return s.Field == field }):
 		case change.Path == p.table.Script():
-			causes, changes := compareBoot(fieldpath.Text(oldObject.Object, change.Path), fieldpath.Text(newObject.Object, change.Path),
+			causes, changes := p.compareBoot(fieldpath.Text(oldObject.Object, change.Path), fieldpath.Text(newObject.Object, change.Path),
 				p.Old.Configs[before.Name], p.New.Configs[after.Name])
 			if len(causes) == 0 {
 				causes = []string{p.fieldCause(change.Path, before.WrittenByStock())}

@@ -15,6 +15,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
 
@@ -44,6 +45,8 @@ type Change struct {
 type differ struct {
 	// show says whether the values at a path cannot be secret.
 	show func(path string) bool
+	// secrets overrides show.
+	secrets bool
 	// table says how the entries of a list of volumes are named.
 	table fields.Table
 }
@@ -51,14 +54,18 @@ type differ struct {
 // groupDiffer hides the fields of a NodeClass that hold scripts and keys.
 func (p *planner) groupDiffer() differ {
 	secret := append([]string{p.table.Script()}, p.table.Secret...)
-	return differ{table: p.table, show: func(path string) bool {
-		return !slices.ContainsFunc(secret, func(field string) bool {
+	return differ{table: p.table, secrets: p.Secrets, show: func(path string) bool {
+		return (!freetext.At(fieldpath.Split(path)) || ownAnnotation.MatchString(path)) && !slices.ContainsFunc(secret, func(field string) bool {
 			return path == field || strings.HasPrefix(path, field+".") || strings.HasPrefix(path, field+"[")
 		})
 	}}
 }
 
-var harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+|\.env\[(LOG_LEVEL|FEATURE_GATES)\]\.value)$`)
+var (
+	// ownAnnotation matches those that hold a value of ours or of Karpenter's, and no text of the user's.
+	ownAnnotation        = regexp.MustCompile(`annotations\["(kops-karpenter|karpenter\.[\w.]+)/`)
+	harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+)$`)
+)
 
 func wholeObjects(objects []*unstructured.Unstructured, kind Kind) []Change {
 	var changes []Change
@@ -69,7 +76,7 @@ func wholeObjects(objects []*unstructured.Unstructured, kind Kind) []Change {
 }
 
 // diffController shows only values that are known to be harmless: the controller's environment may hold credentials.
-func diffController(before, after []*unstructured.Unstructured) []Change {
+func diffController(before, after []*unstructured.Unstructured, secrets bool) []Change {
 	index := func(objects []*unstructured.Unstructured) map[string]*unstructured.Unstructured {
 		byKey := map[string]*unstructured.Unstructured{}
 		for _, object := range objects {
@@ -77,7 +84,7 @@ func diffController(before, after []*unstructured.Unstructured) []Change {
 		}
 		return byKey
 	}
-	d := differ{show: harmlessInController.MatchString}
+	d := differ{secrets: secrets, show: harmlessInController.MatchString}
 	old, wanted := index(before), index(after)
 	var changes []Change
 	for _, key := range sets.List(sets.KeySet(old).Union(sets.KeySet(wanted))) {
@@ -117,7 +124,7 @@ func (d differ) values(object string, before, after any) []Change {
 			}
 			return
 		}
-		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !d.show(path)}
+		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !d.secrets && !d.show(path)}
 		switch {
 		case was == nil:
 			change.Kind = Added

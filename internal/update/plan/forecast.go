@@ -24,6 +24,22 @@ func WithNodes(p *Plan, live *Live) (*Plan, error) {
 	return again, err
 }
 
+// WithSecrets returns a copy of a plan whose changes hide nothing.
+func WithSecrets(p *Plan) (*Plan, error) {
+	in := p.planner.Input
+	in.Secrets = true
+	open, err := Compute(in)
+	if err != nil {
+		return nil, err
+	}
+	shown := *p
+	shown.Groups, shown.Controller = slices.Clone(p.Groups), open.Controller
+	for i := range shown.Groups {
+		shown.Groups[i].Changes = open.Groups[i].Changes
+	}
+	return &shown, nil
+}
+
 // ChangeOf returns a plan as a forecast takes it, and the groups that lose nodes, or may. specs are the groups after the update.
 func ChangeOf(p *Plan, cluster *kops.Cluster, specs []*kops.InstanceGroup) (change forecast.Change, losing []string) {
 	change.Cluster = cluster

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -52,6 +53,10 @@ type Group struct {
 	// ReplacesNodes says that Karpenter will find nodes drifted. Where that depends on the nodes and they could not be
 	// seen, it says that it may.
 	ReplacesNodes bool `json:"replacesNodes"`
+	// RemovesNodes says that nodes go and are not replaced, because a pool is deleted or a static pool shrinks.
+	// NodesRemoved is how many, and nil where that is not known.
+	RemovesNodes bool `json:"removesNodes,omitempty"`
+	NodesRemoved *int `json:"nodesRemoved,omitempty"`
 	// Reasons holds the causes of the action. Changes that are milder than the action are only in Changes.
 	Reasons []string `json:"reasons"`
 	// Fixes names the corrections of a later revision that the group takes. They are among the Reasons too.
@@ -110,6 +115,8 @@ type Input struct {
 	OldIsUnannounced bool
 	// AddressesChange says that the API's addresses, which are in the scripts, will no longer be those in New.
 	AddressesChange bool
+	// Secrets keeps the values that Change would hide.
+	Secrets bool
 }
 
 // Live is what runs in the cluster.
@@ -123,7 +130,7 @@ type Live struct {
 
 // Compute returns the plan.
 func Compute(in Input) (*Plan, error) {
-	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller)}
+	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller, in.Secrets)}
 	planner := newPlanner(in)
 	p.planner = planner
 	for _, name := range sets.List(sets.KeySet(in.Old.Manifest.Groups).Union(sets.KeySet(in.New.Manifest.Groups))) {
@@ -131,6 +138,7 @@ func Compute(in Input) (*Plan, error) {
 		if err != nil {
 			return nil, fmt.Errorf("planning group %s: %w", name, err)
 		}
+		planner.countRemoved(&group)
 		p.Groups = append(p.Groups, group)
 	}
 	return p, nil
@@ -271,6 +279,31 @@ func (p *planner) deletion(name string) Pool {
 	return pool
 }
 
+// countRemoved adds up the nodes of deleted pools, and those that a static pool has above its new replicas.
+func (p *planner) countRemoved(g *Group) {
+	removed, known := 0, true
+	for _, pool := range g.Pools {
+		if pool.Deleted {
+			removed, known = removed+fi.ValueOf(pool.Nodes), known && pool.Nodes != nil
+		}
+	}
+	if before, after := p.Old.Manifest.Groups[g.Name], p.New.Manifest.Groups[g.Name]; g.Action != ActionNone && before != nil && after != nil {
+		old := poolsByName(before)
+		for _, pool := range after.NodePools {
+			if was := old[pool.GetName()]; was != nil {
+				running := int(replicas(was))
+				if p.Live != nil {
+					running = min(running, len(p.claims[pool.GetName()]))
+				}
+				removed += max(0, running-int(replicas(pool)))
+			}
+		}
+	}
+	if g.RemovesNodes = removed > 0 || !known; removed > 0 && known {
+		g.NodesRemoved = &removed
+	}
+}
+
 func poolsByName(group *published.Group) map[string]*unstructured.Unstructured {
 	pools := map[string]*unstructured.Unstructured{}
 	for _, pool := range group.NodePools {
@@ -305,7 +338,7 @@ func (p *Plan) DeletesPools() bool {
 	return slices.ContainsFunc(p.Groups, func(g Group) bool { return g.Action == ActionDelete })
 }
 
-// LosesNodes reports whether the update replaces nodes or deletes a pool.
+// LosesNodes reports whether the update replaces or removes nodes, or deletes a pool.
 func (p *Plan) LosesNodes() bool {
-	return slices.ContainsFunc(p.Groups, func(g Group) bool { return len(g.Pools) > 0 })
+	return slices.ContainsFunc(p.Groups, func(g Group) bool { return len(g.Pools) > 0 || g.RemovesNodes })
 }

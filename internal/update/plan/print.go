@@ -7,10 +7,19 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"k8s.io/kops/pkg/diff"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
 )
 
-// maxUnchangedRows is the number of unchanged groups above which they are only counted.
-const maxUnchangedRows = 10
+const (
+	// maxUnchangedRows is the number of unchanged groups above which they are only counted.
+	maxUnchangedRows = 5
+	// A brief plan has this many diffs, of this many changes each.
+	briefDiffs, briefChanges = 5, 10
+)
 
 // ANSI colour codes.
 const (
@@ -23,47 +32,83 @@ const (
 
 type printer struct {
 	strings.Builder
-	color bool
+	Style
 }
 
 func (w *printer) line(color, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	if w.color && color != plain {
+	if w.Color && color != plain {
 		text = "\x1b[" + color + "m" + text + "\x1b[0m"
 	}
 	w.WriteString(text + "\n")
 }
 
+// Style says how a plan is printed.
+type Style struct {
+	Color bool
+	// Brief cuts the field diff short, so that the plan of one group fits on a screen.
+	Brief bool
+}
+
 // Print writes the table, what needs attention, and the field diff.
-func (p *Plan) Print(out io.Writer, color bool) error {
-	w := &printer{color: color}
+func (p *Plan) Print(out io.Writer, color bool) error { return Write(out, p, Style{Color: color}) }
+
+// Write is Print in a style.
+func Write(out io.Writer, p *Plan, style Style) error {
+	w := &printer{Style: style}
 	w.table(p.Groups)
 	w.warnings(p)
 	w.WriteString(ForecastOf(p).String())
-	for _, g := range p.Groups {
-		w.diff("Group "+g.Name, g.Changes)
+	diffs := p.diffs()
+	for i, d := range diffs {
+		if w.Brief && i == briefDiffs {
+			w.line(plain, "(%s, which --details shows)\n", count(len(diffs)-i, "more diff"))
+			break
+		}
+		w.line(bold, "%s", d.title)
+		w.diff(d.changes)
+		w.line(plain, "")
 	}
-	w.diff("Karpenter controller", p.Controller)
 	_, err := io.WriteString(out, w.String())
 	return err
+}
+
+// titled is the diff of a group, or of the controller.
+type titled struct {
+	title   string
+	changes []Change
+}
+
+func (p *Plan) diffs() []titled {
+	var all []titled
+	for _, g := range p.Groups {
+		all = append(all, titled{"Group " + g.Name, g.Changes})
+	}
+	all = append(all, titled{"Karpenter controller", p.Controller})
+	return slices.DeleteFunc(all, func(d titled) bool { return len(d.changes) == 0 })
+}
+
+// rows returns the groups that get a row, and the number of the others.
+func rows(groups []Group, maxUnchanged int) (listed []Group, unchanged int) {
+	listed = slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Action == ActionNone })
+	if unchanged = len(groups) - len(listed); unchanged <= maxUnchanged {
+		return groups, 0
+	}
+	return listed, unchanged
 }
 
 func (w *printer) table(groups []Group) {
 	if len(groups) == 0 {
 		return
 	}
-	rows := slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Action == ActionNone })
-	unchanged := len(groups) - len(rows)
-	if unchanged <= maxUnchangedRows {
-		rows, unchanged = groups, 0
-	}
+	listed, unchanged := rows(groups, maxUnchangedRows)
 
 	// Colour codes would count towards the width of a cell, so whole lines are coloured once they are aligned.
 	var aligned strings.Builder
 	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "GROUP\tACTION\tNODES\tCAUSE")
 	colors := []string{bold}
-	for _, g := range rows {
+	for _, g := range listed {
 		action, color := g.describe()
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.Name, action, cmp.Or(g.nodes(), "-"), strings.Join(g.Reasons, "; "))
 		colors = append(colors, color)
@@ -86,6 +131,8 @@ func (g Group) describe() (action, color string) {
 		return "pool deleted", red
 	case g.Action == ActionReplace:
 		return "nodes replaced", red
+	case g.RemovesNodes:
+		return "nodes removed", red
 	case g.Action == ActionUpdate:
 		return "changed in place", yellow
 	case g.Action == ActionCreate:
@@ -104,6 +151,9 @@ func (g Group) nodes() string {
 		if text != "" {
 			texts = append(texts, text)
 		}
+	}
+	if g.NodesRemoved != nil && g.Action != ActionDelete {
+		texts = append(texts, fmt.Sprintf("%d removed", *g.NodesRemoved))
 	}
 	return strings.Join(texts, "; ")
 }
@@ -154,8 +204,8 @@ func (w *printer) warnings(p *Plan) {
 		w.line(plain, "  %s: %s", loss.Object, what)
 	}
 	if drifting := p.drifting(); len(drifting) > 0 {
-		w.line(plain, "Karpenter replaces the nodes of %s by drift, which goes on even if pods crash on the new ones. For a canary and checks of the workloads, "+
-			"add the setting rollout: manual, and run rolling-update cluster with --max-nodes or --soak.", strings.Join(drifting, ", "))
+		w.line(plain, "Karpenter replaces the nodes of %s by drift, which goes on even if pods crash on the new ones.", fieldpath.Brief(drifting))
+		w.line(plain, "For a canary, add the setting rollout: manual, and run rolling-update cluster with --max-nodes or --soak.")
 	}
 	for _, note := range p.Notes {
 		w.line(plain, "%s", note)
@@ -177,13 +227,13 @@ func (p *Plan) drifting() (names []string) {
 	return names
 }
 
-func (w *printer) diff(title string, changes []Change) {
-	if len(changes) == 0 {
-		return
-	}
-	w.line(bold, "%s", title)
+func (w *printer) diff(changes []Change) {
 	object := ""
-	for _, c := range changes {
+	for i, c := range changes {
+		if w.Brief && i == briefChanges {
+			w.line(plain, "  (%s, which --details shows)", count(len(changes)-i, "more change"))
+			return
+		}
 		sign, color, value := "~", yellow, compact(c.Old)+" -> "+compact(c.New)
 		switch c.Kind {
 		case Added:
@@ -191,8 +241,13 @@ func (w *printer) diff(title string, changes []Change) {
 		case Removed:
 			sign, color, value = "-", red, compact(c.Old)
 		}
-		if c.Hidden {
-			value = "(not shown)"
+		before, _ := c.Old.(string)
+		after, _ := c.New.(string)
+		switch {
+		case c.Hidden:
+			value = freetext.Hidden
+		case strings.Contains(before+after, "\n"):
+			value = strings.ReplaceAll("\n"+strings.TrimSuffix(diff.FormatDiff(before, after), "\n"), "\n", "\n        ")
 		}
 		if c.Path == "" {
 			w.line(color, "  %s %s", sign, c.Object)
@@ -204,5 +259,4 @@ func (w *printer) diff(title string, changes []Change) {
 		}
 		w.line(color, "    %s %s: %s", sign, c.Path, value)
 	}
-	w.line(plain, "")
 }

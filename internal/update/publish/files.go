@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 
@@ -90,19 +89,4 @@ func (f Files) AsTasks(ctx context.Context, g *kopsgraph.Graph, target fi.Cloudu
 		})
 	}
 	return g.RunFiles(ctx, target, steps)
-}
-
-// Preview names the files that kOps's own report would show in full, user data and all.
-func Preview(out io.Writer, changes published.Files) {
-	if len(changes) == 0 {
-		return
-	}
-	fmt.Fprintln(out, "Will update these files of the state store:")
-	for _, path := range changes.Paths() {
-		if changes[path] == nil {
-			path += " (remove)"
-		}
-		fmt.Fprintln(out, "  "+path)
-	}
-	fmt.Fprintln(out)
 }
