@@ -92,6 +92,10 @@ lint: bin/golangci-lint ## Lint all code, tests included
 	cd hack/chart && ../../bin/golangci-lint run ./...
 	cd hack/tools && ../../bin/golangci-lint run ./...
 
+.PHONY: lint-workflow
+lint-workflow: ## Check the manual's GitHub Actions workflow with actionlint
+	path=$$(hack/install-lab.sh actionlint) && sed -n '/^```yaml$$/,/^```$$/{/^```/!p;}' docs/operate/git.md | PATH=$$path actionlint -
+
 .PHONY: vet
 vet: ## Type-check and vet all code
 	go build ./...

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Installs the lab's servers from conda-forge, unless they are on the PATH, and prints a PATH that has them.
-# With the argument "kubectl", it does the same for that, and with "terraform" for Terraform and its AWS provider.
+# With the argument "kubectl" or "actionlint", it does the same for that, and with "terraform" for Terraform and its AWS provider.
 #
-# usage: PATH=$(hack/install-lab.sh [kubectl|terraform])
+# usage: PATH=$(hack/install-lab.sh [kubectl|actionlint|terraform])
 #
 # LAB_CACHE names the folder to install into. The default is kops-karpenter in the user's cache folder.
 set -eu
@@ -11,6 +11,7 @@ moto=5.1.22
 kubernetes=1.34.3
 terraform=1.15.5
 provider=6.46.0
+actionlint=1.7.12
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kops-karpenter}
 
 # provide PROGRAMS FOLDER PACKAGE...
@@ -41,6 +42,8 @@ provide "etcd kube-apiserver kube-controller-manager kube-scheduler moto_server"
   "moto=$moto" etcd "kubernetes-server=$kubernetes"
 if [ "${1-}" = kubectl ]; then
   provide kubectl "kubectl-$kubernetes" "kubernetes-client=$kubernetes"
+elif [ "${1-}" = actionlint ]; then
+  provide actionlint "actionlint-$actionlint" "actionlint=$actionlint"
 elif [ "${1-}" = terraform ]; then
   # A Terraform that is on the PATH already comes without the provider, so this one goes first.
   provide "terraform-provider-aws_v$provider" "terraform-$terraform-$provider" "terraform=$terraform" "terraform-provider-aws=$provider"
