@@ -12,6 +12,8 @@ const (
 	ForcedAnnotation = Prefix + "forced"
 	// ReplacesAnnotation names, on a NodeClaim that a rolling update created, the one that it replaces.
 	ReplacesAnnotation = Prefix + "replaces"
+	// UncheckedAnnotation lists, on a new NodeClaim, the workloads that its step of a rolling update moves, until they are ready again.
+	UncheckedAnnotation = Prefix + "unchecked"
 	// CordonedAnnotation marks a Node that a migration has cordoned, if its user had already taken it out of load balancers.
 	CordonedAnnotation = Prefix + "cordoned"
 	// DrainingTaint keeps evicted pods from landing on another node of a group that is being emptied.

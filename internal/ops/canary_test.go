@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 )
 
@@ -52,6 +56,8 @@ func TestBadImageCostsOneNode(t *testing.T) {
 			w.expect(w.roll(), "gave up after 30s", "Deployment shop/front has 2 of 3 ready pods: pod ", " on node node-web-", "(CrashLoopBackOff)",
 				"kops-karpenter rollback cluster --name shop.k8s.local --instance-group web --yes")
 			w.expectAtRest(2)
+			w.expect(w.roll(), "Deployment shop/front has 2 of 3 ready pods", "An earlier run made that step", "rollback cluster")
+			w.expectAtRest(2)
 
 			// After a rollback only the new node is out of date. Its pod's budget is spent, on that very pod.
 			w.edit(func() {
@@ -74,6 +80,43 @@ func TestBadImageCostsOneNode(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestBadImageCostsOneNodeWhereverTheRunIsKilled(t *testing.T) {
+	for _, size := range []string{static, dynamic} {
+		for n, stopped := 1, true; stopped; n++ {
+			inWorld(t, size, "", func(w *world) {
+				w.deploy()
+				w.badImage("", crashes)
+				stopped = w.stopAfter(n, true, func(ctx context.Context, f *fleet.Fleet) error {
+					if err := rolling.Roll(ctx, f, w.options()); !progress.IsTimeout(err) {
+						return err
+					}
+					return nil
+				})
+				w.expect(w.roll(), "Deployment shop/front has 2 of 3 ready pods")
+				w.expectAtRest(2)
+			})
+		}
+	}
+}
+
+func TestRerunGoesOnOnceTheWorkloadsAreReady(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.deploy()
+		w.badImage("", crashes)
+		w.expect(w.roll(), "has 2 of 3 ready pods")
+		w.edit(func() { w.faultOf = func(*corev1.Pod) fault { return healthy } })
+		w.expect(w.roll())
+		w.expectAtRest(0)
+		w.edit(func() {
+			for _, claim := range w.claims() {
+				if claim.Annotations[api.UncheckedAnnotation] != "" {
+					t.Errorf("NodeClaim %s is still marked", claim.Name)
+				}
+			}
+		})
+	})
 }
 
 func TestRollGoesOnRegardlessIfTold(t *testing.T) {

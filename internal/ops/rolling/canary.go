@@ -29,6 +29,8 @@ type moved struct {
 	// earlier are the claims from before the step, but for those that it took for replacements.
 	earlier sets.Set[string]
 	watch   *workloads.Watch
+	// inherited is set for the step of an earlier run.
+	inherited bool
 }
 
 // checkFresh checks a step's replacements while the old nodes still run, and notes the workloads that are about to move.
@@ -46,13 +48,17 @@ func (r *roller) checkFresh(ctx context.Context, old, fresh []*fleet.Machine) er
 	if err != nil {
 		return err
 	}
-	return tolerate(r.Fleet, r.Until(ctx, r.o.ValidationTimeout, func() (string, error) {
+	err = tolerate(r.Fleet, r.Until(ctx, r.o.ValidationTimeout, func() (string, error) {
 		report, err := r.last.watch.Daemons(ctx, fresh)
 		if err != nil {
 			return "", err
 		}
 		return progress.Because("the daemons of the new nodes", report.Unready), nil
 	}), r.o)
+	if err != nil {
+		return err
+	}
+	return r.markUnchecked(ctx, fresh)
 }
 
 // checkWorkloads waits until the workloads that the last step moved are as ready as before, and watches them for the soak.
@@ -64,6 +70,9 @@ func (r *roller) checkWorkloads(ctx context.Context) error {
 	await := func() error {
 		return r.Watch(ctx, r.o.ValidationTimeout, func(g *fleet.Group) (waitingFor string, err error) {
 			fresh := lists.Filter(g.Machines, func(m *fleet.Machine) bool { return m.Staying() && !r.last.earlier.Has(m.Claim.Name) })
+			if err := r.markUnchecked(ctx, fresh); err != nil {
+				return "", err
+			}
 			if report, err = r.last.watch.All(ctx, fresh); err != nil {
 				return "", err
 			}
@@ -85,10 +94,11 @@ func (r *roller) checkWorkloads(ctx context.Context) error {
 			}
 		}
 	}
-	if err = tolerate(r.Fleet, err, r.o); err == nil {
-		r.last = nil
+	if err := tolerate(r.Fleet, err, r.o); err != nil {
+		return err
 	}
-	return err
+	r.last = nil
+	return r.clearUnchecked(ctx)
 }
 
 // failedCheck reports whether the error is a check that the cluster did not pass.
@@ -98,6 +108,9 @@ func failedCheck(err error) bool { return progress.IsTimeout(err) || errors.Is(e
 func (r *roller) withWayBack(err error, group *fleet.Group) error {
 	if r.last == nil || !failedCheck(err) || errors.As(err, &drain.Error{}) {
 		return err
+	}
+	if r.last.inherited {
+		err = fmt.Errorf("%w\nAn earlier run made that step. If the new nodes are not the cause, go on with --fail-on-validate-error=false", err)
 	}
 	if driftIsOn(group) {
 		err = fmt.Errorf("%w\nKarpenter will go on replacing the other nodes. To stop it:\n  %s", err, r.command("pause"))

@@ -78,6 +78,9 @@ func rollKarpenter(ctx context.Context, f *fleet.Fleet, group *fleet.Group, chan
 }
 
 func (r *roller) run(ctx context.Context) (left int, err error) {
+	if err := r.inheritUnchecked(ctx); err != nil {
+		return 0, err
+	}
 	for count := min(r.o.ValidateCount, 1); ; count = r.o.ValidateCount {
 		waiting, err := r.settle(ctx)
 		if err != nil || len(r.targets) == 0 {

@@ -11,17 +11,14 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/instancegroups"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
 )
@@ -236,7 +233,6 @@ func markForced(ctx context.Context, f *fleet.Fleet, groups []*fleet.Group) erro
 	for _, m := range lists.Filter(machines, func(m *fleet.Machine) bool { return !m.Outdated() && (f.API == nil || m.Claim != nil) }) {
 		m.Reason = fleet.ReasonForced
 	}
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.ForcedAnnotation, newest.UTC().Format(time.RFC3339)))
 	unmarked := lists.Filter(machines, func(m *fleet.Machine) bool { return m.Claim != nil && m.Claim.Annotations[api.ForcedAnnotation] == "" })
-	return progress.Each(ctx, f.Progress(), unmarked, func(m *fleet.Machine) error { return f.API.Patch(ctx, m.Claim.DeepCopy(), patch) })
+	return annotate(ctx, f, unmarked, api.ForcedAnnotation, new(newest.UTC().Format(time.RFC3339)))
 }

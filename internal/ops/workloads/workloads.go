@@ -37,8 +37,12 @@ type workload struct {
 	kind schema.GroupVersionKind
 	key  client.ObjectKey
 	// owner is set for a controller whose size cannot be read, such as a Job. Its pods are those that name it.
-	owner  types.UID
-	before state
+	owner types.UID
+	// desired and ready are its numbers of pods before the step, and broken says that one was not ready.
+	desired, ready int
+	broken         bool
+	// pods are those that it had then.
+	pods sets.Set[types.UID]
 }
 
 func (w *workload) String() string { return w.kind.Kind + " " + w.key.String() }
@@ -75,9 +79,13 @@ func Start(ctx context.Context, f *fleet.Fleet, old []*fleet.Machine) (*Watch, e
 		}
 	}
 	for _, found := range w.workloads {
-		var err error
-		if found.before, err = w.read(ctx, found); err != nil {
+		before, err := w.read(ctx, found)
+		if err != nil {
 			return nil, err
+		}
+		found.desired, found.ready, found.broken, found.pods = before.desired, len(before.ready), len(before.unready) > 0, sets.New[types.UID]()
+		for _, pod := range slices.Concat(before.ready, before.unready) {
+			found.pods.Insert(pod.UID)
 		}
 	}
 	return w, nil
@@ -134,8 +142,7 @@ func (w *Watch) read(ctx context.Context, of *workload) (s state, err error) {
 
 // wanted is how many ready pods a workload must have now: as many as before, less what it has been scaled down by.
 func (w *workload) wanted(now state) int {
-	wasReady := min(len(w.before.ready), w.before.desired)
-	return wasReady - max(w.before.desired-now.desired, 0)
+	return min(w.ready, w.desired) - max(w.desired-now.desired, 0)
 }
 
 // Report is the watched pods at one time.
@@ -179,11 +186,9 @@ func (w *Watch) All(ctx context.Context, fresh []*fleet.Machine) (*Report, error
 		if err != nil {
 			return nil, err
 		}
-		isNew := func(pod *corev1.Pod) bool {
-			return !slices.ContainsFunc(slices.Concat(moved.before.ready, moved.before.unready), func(p *corev1.Pod) bool { return p.UID == pod.UID })
-		}
+		isNew := func(pod *corev1.Pod) bool { return !moved.pods.Has(pod.UID) }
 		// A workload that was broken before may restart for reasons of its own.
-		if len(moved.before.unready) == 0 {
+		if !moved.broken {
 			for _, pod := range lists.Filter(slices.Concat(now.ready, now.unready), isNew) {
 				r.pods[pod] = moved.String()
 			}
