@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -245,6 +246,29 @@ func TestPauseActsWhileAnUpdateHoldsTheLock(t *testing.T) {
 			w.t.Error("the pause was not published")
 		}
 	})
+}
+
+func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
+	ann := &override.Pause{By: "ann"}
+	for _, c := range []struct{ wanted, killed *override.Pause }{{ann, nil}, {nil, ann}} {
+		inWorld(t, static, "", func(w *world) {
+			read := func(path string) []byte { return must(w.base.Join(path).ReadFile(t.Context())) }
+			w.expect(w.setPause(c.wanted))
+			channel, journal := read(api.ChannelPath), must(json.Marshal(published.Files{api.ManifestPath: read(api.ManifestPath)}))
+			// It got as far as the manifest.
+			w.expect(w.setPause(c.killed))
+			w.write(api.ChannelPath, string(channel))
+			w.write(api.JournalPath, string(journal))
+
+			w.expect(w.setPause(c.wanted))
+			if got := must(pause.Groups(t.Context(), w.fleet(), nil))[0].Pause; (got == nil) != (c.wanted == nil) {
+				t.Errorf("the published pause is %v, want %v", got, c.wanted)
+			}
+			if must(published.AnnouncedHash(t.Context(), w.base)) != published.HashOfManifest(read(api.ManifestPath)) {
+				t.Error("the channel does not match the manifest")
+			}
+		})
+	}
 }
 
 func TestPauseRefusesOtherGroups(t *testing.T) {

@@ -46,7 +46,8 @@ func (l *Lease) EditPools(ctx context.Context, edit func(pool *unstructured.Unst
 			continue
 		}
 		pool, before := objects[0], objects[0].DeepCopy()
-		if edit(pool); reflect.DeepEqual(pool, before) {
+		edit(pool)
+		if s.Record.describe(pool); reflect.DeepEqual(pool, before) {
 			continue
 		}
 		text, err := addon.MarshalObjects(objects)
@@ -54,7 +55,14 @@ func (l *Lease) EditPools(ctx context.Context, edit func(pool *unstructured.Unst
 			return err
 		}
 		documents[i], changed = bytes.Replace(document, bytes.TrimSpace(document), bytes.TrimSpace(text), 1), true
-		s.Record.describe(pool)
+	}
+	// A run that was killed may have stored the opposite edit without announcing it, and the next update would start from that.
+	for _, group := range stored.Groups {
+		for _, pool := range group.NodePools {
+			edited := pool.DeepCopy()
+			edit(edited)
+			changed = changed || !reflect.DeepEqual(edited, pool)
+		}
 	}
 	if !changed {
 		return nil
