@@ -23,6 +23,9 @@ func MayWrite(ctx context.Context) error {
 
 type guarded struct{ next http.RoundTripper }
 
+// WrappedRoundTripper lets client-go cancel a request that has timed out.
+func (g guarded) WrappedRoundTripper() http.RoundTripper { return g.next }
+
 func (g guarded) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method != http.MethodGet {
 		if err := MayWrite(r.Context()); err != nil {
