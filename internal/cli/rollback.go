@@ -2,10 +2,16 @@ package cli
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/lists"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
+	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 )
@@ -43,7 +49,7 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 			}
 			end := outcome{changed: true, applied: yes, findings: result.Findings, refusals: result.Refusals, words: previewWords(cmd, args, true)}
 			if yes {
-				end.words = []string{fmt.Sprintf("Rolled back. A paused group keeps its changed nodes until `%[1]s resume cluster --yes`, and one with rollout: manual until `%[1]s rolling-update cluster --yes`.", programName)}
+				end.words = afterRollback(options.Cluster.Name, result)
 			}
 			return output.finish(end)
 		},
@@ -57,4 +63,26 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 	output.addFlags(cmd)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
 	return cmd
+}
+
+// afterRollback says how to be rid of the nodes that had changed.
+func afterRollback(cluster string, result *update.Result) []string {
+	var groups []string
+	for _, group := range result.Plan.Groups {
+		if group.ReplacesNodes {
+			groups = append(groups, group.Name)
+		}
+	}
+	if len(groups) == 0 {
+		return []string{fmt.Sprintf("Rolled back. See which nodes are out of date with `%s rolling-update cluster --name %s`.", programName, cluster)}
+	}
+	command := func(verb string) string {
+		return fmt.Sprintf("  %s %s cluster --name %s --instance-group %s --yes", programName, verb, cluster, strings.Join(groups, ","))
+	}
+	lines := []string{"Rolled back. To replace the nodes that had changed:"}
+	if override.PauseOf(lists.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
+		lines = append(lines, command("resume"))
+	}
+	return append(lines, command("rolling-update"),
+		"With rollout: drift Karpenter replaces them too, but not while their failing pods use up a PodDisruptionBudget.")
 }
