@@ -6,125 +6,193 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
-// spreadWorkload has one pod on each node of the pool "ingress".
-const spreadWorkload = `
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: edge, namespace: default}
-spec:
-  replicas: %d
-  selector: {matchLabels: {app: edge}}
-  template:
-    metadata: {labels: {app: edge}}
-    spec:
-      nodeSelector: {karpenter.sh/nodepool: ingress}
-      tolerations: [{key: tier, operator: Exists}]
-      containers: [{name: edge, image: example.com/edge, resources: {requests: {cpu: 1}}}]
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: edge, namespace: default}
-spec: {selector: {matchLabels: {app: edge}}, maxUnavailable: 1}`
+func withRollout(rollout string, size int) string {
+	return fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {minSize: %d}}`, rollout, size)
+}
 
-// bootIngress starts a cluster whose static group "ingress" has that many nodes, each with a pod of one Deployment.
-func bootIngress(l *lab.Lab, nodes int, rollout string) *lab.Spec {
-	l.StartAWS()
-	spec := l.Spec().Patch("ingress", fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {minSize: %d}}`, rollout, nodes))
-	l.Run("create", "-f", spec.File()).OK()
+// bootIngress starts a cluster on the lab's cloud.
+func bootIngress(t testing.TB, l *lab.Lab, size int, rollout string) ingressGroup {
+	g := ingressGroup{Lab: l, t: t, spec: l.Spec().Patch("ingress", withRollout(rollout, size)), size: size}
+	l.Run("create", "-f", g.spec.File()).OK()
 	l.Run("update", "cluster", "--yes").OK()
 	l.Boot()
-	l.Kube.Apply(fmt.Sprintf(spreadWorkload, nodes))
+	g.deployEdge(size, "1")
 	l.Settle()
-	return spec
+	return g
 }
 
-// publishChange stores and publishes a change to the group "ingress", and leaves it to the story to run channels.
-func publishChange(l *lab.Lab, spec *lab.Spec, patch string) lab.Result {
-	l.Run("replace", "-f", spec.Patch("ingress", patch).File()).OK()
-	return l.Run("update", "cluster", "--yes").OK()
+// killAt kills a command while a request of its own is on the way to the state store.
+func killAt(l *lab.Lab, method, file string, args ...string) {
+	request := l.AWS.Hold(hooks.Object(method, file))
+	run := l.Start(args...)
+	l.Await(fmt.Sprintf("%s to %s %s", args[0], method, file), request.Arrived())
+	run.Kill()
 }
 
-// expectNewImages waits until the group has that many instances, and that many of them on the newer image.
-func expectNewImages(t *testing.T, l *lab.Lab, nodes, newer int) {
-	t.Helper()
-	l.Wait("the images of ingress", func() error {
-		all := listInstances(t, l, "ingress")
-		if n := len(slices.DeleteFunc(slices.Clone(all), func(i listedInstance) bool { return i.Image != lab.NewerAMI })); n != newer || len(all) != nodes {
-			return fmt.Errorf("%d of %d are on the newer one, want %d of %d", n, len(all), newer, nodes)
+// TestBadImageCostsOneNodeOfTen starts from the first release's state store, and kills each command before it lets it finish.
+func TestBadImageCostsOneNodeOfTen(t *testing.T) {
+	l := lab.New(t)
+	l.StartAWS()
+	g := ingressGroup{Lab: l, t: t, spec: l.Spec().Patch("ingress", "metadata: {annotations: null}"), size: 10}
+	publishAsFirstRelease(t, l, g.spec)
+	l.Boot()
+	released := g.instances()
+	g.publish(withRollout("manual", g.size)).Omits("nodes replaced")
+	l.ApplyChannel()
+	g.deployEdge(g.size, "1")
+	l.Settle()
+	if kept := g.kept(released); len(kept) != 2 {
+		t.Fatalf("of the first release's nodes %v, %v are left", released, kept)
+	}
+	expectPoolsUnchanged := rememberPools(t, l, "ingress")
+
+	t.Log("the roll stops with one bad node, however often it is run")
+	c, _ := g.publishBadImage()
+	l.ApplyChannel()
+	roll := rollCommand("--instance-group=ingress")
+	killed := l.Start(roll...)
+	killed.WaitFor(" to go: ")
+	killed.Kill()
+	expireLease(t, l, "ingress")
+	t.Log(g.expectRollToStop().Says("An earlier run made that step").Output())
+	c.expectCost(1, 1)
+
+	t.Log("a rollback and a roll replace only that one")
+	rollback := []string{"rollback", "cluster", "--instance-group=ingress", "--yes"}
+	t.Log(l.Run(rollback[:3]...).OK().Says("1 of 10").Output())
+	for _, file := range []string{"instancegroup/ingress", api.ManifestPath, api.ChannelPath} {
+		killAt(l, http.MethodPut, file, rollback...)
+	}
+	killAt(l, http.MethodDelete, api.EarlierPath("ingress"), rollback...)
+	t.Log(l.Run(rollback...).OK().Output())
+	l.ApplyChannel()
+	l.Run(roll...).OK().Says("ingress [1/1, ")
+	c.expectCost(1, 2)
+	c.expectUndone()
+	expectPoolsUnchanged()
+	l.Settle()
+	t.Log(l.Run(rollback...).Exits(1).Says("no earlier version").Output())
+}
+
+// TestPauseHaltsDrift halts Karpenter's own drift of a group of 10 midway, and rolls back only the nodes that had changed.
+func TestPauseHaltsDrift(t *testing.T) {
+	l := lab.New(t)
+	l.StartAWS()
+	g := bootIngress(t, l, 10, "drift")
+	// With a tighter budget on the workload, drift would stall by itself once one pod crashes.
+	g.deployEdge(g.size, "100%")
+	c, update := g.publishBadImage()
+	t.Log(update.Says("rollout: manual").Output())
+	stop := l.FollowChannel()
+	l.Wait("drift to replace two nodes", func() error {
+		if n := len(g.kept(c.first)); n > g.size-2 {
+			return fmt.Errorf("%d are left", n)
 		}
 		return nil
 	})
+	pause, resume := []string{"pause", "cluster", "--yes"}, []string{"resume", "cluster", "--yes"}
+	killAt(l, http.MethodPut, api.ChannelPath, pause...)
+	t.Log(l.Run(pause...).OK().Output())
+	// Drift takes a node about every 20 seconds. One replacement may have begun, and no other may.
+	changed := g.launches() - c.launched
+	time.Sleep(45 * time.Second)
+	if changed == g.size {
+		t.Fatal("drift ended before the pause")
+	}
+	c.expectCost(changed, changed)
+	t.Log(l.Run("status", "--use-kubeconfig").OK().Says("paused by").Output())
+
+	t.Log(l.Run("rollback", "cluster", "--yes").OK().Says("were paused by", fmt.Sprintf("%d of 10", changed), "resume cluster --name").Output())
+	l.ApplyChannel()
+	killAt(l, http.MethodPut, api.ChannelPath, resume...)
+	l.Run(resume...).OK()
+	l.Settle()
+	c.expectCost(changed, 2*changed)
+	c.expectUndone()
+
+	t.Log("stock kOps deletes a cluster that is paused and has an earlier version")
+	l.Run(pause...).OK()
+	g.publish("spec: {sysctlParameters: [vm.swappiness=1]}")
+	stop()
+	if l.State(api.SpecsPath) == "" || l.State(api.EarlierPath("ingress")) == "" || !strings.Contains(l.State(api.ManifestPath), api.PausedAnnotation) {
+		t.Fatalf("the state store holds only %q", l.StateKeys())
+	}
+	l.Kops("delete", "cluster", "--unregister", "--yes").OK()
+	lifecycleSame(t, "the state store after the deletion", nil, l.StateKeys())
 }
 
-// TestCanaryPauseAndChannels gives a group an image on which pods crash, pauses it, and rolls and deletes it while channels applies the addon.
-func TestCanaryPauseAndChannels(t *testing.T) {
-	t.Parallel()
-	const nodes = 3
-	l := lab.New(t)
-	spec := bootIngress(l, nodes, "manual")
-	expectPoolsUnchanged := rememberPools(t, l, "ingress")
-
-	t.Log("a bad image costs one node")
-	heal := l.Kubelet.Crash(lab.Pods{MachineImage: lab.NewerAMI}, 0)
-	publishChange(l, spec, "spec: {image: "+lab.NewerAMI+"}")
-	l.ApplyChannel()
-	roll := rollCommand("--instance-group=ingress")
-	t.Log(l.Run(append(roll, "--validation-timeout=30s")...).Exits(1).
-		Says("Deployment default/edge has 2 of 3 ready pods", "rollback cluster --name "+lab.ClusterName+" --instance-group ingress --yes").Output())
-	expectNewImages(t, l, nodes, 1)
-	expectPoolsUnchanged()
-	t.Log(l.Run("get", "instances", "--use-kubeconfig", "--instance-group=ingress", "-o", "short").OK().Says("NeedsUpdate", "UpToDate").Omits("control-plane").Output())
-
-	t.Log("a rollback and a roll replace only that one")
-	l.Run("rollback", "cluster", "--instance-group=ingress", "--yes").OK()
-	l.ApplyChannel()
-	t.Log(l.Run(roll...).OK().Says("ingress [1/1, ").Output())
-	expectNewImages(t, l, nodes, 0)
-	heal()
-
-	t.Log("a pause lasts through an update, and holds Karpenter's drift")
-	l.Run("pause", "cluster").OK().Says("Must specify --yes")
-	t.Log(l.Run("pause", "cluster", "--instance-group=ingress", "--yes").OK().Says("cannot stop expiry").Output())
-	t.Log(publishChange(l, spec, `metadata: {annotations: {kops-karpenter/settings: "rollout: drift"}}`).Says("of ingress were paused by").Output())
-	l.ApplyChannel()
-	before := runningIDs(l, "ingress")
-	l.Run("validate", "cluster", "--use-kubeconfig", "--wait=3m", "--interval=1s").OK().Says("of ingress were paused by")
-	l.Run(roll...).Exits(1).Says("ingress was paused by", "3 nodes still to replace")
+// pauseAndCanary pauses a group that has "rollout: manual", changes it, and then replaces one of its nodes.
+func (g ingressGroup) pauseAndCanary() {
+	g.t.Log("a pause lasts through an update, and holds Karpenter's drift")
+	g.Run("pause", "cluster").OK().Says("Must specify --yes")
+	g.Run("pause", "cluster", "--instance-group=ingress", "--yes").OK().Says("cannot stop expiry")
+	c := g.beginChange()
+	g.spec.Patch("ingress", withRollout("drift", g.size))
+	g.t.Log(g.publish("spec: {sysctlParameters: [vm.swappiness=1]}").Says("of ingress were paused by").Output())
+	g.ApplyChannel()
+	g.Run("validate", "cluster", "--use-kubeconfig", "--wait=3m", "--interval=1s").OK().Says("of ingress were paused by")
+	g.Run(rollCommand("--instance-group=ingress")...).Exits(1).Says("ingress was paused by", fmt.Sprintf("%d nodes still to replace", g.size))
 	// Karpenter looks for nodes to disrupt every 10 seconds.
 	time.Sleep(12 * time.Second)
-	if now := runningIDs(l, "ingress"); !slices.Equal(now, before) {
-		t.Fatalf("the paused group had %v and has %v", before, now)
-	}
-	publishChange(l, spec, `metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}`)
-	l.ApplyChannel()
-	l.Run("resume", "cluster", "--yes").OK()
-	expectPoolsUnchanged()
+	c.expectCost(0, 0)
+	g.publish(withRollout("manual", g.size))
+	g.ApplyChannel()
+	g.Run("resume", "cluster", "--yes").OK()
 
-	t.Log("a canary, while channels applies the addon at every loop")
-	stop := l.RepeatChannel()
-	t.Log(l.Run(append(roll, "--max-nodes=1", "--soak=3s")...).OK().Says("Remaining: 2 nodes of ingress").Omits("old node first").Output())
+	g.t.Log("a canary, while channels applies the addon at every loop")
+	stop := g.RepeatChannel()
+	g.t.Log(g.Run(rollCommand("--instance-group=ingress", "--max-nodes=1", "--soak=3s")...).OK().
+		Says(fmt.Sprintf("Remaining: %d node", g.size-1)).Omits("old node first").Output())
 	stop()
-	l.ApplyChannel()
-	expectNewImages(t, l, nodes, 1)
+	g.ApplyChannel()
+	g.Settle()
+	if kept := g.kept(c.first); len(kept) != g.size-1 {
+		g.t.Errorf("the canary left %v of %v", kept, c.first)
+	}
+}
+
+func TestCanaryOnGCE(t *testing.T) {
+	l := lab.New(t)
+	l.StartGCE()
+	g := bootIngress(t, l, 3, "manual")
+	expectPoolsUnchanged := rememberPools(t, l, "ingress")
+	g.rollBackABadImage()
+	g.pauseAndCanary()
 	expectPoolsUnchanged()
+}
+
+// TestCanaryPauseAndChannels pauses a group, and rolls and deletes it while channels applies the addon.
+func TestCanaryPauseAndChannels(t *testing.T) {
+	l := lab.New(t)
+	l.StartAWS()
+	g := bootIngress(t, l, 3, "manual")
+	expectPoolsUnchanged := rememberPools(t, l, "ingress")
+	fewestReady := watchReadyPods(t, l)
+	g.pauseAndCanary()
+	expectPoolsUnchanged()
+	if n := fewestReady(); n < g.size-1 {
+		t.Errorf("the workload fell to %d ready pods", n)
+	}
 
 	t.Log("a deletion under the same")
-	l.Kube.Apply(fmt.Sprintf(spreadWorkload, 0))
+	g.deployEdge(0, "1")
 	l.Settle()
-	launched := everLaunched(t, l, "ingress")
-	stop = l.RepeatChannel()
+	launched := g.launches()
+	stop := l.RepeatChannel()
 	l.Run("delete", "instancegroup", "ingress", "--use-kubeconfig", "--yes").OK()
 	stop()
 	l.ApplyChannel()
 	expectRunning(t, l, "ingress", nil)
-	if n := everLaunched(t, l, "ingress") - launched; n > 0 || slices.Contains(l.Kube.NodePoolNames(), "ingress") {
+	if n := g.launches() - launched; n > 0 || slices.Contains(l.Kube.NodePoolNames(), "ingress") {
 		t.Errorf("Karpenter launched %d times during the deletion, and the pools are %q", n, l.Kube.NodePoolNames())
 	}
 

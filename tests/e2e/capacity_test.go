@@ -230,7 +230,7 @@ func TestRevisionsAndCapacity(t *testing.T) {
 }
 
 // everLaunched counts a group's instances, those that have been terminated included.
-func everLaunched(t *testing.T, l *lab.Lab, group string) (n int) {
+func everLaunched(t testing.TB, l *lab.Lab, group string) (n int) {
 	t.Helper()
 	found, err := l.AWS.EC2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
 		Filters: []ec2types.Filter{{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}},

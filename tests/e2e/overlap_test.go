@@ -11,7 +11,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -22,79 +21,100 @@ import (
 	"k8s.io/kubectl/pkg/util/podutils"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
 var (
 	raceSeed   = flag.Uint64("seed", 1, "the seed of TestPairsOfCommands")
-	raceRounds = flag.Int("rounds", 12, "how many pairs TestPairsOfCommands runs")
+	raceRounds = flag.Int("rounds", 10, "how many pairs TestPairsOfCommands runs")
 	rollNodes  = flag.Int("nodes", 30, "the size of the group in BenchmarkRoll")
 )
 
-// TestPauseHaltsDrift halts Karpenter's own drift of a group of 10 midway, and rolls back only the nodes that had changed.
-func TestPauseHaltsDrift(t *testing.T) {
-	const nodes = 10
-	l := lab.New(t)
-	spec := bootIngress(l, nodes, "drift")
-	first := runningIDs(l, "ingress")
-	kept := func() []string {
-		return slices.DeleteFunc(runningIDs(l, "ingress"), func(id string) bool { return !slices.Contains(first, id) })
-	}
-	// With a budget on the workload, drift would stall by itself once one pod crashes.
-	l.Kube.Apply(strings.Replace(fmt.Sprintf(spreadWorkload, nodes), "maxUnavailable: 1", "maxUnavailable: 100%", 1))
-	l.Kubelet.Crash(lab.Pods{MachineImage: lab.NewerAMI}, 0)
-	t.Log(publishChange(l, spec, "spec: {image: "+lab.NewerAMI+"}").Output())
-	defer l.FollowChannel()()
-	l.Wait("drift to replace two nodes", func() error {
-		if n := len(kept()); n > nodes-2 {
-			return fmt.Errorf("%d are left", n)
-		}
-		return nil
-	})
-	t.Log(l.Run("pause", "cluster", "--yes").OK().Output())
-	atPause := len(kept())
-	// Drift takes a node about every 20 seconds, and one replacement may have begun.
-	time.Sleep(time.Minute)
-	good := kept()
-	if len(good) < atPause-1 {
-		t.Fatalf("%d old nodes were left at the pause, and %d a minute later", atPause, len(good))
-	}
+// leaseOutlasted is longer than a group's Lease and the cluster's lock hold without being renewed.
+const leaseOutlasted = 42 * time.Second
 
-	t.Log(l.Run("rollback", "cluster", "--yes").OK().Says("were paused by").Output())
-	l.ApplyChannel()
-	l.Run("resume", "cluster", "--yes").OK()
-	expectNewImages(t, l, nodes, 0)
-	if now := kept(); !slices.Equal(now, good) {
-		t.Errorf("of the nodes that had not changed, %v, only %v are left", good, now)
+// TestStalledRoll stops a roll in the middle of a step, lets another take the group, and wakes the first.
+func TestStalledRoll(t *testing.T) {
+	l := lab.New(t)
+	l.StartAWS()
+	g := bootIngress(t, l, 2, "manual")
+	expectPoolsUnchanged := rememberPools(t, l, "ingress")
+	roll := rollCommand("--instance-group=ingress", "--force")
+	c := g.beginChange()
+
+	l.Kubelet.StopJoins()
+	first := l.Start(roll...)
+	first.WaitFor("has not joined the cluster")
+	t.Log(l.Run(roll...).Exits(1).Says("another rolling update or deletion is working on NodePool ingress").Output())
+	first.Signal(syscall.SIGSTOP)
+	time.Sleep(leaseOutlasted)
+	second := l.Start(roll...)
+	second.WaitFor("has not joined the cluster")
+
+	// With the second stopped too, any write is the first's.
+	second.Signal(syscall.SIGSTOP)
+	written := func() []string {
+		state := []string{fmt.Sprint(l.Kube.NodePool("ingress").Generation), l.State(api.ManifestPath)}
+		for _, claim := range l.Kube.NodeClaims("ingress") {
+			state = append(state, fmt.Sprint(claim.Name, claim.DeletionTimestamp))
+		}
+		for _, node := range l.Kube.Nodes("ingress") {
+			state = append(state, fmt.Sprint(node.Name, node.Spec.Taints))
+		}
+		return state
 	}
+	before := written()
+	first.Signal(syscall.SIGCONT)
+	t.Log(first.Wait().Exits(1).Says("another run has taken the group over").Output())
+	lifecycleSame(t, "the pool, its claims and its nodes after the first run has woken", before, written())
+
+	second.Signal(syscall.SIGCONT)
+	l.Kubelet.ResumeJoins()
+	second.Wait().OK()
+	// The first run's replacement never joined.
+	c.expectCost(2, 3)
+	expectPoolsUnchanged()
 }
 
 // TestPairsOfCommands runs two commands at once, round after round, and kills or stalls the first.
 func TestPairsOfCommands(t *testing.T) {
-	const nodes = 3
+	const nodes = 2
 	random := rand.New(rand.NewPCG(*raceSeed, 0))
 	l := lab.New(t)
-	spec := bootIngress(l, nodes, "manual")
+	l.StartAWS()
+	g := bootIngress(t, l, nodes, "manual")
 	expectPoolsUnchanged := rememberPools(t, l, "ingress")
 	fewestReady := watchReadyPods(t, l)
 	roll := rollCommand("--instance-group=ingress", "--validation-timeout=3m")
+	newSysctl := func() string { return fmt.Sprintf("spec: {sysctlParameters: [vm.swappiness=%d]}", random.IntN(100)) }
 
 	commands := map[string]func() []string{
 		"update": func() []string {
-			l.Run("replace", "-f", spec.Patch("ingress", fmt.Sprintf("spec: {sysctlParameters: [vm.swappiness=%d]}", random.IntN(100))).File()).OK()
+			l.Run("replace", "-f", g.spec.Patch("ingress", newSysctl()).File()).OK()
 			return []string{"update", "cluster", "--yes"}
 		},
 		"roll": func() []string { return append(slices.Clone(roll), "--force") },
 		"delete": func() []string {
 			return []string{"delete", "instance", runningIDs(l, "ingress")[0], "--use-kubeconfig", "--yes", "--validate-count=1"}
 		},
-		"pause":    func() []string { return []string{"pause", "cluster", "--yes"} },
-		"rollback": func() []string { return []string{"rollback", "cluster", "--yes"} },
+		"pause": func() []string { return []string{"pause", "cluster", "--yes"} },
+		"rollback": func() []string {
+			if l.State(api.EarlierPath("ingress")) == "" {
+				g.publish(newSysctl())
+			}
+			return []string{"rollback", "cluster", "--yes"}
+		},
 	}
+	// A fault has to come while the first command still runs.
+	lasts := map[string]time.Duration{"update": 6 * time.Second, "roll": 25 * time.Second, "delete": 15 * time.Second, "pause": 4 * time.Second, "rollback": 4 * time.Second}
 	names := slices.Sorted(maps.Keys(commands))
+	// In every five rounds each command comes first once, and second once. In 25, every pair has run.
+	firsts, shifts := random.Perm(len(names)), random.Perm(len(names))
 	for round := range *raceRounds {
-		a, b, fault := names[random.IntN(len(names))], names[random.IntN(len(names))], []string{"none", "kill", "stall"}[random.IntN(3)]
-		delay, overlap := time.Duration(random.IntN(8000))*time.Millisecond, time.Duration(random.IntN(4000))*time.Millisecond
+		i := firsts[round%len(names)]
+		a, b, fault := names[i], names[(i+shifts[round/len(names)%len(names)])%len(names)], []string{"kill", "stall", "kill", "none"}[round%4]
+		delay, overlap := time.Duration(random.Float64()*float64(lasts[a])/2), time.Duration(random.Float64()*float64(lasts[a])/2)
 		t.Logf("round %d: %s, then %s after %s; fault: %s", round, a, b, delay, fault)
 		stop := l.FollowChannel()
 		firstArgs, secondArgs := commands[a](), commands[b]()
@@ -104,12 +124,12 @@ func TestPairsOfCommands(t *testing.T) {
 		time.Sleep(overlap)
 		switch {
 		case first.Ended():
+			t.Log("it ended before the fault")
 		case fault == "kill":
 			first.Kill()
 		case fault == "stall":
-			// It outlasts the Lease and the cluster's lock.
 			first.Signal(syscall.SIGSTOP)
-			time.Sleep(45 * time.Second)
+			time.Sleep(leaseOutlasted)
 			first.Signal(syscall.SIGCONT)
 		}
 		// Either may fail, and must end.
@@ -152,13 +172,14 @@ func watchReadyPods(t *testing.T, l *lab.Lab) func() int {
 // Each is timed from the apply of the change until the last old instance has gone.
 func BenchmarkRoll(b *testing.B) {
 	l := lab.New(b)
-	spec := bootIngress(l, *rollNodes, "drift")
-	l.Kube.Apply(strings.Replace(fmt.Sprintf(spreadWorkload, *rollNodes), "maxUnavailable: 1", "maxUnavailable: 3", 1))
+	l.StartAWS()
+	g := bootIngress(b, l, *rollNodes, "drift")
+	g.deployEdge(g.size, "3")
 	changes := 0
 	replace := func(rollout string, run func()) time.Duration {
 		changes++
 		old := runningIDs(l, "ingress")
-		publishChange(l, spec, fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {rollingUpdate: {maxSurge: 3}, sysctlParameters: [vm.swappiness=%d]}}`, rollout, changes))
+		g.publish(fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {rollingUpdate: {maxSurge: 3}, sysctlParameters: [vm.swappiness=%d]}}`, rollout, changes))
 		l.ApplyChannel()
 		start := time.Now()
 		run()

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/kops/pkg/apis/kops/registry"
+
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
@@ -35,9 +37,24 @@ func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
 		}
 	}
 
-	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.4}").File()).OK()
+	reconcile := []string{"reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1"}
+
+	t.Log("an edit of the Cluster stops a run, and is kept")
+	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.4, sysctlParameters: [vm.swappiness=1]}").File()).OK()
+	nodesConfig := l.State(api.ConfigPath("ingress"))
+	completed := l.GCE.Hold(hooks.Object(http.MethodPut, registry.PathClusterCompleted))
+	overtaken := l.Start(reconcile...)
+	l.Await("the update of the control plane", completed.Arrived())
+	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {sysctlParameters: null}").File()).OK()
+	completed.Release()
+	overtaken.Wait().Exits(1).Says("the stored spec has changed since this run read it").Omits("Updating the nodes")
+	if l.State(api.ConfigPath("ingress")) != nodesConfig || strings.Contains(l.State(registry.PathCluster), "swappiness") {
+		t.Error("the run went on with the Cluster that it had read")
+	}
+
+	t.Log("the upgrade")
 	config := l.GCE.Hold(hooks.Object(http.MethodPut, api.ConfigPath("ingress")))
-	run := l.Start("reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1")
+	run := l.Start(reconcile...)
 	run.WaitFor("Updating the nodes")
 	l.Await("the nodes' new config", config.Arrived())
 	wantKubelets("v1.34.4", "v1.34.3")

@@ -12,6 +12,7 @@ import (
 )
 
 // TestChangePlanRollValidate follows one change to the nodes past a budget, nodes that never join, an interrupt and a kill.
+// It then rolls back another.
 func TestChangePlanRollValidate(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -22,7 +23,8 @@ func TestChangePlanRollValidate(t *testing.T) {
 	l.Run("update", "cluster", "--yes").OK()
 	l.Boot()
 	l.Kube.Deploy("web", "general", 1)
-	l.Kube.Deploy("edge", "ingress", 2)
+	edge := ingressGroup{Lab: l, t: t, spec: spec, size: 2}
+	edge.deployEdge(edge.size, "1")
 	l.Settle()
 	validate := []string{"validate", "cluster", "--use-kubeconfig"}
 	l.Run(append(validate, "--wait=3m", "--interval=1s")...).OK()
@@ -105,6 +107,8 @@ func TestChangePlanRollValidate(t *testing.T) {
 	l.Run(append(update, "--yes")...).OK()
 	expectPoolsUnchanged()
 	l.Run(append(update, "--detailed-exitcode")...).OK().Omits("changed in the cluster")
+
+	edge.rollBackABadImage()
 }
 
 // TestUpgradeFromStock takes over a running cluster of stock kOps's making, and rolls it while Karpenter acts on drift too.

@@ -47,6 +47,14 @@ func (s *Server) Instances() []*compute.Instance {
 	return vms
 }
 
+// Launched returns every VM that has ever been created, whoever asked for it.
+func (s *Server) Launched() []*compute.Instance {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finishOperations()
+	return slices.Clone(s.launched)
+}
+
 // Resources names all that has been created in Compute, and the service accounts, as in "subnetworks/main".
 func (s *Server) Resources() []string {
 	s.mu.Lock()
@@ -88,6 +96,7 @@ func (s *Server) boot(target string, vm resource) {
 	for _, disk := range s.disksOf(target) {
 		disk["users"] = []any{linkPrefix + target}
 	}
+	s.launched = append(s.launched, convert[*compute.Instance](vm))
 }
 
 func (s *Server) disksOf(vm string) []resource {

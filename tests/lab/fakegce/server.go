@@ -51,6 +51,8 @@ type Server struct {
 	pageSize    int
 	unreachable string
 	objects     map[string][]byte
+	// launched holds each VM as it was when it booted.
+	launched []*compute.Instance
 	// documents holds IAM's policies and accounts by path.
 	documents map[string]resource
 	// keys holds the key of each VM's TPM that has been asked for, by the VM's ID.
