@@ -101,6 +101,16 @@ func TestBadImageCostsOneNodeWhereverTheRunIsKilled(t *testing.T) {
 	}
 }
 
+func TestRollSaysHowToFreeAPodThatIsNotReady(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.edit(func() { w.faultOf = func(*corev1.Pod) fault { return crashes } })
+		w.deploy()
+		w.protect("a")
+		w.drift()
+		w.expect(w.roll(), "PodDisruptionBudget shop/keep-a though it is not ready", "AlwaysAllow")
+	})
+}
+
 func TestRerunGoesOnOnceTheWorkloadsAreReady(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()

@@ -40,6 +40,9 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 		case len(blocking) > 1:
 			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + progress.Brief(blocking, ", ")})
 		case d.letsUnreadyGo(ctx, blocking[0], pod):
+		case !podutils.IsPodReady(pod):
+			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String() +
+				" though it is not ready (unhealthyPodEvictionPolicy: AlwaysAllow in the budget lets it go)"})
 		default:
 			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String()})
 		}
