@@ -39,6 +39,8 @@ type model struct {
 	// disrupting names the claim that Karpenter is replacing on its own, and successor the one that it launched for that.
 	disrupting, successor string
 	faultOf               func(*corev1.Pod) fault
+	// mostPods, if set, is how many pods the largest machine type holds.
+	mostPods int64
 	// daemons gives each new node a pod of a DaemonSet.
 	daemons bool
 	tally
@@ -181,6 +183,8 @@ func (m *model) boot(claim *karpv1.NodeClaim) {
 		m.put("nodeclaims", claim)
 	}
 	switch {
+	case claim.Status.ProviderID == "" && m.mostPods > 0 && claim.Spec.Resources.Requests.Pods().Value() > m.mostPods:
+		m.remove("nodeclaims", claim.Name)
 	case claim.Status.ProviderID == "":
 		claim.Status.ProviderID = "aws:///a/i-" + claim.Name
 		m.instances = append(m.instances, provider.Instance{

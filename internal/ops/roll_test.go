@@ -171,6 +171,31 @@ func TestRollStopsWhenNewNodesFailToJoin(t *testing.T) {
 	})
 }
 
+func TestRollSpreadsANodesPodsOverSmallerNodes(t *testing.T) {
+	crowd := func(w *world) {
+		w.edit(func() {
+			for i := range 3 {
+				w.apply("pods", fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: more-%d}, spec: {nodeName: node-%s}, status: {phase: Running}}", i, w.first[0]))
+			}
+			w.mostPods = 1
+		})
+		w.drift()
+	}
+	one := func(o *rolling.Options) { o.MaxNodes = 1 }
+	inWorld(t, "limits: {nodes: 7}", "", func(w *world) {
+		crowd(w)
+		w.expect(w.roll(one))
+		if seen := w.seen(); seen.launched != 4 {
+			t.Errorf("got %+v, want a node for each of four pods", seen)
+		}
+	})
+	inWorld(t, "limits: {nodes: 4}", "", func(w *world) {
+		crowd(w)
+		w.expect(w.roll(one), "new nodes fail to launch", "maxSurge: 0")
+		w.expectAtRest(3)
+	})
+}
+
 func TestRollStopsWhenReplacementsHaveDrifted(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.edit(func() { w.drifting = true })

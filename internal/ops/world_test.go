@@ -83,7 +83,7 @@ func inWorld(t *testing.T, size, rollingUpdate string, test func(w *world)) {
 		w.evict, w.faultOf = w.evictPod, func(*corev1.Pod) fault { return healthy }
 		w.store(size, rollingUpdate)
 		for _, name := range []string{"a", "b", "c"} {
-			w.apply("pods", "{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: "+name+", labels: {app: "+name+"}}, status: {phase: Running}}")
+			w.apply("pods", "{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: "+name+", labels: {app: "+name+"}}, status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}}")
 		}
 		go func() {
 			for progress.Sleep(t.Context(), 700*time.Millisecond) == nil {

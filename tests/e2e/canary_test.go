@@ -183,7 +183,25 @@ func TestCanaryPauseAndChannels(t *testing.T) {
 		t.Errorf("the workload fell to %d ready pods", n)
 	}
 
-	t.Log("a deletion under the same")
+	t.Log("a dynamic group goes to a machine type that holds only some of a node's pods")
+	resize := func(machineType string) {
+		g.spec.Patch("general", `{metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}, spec: {machineType: `+machineType+`}}`)
+		l.Run("replace", "-f", g.spec.File()).OK()
+		l.Run("update", "cluster", "--yes").OK()
+		l.ApplyChannel()
+	}
+	resize("c5.xlarge")
+	deployCPU(l, "web", "general", "1", 3)
+	l.Settle()
+	large := runningIDs(l, "general")
+	resize("c5.large")
+	t.Log(l.Run(rollCommand("--instance-group=general")...).OK().Says("so its pods get two nodes").Omits("old node first").Output())
+	l.Settle()
+	if small := runningIDs(l, "general"); len(small) != 3 || slices.Contains(small, large[0]) {
+		t.Errorf("the roll turned %v into %v", large, small)
+	}
+
+	t.Log("a deletion while channels applies the addon")
 	g.deployEdge(0, "1")
 	l.Settle()
 	launched := g.launches()

@@ -2,13 +2,11 @@ package rolling
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/lists"
@@ -127,49 +125,6 @@ func awaited(pool *fleet.Pool, fresh []*fleet.Machine, want int) string {
 		causes = append(causes, "Karpenter has yet to create a NodeClaim")
 	}
 	return progress.Because("the replacement", causes) + pool.LaunchHealth()
-}
-
-// surgeDynamic creates a claim for the pods of each old node, as Karpenter does for a node that has drifted.
-func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (fresh []*fleet.Machine, err error) {
-	names := sets.New[string]()
-	for _, old := range st.old[:st.surge] {
-		err := r.Watch(ctx, progress.RetryTimeout, func(g *fleet.Group) (string, error) {
-			// An earlier try, or a run that was killed, may have made it already.
-			if made := spares(g, st.pool, []*fleet.Machine{old}); len(made) > 0 {
-				names.Insert(made[0].Claim.Name)
-				return "", nil
-			}
-			pods, err := r.PodsOn(ctx, old.Node)
-			claim := replacementFor(st.pool, old, pods, r.Driver.NodeTraits().LabelDomains)
-			if err != nil || claim == nil {
-				return "", err
-			}
-			if err := r.API.Create(ctx, claim); err != nil {
-				return "", fmt.Errorf("creating a NodeClaim to replace %s: %w", old, err)
-			}
-			names.Insert(claim.Name)
-			return "", nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	last := ""
-	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
-		fresh = lists.Filter(g.Claimed(names), (*fleet.Machine).Staying)
-		pool := g.Pool(st.pool.Name)
-		if pool == nil || len(fresh) < len(names) {
-			text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " +
-				progress.Brief(sets.List(names.Difference(fleet.ClaimNames(fresh))), ", ") + ", and its events say why"
-			if last != "" {
-				text += ". It was last waiting for " + last
-			}
-			return "", progress.Permanent(errors.New(text))
-		}
-		last = awaited(pool, fresh, len(names))
-		return last, nil
-	})
-	return fresh, err
 }
 
 // room is how many nodes like these, taken in order, fit under the pool's limits beside those that it has.
