@@ -68,7 +68,7 @@ func TestBadImageCostsOneNodeOfTen(t *testing.T) {
 
 	t.Log("a rollback and a roll replace only that one")
 	rollback := []string{"rollback", "cluster", "--instance-group=ingress", "--yes"}
-	t.Log(l.Run(rollback[:3]...).OK().Says("1 of 10").Output())
+	t.Log(l.Run(rollback[:3]...).OK().Says("1 of 10").Omits("would replace the nodes").Output())
 	for _, file := range []string{"instancegroup/ingress", api.ManifestPath, api.ChannelPath} {
 		killAt(l, http.MethodPut, file, rollback...)
 	}

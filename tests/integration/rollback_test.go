@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/upup/pkg/fi"
@@ -94,6 +95,41 @@ func TestRollbackGoesBackPastAChangeThatHasNotRolledOut(t *testing.T) {
 			}
 			if _, err := update.Rollback(t.Context(), w.request(stock.TargetDirect), nil); !errors.Is(err, update.ErrNoEarlierVersion) {
 				t.Errorf("a second rollback: %v", err)
+			}
+		})
+	}
+}
+
+func TestRollbackToWhatTheFirstReleasePublished(t *testing.T) {
+	for _, cloudName := range []string{"aws", "gce"} {
+		t.Run(cloudName, func(t *testing.T) {
+			released, reset := releasedWorld(t, cloudName)
+			w := &storedWorld{world: released, cloudName: cloudName}
+			for _, ig := range w.InstanceGroups {
+				must(w.Clientset.InstanceGroupsFor(w.Cluster).Create(t.Context(), ig.DeepCopy(), metav1.CreateOptions{}))
+			}
+			apply := func(sysctls ...string) {
+				w.group("ingress").Spec.SysctlParameters = sysctls
+				must(w.Clientset.InstanceGroupsFor(w.Cluster).Update(t.Context(), w.group("ingress").DeepCopy(), metav1.UpdateOptions{}))
+				must(update.Apply(t.Context(), w.request(stock.TargetDirect)))
+			}
+			rollBack := func() string {
+				class := w.manifest().Groups["ingress"].NodeClass
+				apply("vm.swappiness=1")
+				findings := must(update.Rollback(t.Context(), w.request(stock.TargetDirect), nil)).Findings
+				if diff := cmp.Diff(class, w.manifest().Groups["ingress"].NodeClass); diff != "" {
+					t.Errorf("the class is not back:\n%s", diff)
+				}
+				return findings.Error()
+			}
+			// That release kept no specs.
+			if said := rollBack(); !strings.Contains(said, "Revert the spec by hand") {
+				t.Errorf("as the first update: %s", said)
+			}
+			reset()
+			apply()
+			if said := rollBack(); strings.Contains(said, "warning") {
+				t.Errorf("after an update that changed no node: %s", said)
 			}
 		})
 	}

@@ -22,10 +22,10 @@ func (in Input) revisionOf(ig *kops.InstanceGroup) revision.Number {
 	if in.Renderer.Compatible(ig) {
 		return revision.First
 	}
-	if number, ours := in.Running.Revision(ig.Name); ours {
+	if number := in.Assume.Revisions[ig.Name]; number != 0 {
 		return number
 	}
-	if number := in.Assume.Revisions[ig.Name]; number != 0 {
+	if number, ours := in.Running.Revision(ig.Name); ours {
 		return number
 	}
 	return revision.Latest
