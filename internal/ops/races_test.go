@@ -271,6 +271,30 @@ func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
 	}
 }
 
+func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
+	for _, applied := range []bool{true, false} {
+		inWorld(t, static, "", func(w *world) {
+			w.expect(w.setPause(&override.Pause{By: "ann"}))
+			good := must(published.ReadManifest(t.Context(), w.base)).Groups["web"].NodeClass.Object["spec"]
+			w.edit(func() { w.patch("ec2nodeclasses", "web", `{"spec":{"userData":"bad"}}`) })
+			done := make(chan error, 1)
+			go func() { done <- w.setPause(nil) }()
+			time.Sleep(time.Minute)
+			w.expectPaused()
+			if applied {
+				w.edit(func() { w.patch("ec2nodeclasses", "web", fmt.Sprintf(`{"spec":%s}`, must(json.Marshal(good)))) })
+				w.expect(<-done)
+				w.expectAtRest(3)
+				return
+			}
+			w.expect(<-done, "the end of the pause is published", "EC2NodeClass web differs")
+			if w.expectPaused(); must(pause.Groups(t.Context(), w.fleet(), nil))[0].Pause != nil {
+				t.Error("the published pools are still paused")
+			}
+		})
+	}
+}
+
 func TestPauseRefusesOtherGroups(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.addGroup("old", "minSize: 1")

@@ -84,12 +84,15 @@ func readVersions(ctx context.Context, r Request, stored *published.Manifest, na
 		}
 	}
 	for _, name := range names {
-		if versions[name].Earlier == nil {
-			return nil, fmt.Errorf("%w: %s is no Karpenter group whose nodes an update has replaced since it was last rolled back", ErrNoEarlierVersion, name)
+		switch {
+		case stored.Groups[name] == nil:
+			return nil, fmt.Errorf("%w of %q, as no Karpenter group of that name is published", ErrNoEarlierVersion, name)
+		case versions[name].Earlier == nil:
+			return nil, fmt.Errorf("%w of %s: it has been rolled back already, or no update has replaced its nodes", ErrNoEarlierVersion, name)
 		}
 	}
 	if len(versions) == 0 {
-		return nil, fmt.Errorf("%w: no update has replaced a Karpenter group's nodes since the last rollback", ErrNoEarlierVersion)
+		return nil, fmt.Errorf("%w of any Karpenter group: each has been rolled back already, or no update has replaced its nodes", ErrNoEarlierVersion)
 	}
 	return versions, nil
 }

@@ -111,9 +111,16 @@ func TestPauseHaltsDrift(t *testing.T) {
 	c.expectCost(changed, changed)
 	t.Log(l.Run("status", "--use-kubeconfig").OK().Says("paused by").Output())
 
+	t.Log("a resume waits until channels has applied the rollback")
+	stop()
 	t.Log(l.Run("rollback", "cluster", "--yes").OK().Says("were paused by", fmt.Sprintf("%d of 10", changed), "resume cluster --name").Output())
+	channel := l.AWS.Hold(hooks.Object(http.MethodPut, api.ChannelPath))
+	early := l.Start(resume...)
+	early.WaitFor("EC2NodeClass ingress differs from the published one")
 	l.ApplyChannel()
-	killAt(l, http.MethodPut, api.ChannelPath, resume...)
+	l.Await("the resume to publish", channel.Arrived())
+	early.Kill()
+	t.Log(early.Output())
 	l.Run(resume...).OK()
 	l.Settle()
 	c.expectCost(changed, 2*changed)
@@ -122,7 +129,6 @@ func TestPauseHaltsDrift(t *testing.T) {
 	t.Log("stock kOps deletes a cluster that is paused and has an earlier version")
 	l.Run(pause...).OK()
 	g.publish("spec: {sysctlParameters: [vm.swappiness=1]}")
-	stop()
 	if l.State(api.SpecsPath) == "" || l.State(api.EarlierPath("ingress")) == "" || !strings.Contains(l.State(api.ManifestPath), api.PausedAnnotation) {
 		t.Fatalf("the state store holds only %q", l.StateKeys())
 	}

@@ -92,14 +92,14 @@ func (g ingressGroup) storedFiles() []string {
 	return []string{g.State(api.ScriptPath("ingress")), g.State(api.ConfigPath("ingress"))}
 }
 
-// publishBadImage gives the group an image on which pods crash.
+// publishBadImage gives the group an image on which its workload crashes, and its daemons do not.
 func (g ingressGroup) publishBadImage() (change, lab.Result) {
 	g.t.Helper()
 	good, bad := lab.AMI, lab.NewerAMI
 	if g.GCE != nil {
 		good, bad = fakegce.Image, fakegce.NewerImage
 	}
-	g.Kubelet.Crash(lab.Pods{MachineImage: bad}, 0)
+	g.Kubelet.Crash(lab.Pods{MachineImage: bad, Namespace: "default"}, 0)
 	// The story's later changes come after a rollback.
 	defer g.spec.Patch("ingress", "spec: {image: "+good+"}")
 	return g.beginChange(), g.publish("spec: {image: " + bad + "}")

@@ -15,6 +15,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
@@ -22,6 +23,8 @@ import (
 const (
 	// applyTime outlasts an apply by channels that read the addon just before it changed.
 	applyTime = 3 * time.Second
+	// channelsTime outlasts two of the loops of channels.
+	channelsTime = 150 * time.Second
 )
 
 // Group is a published Karpenter group.
@@ -95,6 +98,13 @@ func Set(ctx context.Context, f *fleet.Fleet, groups []Group, pause *override.Pa
 		})
 	}
 
+	var behind error
+	if pause == nil {
+		if behind = awaitApplied(ctx, f, groups); behind != nil && !progress.IsTimeout(behind) {
+			return behind
+		}
+	}
+
 	// A pause cannot wait for the lock, which an update may hold for minutes. Meanwhile the operator would undo it, so it is made again and again.
 	stop := func() {}
 	if pause != nil {
@@ -111,6 +121,9 @@ func Set(ctx context.Context, f *fleet.Fleet, groups []Group, pause *override.Pa
 	if err != nil {
 		return fmt.Errorf("the state store was not changed, so channels and the controller will follow what it had: %w", err)
 	}
+	if behind != nil {
+		return fmt.Errorf("the end of the pause is published, and takes effect with the rest of the addon, as Karpenter would replace nodes by an outdated spec: %w", behind)
+	}
 	if pause != nil && f.API != nil {
 		if err := progress.Sleep(ctx, applyTime); err != nil {
 			return err
@@ -118,6 +131,20 @@ func Set(ctx context.Context, f *fleet.Fleet, groups []Group, pause *override.Pa
 	}
 	stop()
 	return editLive(ctx)
+}
+
+// awaitApplied keeps a resume from overtaking an update or a rollback, and so from setting off the very drift that was paused.
+func awaitApplied(ctx context.Context, f *fleet.Fleet, groups []Group) error {
+	var paused []string
+	for _, group := range groups {
+		if group.Pause != nil {
+			paused = append(paused, group.Name)
+		}
+	}
+	if f.API == nil || len(paused) == 0 {
+		return nil
+	}
+	return validate.WaitDriftKnown(ctx, f, channelsTime, paused...)
 }
 
 // Leaving names the nodes of the groups that Karpenter has begun to remove. A pause does not call that off.

@@ -72,7 +72,10 @@ func ReadExpected(ctx context.Context, f *fleet.Fleet) (*Expected, error) {
 }
 
 // Differences compares a group's live objects with the published ones.
-func (e *Expected) Differences(g *fleet.Group) []Problem {
+func (e *Expected) Differences(g *fleet.Group) []Problem { return e.differences(g, "spec") }
+
+// differences looks only at those fields of the pools that are below a path.
+func (e *Expected) differences(g *fleet.Group, poolPath string) []Problem {
 	var wanted []*unstructured.Unstructured
 	if group := e.Manifest.Groups[g.Spec.Name]; group != nil {
 		wanted = group.Objects()
@@ -87,7 +90,10 @@ func (e *Expected) Differences(g *fleet.Group) []Problem {
 			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
 			continue
 		}
-		if fields := fieldpath.Differences("spec", e.defaults.SpecOf(override.Without(want)), have[i].Object["spec"]); len(fields) > 0 {
+		fields := lists.Filter(fieldpath.Differences("spec", e.defaults.SpecOf(override.Without(want)), have[i].Object["spec"]), func(field string) bool {
+			return want.GetKind() != api.KindNodePool || strings.HasPrefix(field, poolPath)
+		})
+		if len(fields) > 0 {
 			problems = append(problems, problemWith(want, "differs from the published one in %s", progress.Brief(fields, ", ")))
 		}
 		have = slices.Delete(have, i, i+1)
@@ -180,6 +186,19 @@ func lastWritten(g *fleet.Group) time.Time {
 // WaitPublished waits until the cluster holds what was published for those Karpenter groups, or for all if none
 // is named, and Karpenter has found it Ready and had time to look for drift.
 func WaitPublished(ctx context.Context, f *fleet.Fleet, timeout time.Duration, names ...string) error {
+	return awaitObjects(ctx, f, timeout, names, func(want *Expected, g *fleet.Group) []Problem {
+		return slices.Concat(want.Differences(g), unreadyObjects(g))
+	})
+}
+
+// WaitDriftKnown is WaitPublished for what decides which nodes have drifted. The objects need not be Ready, and their budgets may differ.
+func WaitDriftKnown(ctx context.Context, f *fleet.Fleet, timeout time.Duration, names ...string) error {
+	return awaitObjects(ctx, f, timeout, names, func(want *Expected, g *fleet.Group) []Problem {
+		return want.differences(g, "spec.template")
+	})
+}
+
+func awaitObjects(ctx context.Context, f *fleet.Fleet, timeout time.Duration, names []string, problemsOf func(*Expected, *fleet.Group) []Problem) error {
 	if f.API == nil {
 		return fleet.ErrCloudOnly
 	}
@@ -203,7 +222,7 @@ func WaitPublished(ctx context.Context, f *fleet.Fleet, timeout time.Duration, n
 		var problems []Problem
 		for _, spec := range specs {
 			group := groups[spec.Name]
-			problems = slices.Concat(problems, want.Differences(group), unreadyObjects(group))
+			problems = append(problems, problemsOf(want, group)...)
 			if last := lastWritten(group); last.After(written) {
 				written = last
 			}
