@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
@@ -12,7 +13,7 @@ import (
 func TestReshape(t *testing.T) {
 	l := lab.New(t)
 	l.StartAWS()
-	g := ingressGroup{Lab: l, t: t, spec: l.Spec().Remove("general").Patch("ingress", "spec: {taints: null}"), size: 2}
+	g := ingressGroup{Lab: l, t: t, spec: l.Spec().Patch("ingress", "spec: {taints: null}"), size: 2}
 	l.Run("create", "-f", g.spec.File()).OK()
 	l.Run("update", "cluster", "--yes").OK()
 	l.Boot()
@@ -43,13 +44,13 @@ func TestReshape(t *testing.T) {
 		{"edge-dynamic", "edge", "--to=static", true},
 	} {
 		stop := m.guard("shop", "kops.k8s.io/instancegroup: ingress")
-		old := m.nodes("karpenter.sh/nodepool")
+		old := m.nodes("tier=ingress")
 		t.Log(l.Run(migrateArgs(move.flag, "--instance-group", move.from, "--yes")...).OK().Output())
 		stop()
 		m.wantGone(old)
 		m.wantGroups(move.to, move.from)
 		m.wantNo("karpenter.k8s.aws/v1", "EC2NodeClass", move.from)
-		for _, name := range l.Kube.NodePoolNames() {
+		for _, name := range slices.DeleteFunc(l.Kube.NodePoolNames(), func(name string) bool { return name == "general" }) {
 			if pool := l.Kube.NodePool(name); pool.Spec.Template.Spec.NodeClassRef.Name != move.to || (pool.Spec.Replicas != nil) != move.static {
 				t.Errorf("after %s there is NodePool %s, with replicas %v", move.flag, name, pool.Spec.Replicas)
 			}
