@@ -27,6 +27,8 @@ type reconciliation struct {
 	options cloudup.ApplyOptions
 	output  planOutput
 	roll    rolling.Options
+	// planned is the digest of the stored spec that the plan is about.
+	planned string
 }
 
 func (a *app) newReconcileClusterCommand() *cobra.Command {
@@ -62,10 +64,9 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	return cmd
 }
 
-func (r *reconciliation) run(cmd *cobra.Command, args []string) error {
+func (r *reconciliation) run(cmd *cobra.Command, args []string) (err error) {
 	ctx := cmd.Context()
-	planned, err := store.Digest(ctx, r.options.Clientset, r.options.Cluster.Name)
-	if err != nil {
+	if r.planned, err = store.Digest(ctx, r.options.Clientset, r.options.Cluster.Name); err != nil {
 		return err
 	}
 	// A refusal must come now, and not between the control plane and the nodes.
@@ -101,8 +102,7 @@ func (r *reconciliation) run(cmd *cobra.Command, args []string) error {
 		{"Rolling the nodes", func(ctx context.Context) error { return r.rollRoles(ctx) }},
 		{"Pruning old resources", func(ctx context.Context) error { return r.updateAll(ctx, true) }},
 	} {
-		// The steps hold the Cluster as it was read, and would undo an edit.
-		if err := store.Unchanged(ctx, r.options.Clientset, r.options.Cluster.Name, planned); err != nil {
+		if err := r.checkSpec(ctx); err != nil {
 			return err
 		}
 		fmt.Fprintf(r.errOut, "==> %s\n", step.title)
@@ -114,17 +114,23 @@ func (r *reconciliation) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// checkSpec fails once the spec has been edited. The steps hold the Cluster as it was read, and would undo the edit.
+func (r *reconciliation) checkSpec(ctx context.Context) error {
+	return store.Unchanged(ctx, r.options.Clientset, r.options.Cluster.Name, r.planned)
+}
+
 func runsControlPlane(ig *kops.InstanceGroup) bool {
 	return ig.Spec.Role.HasControlPlane() || ig.Spec.Role.HasAPIServer()
 }
 
 // quietUpdate returns the options of an update whose plan is shown only if it takes nodes away.
-func (r *reconciliation) quietUpdate() cloudup.ApplyOptions {
+func (r *reconciliation) quietUpdate(ctx context.Context) cloudup.ApplyOptions {
 	options := r.options
 	options.Target = stock.TargetDirect
 	options.Announce = func(p *plan.Plan) error {
-		if !p.LosesNodes() {
-			return nil
+		// The update itself notices only the edits that come after it has begun.
+		if err := r.checkSpec(ctx); err != nil || !p.LosesNodes() {
+			return err
 		}
 		return r.output.announce(p)
 	}
@@ -132,7 +138,7 @@ func (r *reconciliation) quietUpdate() cloudup.ApplyOptions {
 }
 
 func (r *reconciliation) updateControlPlane(ctx context.Context) error {
-	options := r.quietUpdate()
+	options := r.quietUpdate(ctx)
 	options.GroupFilter = runsControlPlane
 	_, err := cloudup.Apply(ctx, options)
 	return err
@@ -170,7 +176,7 @@ func (r *reconciliation) rollRoles(ctx context.Context, roles ...kops.InstanceGr
 
 // updateAll reads the control plane's version the way the roller reached it, so that it does not depend on a kubeconfig.
 func (r *reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
-	options := r.quietUpdate()
+	options := r.quietUpdate(ctx)
 	options.Prune = prune
 	if options.RESTConfig, err = r.factory().RESTConfig(ctx, options.Cluster, r.access); err != nil {
 		return fmt.Errorf("finding the way to the API server: %w", err)

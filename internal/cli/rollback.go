@@ -65,7 +65,7 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 	return cmd
 }
 
-// afterRollback says how to be rid of the nodes that had changed.
+// afterRollback says how to be rid of the nodes that had changed. Its last line is the verdict.
 func afterRollback(cluster string, result *update.Result) []string {
 	var groups []string
 	for _, group := range result.Plan.Groups {
@@ -79,10 +79,10 @@ func afterRollback(cluster string, result *update.Result) []string {
 	command := func(verb string) string {
 		return fmt.Sprintf("  %s %s cluster --name %s --instance-group %s --yes", programName, verb, cluster, strings.Join(groups, ","))
 	}
-	lines := []string{"Rolled back. To replace the nodes that had changed:"}
+	lines := []string{"To replace the nodes that had changed:"}
 	if override.PauseOf(lists.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
 		lines = append(lines, command("resume"))
 	}
 	return append(lines, command("rolling-update"),
-		"With rollout: drift Karpenter replaces them too, but not while their failing pods use up a PodDisruptionBudget.")
+		"With rollout: drift Karpenter replaces them too, but not while their failing pods use up a PodDisruptionBudget.", "Rolled back.")
 }
