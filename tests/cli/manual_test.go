@@ -49,7 +49,7 @@ func TestTheManualsCommands(t *testing.T) {
 			for _, match := range line.FindAllStringSubmatch(block[1], -1) {
 				args := strings.Fields(match[1])
 				command, rest, err := cli.Commands().Find(args)
-				if err == nil {
+				if err == nil && !cli.IsStock(command) {
 					err = command.ParseFlags(rest)
 				}
 				if err == nil && strings.Contains(match[1], "-f docs/examples/") && !ran[strings.Join(args, " ")] {
@@ -77,15 +77,22 @@ func TestTheManualsLinks(t *testing.T) {
 		}
 		return found
 	}
+	linked := map[string]bool{filepath.Join(repository, "README.md"): true}
 	for page, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {
 			target := page
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(page), match[1])
+				linked[target] = true
 			}
 			if _, err := os.Stat(target); err != nil || match[2] != "" && !slices.Contains(anchors(pages[target]), match[2]) {
 				t.Errorf("%s: the link %s leads nowhere", page, match[0])
 			}
+		}
+	}
+	for page := range pages {
+		if !linked[page] {
+			t.Errorf("no link leads to %s", page)
 		}
 	}
 }

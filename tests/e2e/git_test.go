@@ -90,6 +90,7 @@ spec: {publicKey: "` + key + `"}`)
 	if n := strings.Count(preview.Output(), "\n"); n > 30 || !strings.HasPrefix(lines[len(lines)-1], "Plan: 1 group to change, 2 nodes to replace, 2 pods to move, +0.") {
 		t.Errorf("the preview has %d lines:\n%s", n, preview.Output())
 	}
+	expectTheReadmesPreview(t, strings.ReplaceAll(preview.Stdout, l.Dir+"/", ""))
 	t.Log(update("--details").OK().Says(api.ManifestPath, "- m5.large").Output())
 	t.Log(update("-o", "markdown").OK().Says("**Plan: 1 group to change", "| ingress | **nodes replaced** | 2 of 2", "<details><summary>Group ingress</summary>").Stdout)
 

@@ -7,7 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -53,9 +55,16 @@ func holds(got, want any) bool {
 }
 
 func TestRecipes(t *testing.T) {
-	var groups, outputs string
-	for recipe := range slices.Chunk(yamlBlocks(t, "operate/recipes.md"), 2) {
-		groups, outputs = groups+"---\n"+recipe[0], outputs+"---\n"+recipe[1]
+	names, recipes := []string{"spot", "web", "office", "gpu", "mixed", "fresh", "reserved", "scratch"}, yamlBlocks(t, "operate/recipes.md")
+	if len(recipes) != len(names) {
+		t.Fatalf("the page has %d recipes, and the test knows %d", len(recipes), len(names))
+	}
+	var groups string
+	for i, recipe := range recipes {
+		base := "{apiVersion: kops.k8s.io/v1alpha2, kind: InstanceGroup, metadata: {name: " + names[i] + "}, " +
+			"spec: {role: Node, manager: Karpenter, image: ami-0aaaaaaaaaaaaaaa1, subnets: [a, b]}}"
+		group := must(jsonpatch.MergePatch(must(yaml.YAMLToJSON([]byte(base))), must(yaml.YAMLToJSONStrict([]byte(recipe)))))
+		groups += "---\n" + string(must(yaml.JSONToYAML(group)))
 	}
 	result, err := cloudup.RenderFiles(t.Context(), exampleWith(t, "aws", "spec:", groups))
 	if err != nil {
@@ -66,13 +75,13 @@ func TestRecipes(t *testing.T) {
 			t.Errorf("a recipe has a warning: %s", f)
 		}
 	}
-	wanted, err := addon.ParseObjects([]byte(outputs))
+	wanted, err := addon.ParseObjects(must(os.ReadFile("testdata/recipes.yaml")))
 	if err != nil || len(wanted) == 0 {
-		t.Fatalf("the page has %d outputs: %v", len(wanted), err)
+		t.Fatalf("the test has %d outputs: %v", len(wanted), err)
 	}
 	for _, want := range wanted {
 		if !slices.ContainsFunc(result.Objects, func(got *unstructured.Unstructured) bool { return holds(got.Object, want.Object) }) {
-			t.Errorf("%s/%s is not rendered as the page says", want.GetKind(), want.GetName())
+			t.Errorf("%s/%s is not rendered as its recipe says", want.GetKind(), want.GetName())
 		}
 	}
 	for _, object := range result.Objects {
