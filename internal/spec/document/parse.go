@@ -93,6 +93,7 @@ var (
 		remedy  string
 	}{
 		{regexp.MustCompile("(?m)^```"), "Line %d is a Markdown fence: remove it"},
+		{regexp.MustCompile(`(?m)^[ \t]*/[/*]`), "Line %d is a comment that neither JSON nor YAML has: remove it"},
 		{regexp.MustCompile(`(?m)^ *\t`), "Line %d is indented with a tab: use spaces"},
 		{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "Line %d has a no-break space: use a plain one"},
 	}

@@ -56,6 +56,7 @@ func mistakes(t testing.TB) []mistake {
 		m("anchor in another document", edit("name: shop", "name: &name shop", "cluster: shop.example.com", "cluster: *name"), "f:15: the alias *name has no anchor earlier in its document"),
 		m("tab", edit("  maxSize", "\tmaxSize"), "Line 18 is indented with a tab"),
 		m("no-break space", edit("maxSize: ", "maxSize:\u00a0"), "Line 18 has a no-break space"),
+		m("comment in JSON", "// exported\n{\n  \"kind\": \"Cluster\",\n  \"spec\": {}\n}\n", "Line 1 is a comment"),
 		m("Markdown", "```yaml\n"+groupDoc+"```\n", "Line 1 is a Markdown fence"),
 		m("text after the document", "  "+groupDoc, "more text follows the end of the document"),
 		m("errors in two documents", edit("zone: us-east-1a}", "zone: [", "maxSize", "maxsize"), "invalid YAML", "spec.maxsize"),
