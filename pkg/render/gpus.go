@@ -20,7 +20,8 @@ func checkGPUs(g *provider.Group, types []instancetypes.Type) bool {
 	if (all || listed) && !enabled {
 		g.Report.Warning("spec.containerd.nvidiaGPU",
 			"is not enabled, so kOps installs no driver on the group's GPU types, and Karpenter would wait in vain for a new node to offer its GPUs",
-			"Enable it, on a cloud where kOps supports that. Else have the image or an operator bring the driver and the device plugin, and accept this field")
+			"Enable it, on a cloud where kOps supports that. Else have the image or an operator bring the driver and the device plugin, "+
+				"keep other pods off with the taint nvidia.com/gpu:NoSchedule, and accept this field")
 	}
 	return all && enabled
 }

@@ -144,10 +144,16 @@ func TestAllocatable(t *testing.T) {
 		}},
 	}
 	for seed, c := range []struct {
-		cloud     randomspec.Cloud
-		kubeProxy string
-	}{{randomspec.AWS, "{}"}, {randomspec.AWS, "{cpuRequest: 300m, memoryLimit: 256Mi}"}, {randomspec.GCE, "{cpuRequest: 250m, memoryRequest: 100Mi}"}} {
+		cloud          randomspec.Cloud
+		kubeProxy, cni string
+	}{
+		{randomspec.AWS, "{}", "cilium"}, {randomspec.AWS, "{cpuRequest: 300m, memoryLimit: 256Mi}", "cilium"},
+		{randomspec.GCE, "{cpuRequest: 250m, memoryRequest: 100Mi}", "cilium"}, {randomspec.AWS, "{}", "amazonvpc"},
+	} {
 		text := strings.Replace(string(must(os.ReadFile("../../docs/examples/"+string(c.cloud)+".yaml"))), "\nspec:\n", "\nspec:\n  kubeProxy: "+c.kubeProxy+"\n", 1)
+		if text = strings.Replace(text, "cilium: {}", c.cni+": {}", 1); !strings.Contains(text, c.cni+": {}") {
+			t.Fatal("the example's networking has changed")
+		}
 		generator, random, written := randomspec.New(c.cloud, uint64(seed)), rand.New(rand.NewPCG(uint64(seed), 1)), map[string]string{}
 		for i := range 50 {
 			name := fmt.Sprintf("random-%d", i)
@@ -160,7 +166,8 @@ func TestAllocatable(t *testing.T) {
 			ig.Spec.IAM = nil
 		}
 		renderTwins(t, &spec)
-		files, checked := must(cloudup.RenderFiles(t.Context(), spec)).Files, 0
+		result, checked := must(cloudup.RenderFiles(t.Context(), spec)), 0
+		files := result.Files
 		for name, group := range must(published.ParseManifest(files[api.ManifestPath])).Groups {
 			var config nodeup.Config
 			if err := yaml.Unmarshal(files[api.ConfigPath(name)], &config); err != nil {
@@ -174,7 +181,9 @@ func TestAllocatable(t *testing.T) {
 					continue
 				}
 				checked++
-				if err := comparePlanned(planned, machine, &config); err != nil {
+				// No number fits types on both sides of the kubelet's 110 pods, where each has as many as it has addresses.
+				noted := notes("spec.kubelet.maxPods", "InstanceGroup/"+name+":")(outcome{findings: result.Findings}) == nil
+				if err := comparePlanned(planned, machine, &config, noted); err != nil {
 					t.Errorf("%s: %v, for\n%s", m.name, err, cmp.Or(written[name], name))
 				}
 			}
@@ -185,7 +194,7 @@ func TestAllocatable(t *testing.T) {
 	}
 }
 
-func comparePlanned(planned *cloudprovider.InstanceType, machine node.Machine, config *nodeup.Config) error {
+func comparePlanned(planned *cloudprovider.InstanceType, machine node.Machine, config *nodeup.Config, morePodsNoted bool) error {
 	allocatable := planned.Allocatable()
 	actual, err := node.Derive(machine, config)
 	free := actual.Free()
@@ -202,7 +211,7 @@ func comparePlanned(planned *cloudprovider.InstanceType, machine node.Machine, c
 		}
 	}
 	// Karpenter cannot be told of a static pod's place among the pods but by a lower capacity, and limits.pods depends on the true one.
-	if !allocatable.Pods().Equal(*actual.Capacity.Pods()) {
+	if more := allocatable.Pods().Cmp(*actual.Capacity.Pods()); more < 0 || more > 0 && !morePodsNoted {
 		return fmt.Errorf("pods: Karpenter plans for %s, and the kubelet takes %s", allocatable.Pods(), actual.Capacity.Pods())
 	}
 	return nil

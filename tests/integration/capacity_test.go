@@ -60,6 +60,12 @@ func TestLimits(t *testing.T) {
 			alike: {spec: {maxSize: 3, machineType: "m5.large,c5.large"}}}`,
 			has("NodePool/general limits.pods", `"174"`), notes("spec.maxSize", "up to 6"), has("NodePool/alike limits.pods", `"87"`), spares("alike")),
 	})
+	const crowded = `general: {spec: {machineType: "m5.large,m5.4xlarge", kubelet: {maxPods: 60}}}`
+	runCases(t, "aws", []renderCase{
+		row("more pods than addresses", `{cluster: {spec: {networking: {cilium: null, amazonvpc: {}}}}, `+crowded+`, fitting: {spec: {machineType: m5.4xlarge, kubelet: {maxPods: 60}}}}`,
+			warns("spec.kubelet.maxPods", "m5.large has addresses for 29"), spares("fitting")),
+		row("prefixes hold more", `{cluster: {spec: {networking: {cilium: null, amazonvpc: {env: [{name: ENABLE_PREFIX_DELEGATION, value: "true"}]}}}}, `+crowded+`}`, quiet),
+	})
 	runCases(t, "gce", []renderCase{row("GCE", `general: {spec: {maxSize: 3}}`, has("NodePool/general limits", `{nodes: "3", pods: "192"}`), quiet)})
 }
 
@@ -141,6 +147,10 @@ func TestChoiceOfTypes(t *testing.T) {
 			requires("general", "instance-memory Gte", `["4096"]`), requires("general", "instance-type NotIn", "[e2-medium, e2-micro, e2-small, f1-micro, g1-small]"),
 			requires("ingress", "instance-type NotIn", "null"), requires("wild", "instance-family NotIn", "[n2, n2d]"),
 			warns("spec.containerd.nvidiaGPU", "no driver"), requires("arm", "/arch In", "[arm64]")),
+		row("GCE's GPUs", `{counted: {`+requiring(onGCE+`gpu-count Gt "0"`)+`}, named: {`+requiring(onGCE+"gpu-name In nvidia-l4")+`}, listed: {spec: {machineType: a2-highgpu-1g}}}`,
+			warns("spec.containerd.nvidiaGPU", "InstanceGroup/counted"), warns("spec.containerd.nvidiaGPU", "InstanceGroup/named"),
+			warns("spec.containerd.nvidiaGPU", "InstanceGroup/listed"), warns("spec.containerd.nvidiaGPU", "nvidia.com/gpu:NoSchedule"), spares("general")),
+		row("kOps sets up no GPU on GCE", `general: {spec: {machineType: a2-highgpu-1g, `+gpus+`}}`, fails("spec.containerd.nvidiaGPU", "bring the driver")),
 		row("GCE pools that never launch", `{general: {`+requiring(onGCE+"family In t2a")+`}, disk: {`+requiring(onGCE+"family In n4")+`, spec: {rootVolumeType: pd-standard}},
 			prepaid: {`+requiring("karpenter.sh/capacity-type In reserved")+`}, wild: {`+excluding(`"*-micro"`)+`}}`,
 			fails(patchedRequirements, "are arm64"), fails(patchedRequirements, "pd-standard"), fails(patchedRequirements, "no reservations on this cloud"), fails(exclusion, "*-micro")),

@@ -3,6 +3,8 @@ package integration
 import (
 	"strings"
 	"testing"
+
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 func TestGCEMapping(t *testing.T) {
@@ -36,6 +38,15 @@ func TestGCEMapping(t *testing.T) {
 			has(class+"imageSelectorTerms", "[{id: projects/shop-project/global/images/ours}]"), requires("general", "/arch In", "[arm64]")),
 		row("no iam block, public DNS", `cluster: {spec: {iam: null, topology: {dns: {type: Public}}}}`, has("NodePool/ingress replicas", "2")),
 	})
+}
+
+func TestAChangeOfTheKubeletIsOneCause(t *testing.T) {
+	for _, cloud := range []string{"aws", "gce"} {
+		result := must(cloudup.Diff(t.Context(), example(t, cloud), example(t, cloud, `ingress: {spec: {kubelet: {maxPods: 50, kubeReserved: {memory: 1Gi}}}}`)))
+		if _, reasons := planFor(result.Plan, "ingress"); reasons != "kubelet.kubeReserved changed; kubelet.maxPods changed" {
+			t.Errorf("%s: the causes are %q", cloud, reasons)
+		}
+	}
 }
 
 func TestGCEBadInput(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
+	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
@@ -54,6 +55,51 @@ func TestAMistypedSecurityGroupIsRefused(t *testing.T) {
 	}
 }
 
+// cloudWithOfferings sells m5.large in us-east-1b alone, and c5.large in both of the example's zones.
+type cloudWithOfferings struct{ awsup.AWSCloud }
+
+func (c cloudWithOfferings) EC2() awsinterfaces.EC2API { return offerings{c.AWSCloud.EC2()} }
+
+type offerings struct{ awsinterfaces.EC2API }
+
+func (offerings) DescribeInstanceTypeOfferings(context.Context, *ec2.DescribeInstanceTypeOfferingsInput, ...func(*ec2.Options)) (*ec2.DescribeInstanceTypeOfferingsOutput, error) {
+	return &ec2.DescribeInstanceTypeOfferingsOutput{InstanceTypeOfferings: []ec2types.InstanceTypeOffering{
+		{InstanceType: "m5.large", Location: new("us-east-1b")}, {InstanceType: "c5.large", Location: new("us-east-1a")}, {InstanceType: "c5.large", Location: new("us-east-1b")},
+	}}, nil
+}
+
+func TestAPoolOfTypesThatAreNotOnSaleIsRefused(t *testing.T) {
+	refusals := func(t *testing.T, w *world, client fi.Cloud, want ...expectation) {
+		_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect})
+		got := outcome{findings: findingsOf(t, &cloudup.RenderResult{}, err)}
+		for _, want := range want {
+			if err := want(got); err != nil {
+				t.Errorf("%v in\n%v", err, got.findings)
+			}
+		}
+		if len(w.files()) > 0 {
+			t.Error("the refused update wrote to the state store")
+		}
+	}
+	t.Run("aws", func(t *testing.T) {
+		w := start(t, example(t, "aws", `{general: {spec: {machineType: m5.large}}, unsold: {spec: {machineType: m5.large, subnets: [a]}},
+			spread: {`+setting("spread: zones")+`, spec: {machineType: m5.large, minSize: 2, maxSize: 2}}}`))
+		refusals(t, w, cloudWithOfferings{w.Cloud.(awsup.AWSCloud)}, spares("general"), spares("ingress"),
+			fails("spec.machineType", "NodePool unsold would never launch a node: none of its types, such as m5.large, is on sale in us-east-1a"),
+			fails("spec.machineType", "NodePool spread would never launch"))
+	})
+	t.Run("gce", func(t *testing.T) {
+		cpus := func(least string) string {
+			return "{spec: {mixedInstancesPolicy: {instanceRequirements: {cpu: {min: '" + least + "'}}}}}"
+		}
+		w := start(t, example(t, "gce", `{ingress: null, general: `+cpus("2")+`, elsewhere: `+cpus("8")+`, huge: `+cpus("64")+`}`))
+		refusals(t, w, withCatalog(t, w, `{"items": {"zones/us-central1-a": {"machineTypes": [{"name": "n2-standard-2", "guestCpus": 2, "memoryMb": 8192}]},
+			"zones/us-central1-f": {"machineTypes": [{"name": "n2-standard-8", "guestCpus": 8, "memoryMb": 32768}]}}}`), spares("general"),
+			fails("spec.mixedInstancesPolicy.instanceRequirements", "NodePool elsewhere would never launch a node: none of its types, such as n2-standard-8, is on sale"),
+			fails("spec.mixedInstancesPolicy.instanceRequirements", "NodePool huge would never launch a node: no instance type has"))
+	})
+}
+
 type cloudWithCatalog struct {
 	gce.GCECloud
 	service *compute.Service
@@ -61,18 +107,23 @@ type cloudWithCatalog struct {
 
 func (c cloudWithCatalog) ComputeService() *compute.Service { return c.service }
 
-func TestImagesAndMachineTypesMustBeUsableOnGCE(t *testing.T) {
+// withCatalog serves a list of machine types, and images that are usable unless they are named obsolete or bios.
+func withCatalog(t *testing.T, w *world, machineTypes string) cloudWithCatalog {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		const uefi = `"guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}]`
 		fmt.Fprint(w, cmp.Or(map[string]string{
-			"machineTypes": `{"items": {"zones/us-central1-b": {"machineTypes": [{"name": "n2-standard-2"}]}, "zones/us-central1-a": {}}}`,
+			"machineTypes": machineTypes,
 			"obsolete":     `{"architecture": "X86_64", "deprecated": {"state": "OBSOLETE"}, ` + uefi + `}`,
 			"bios":         `{"architecture": "X86_64"}`,
 		}[path.Base(r.URL.Path)], `{"architecture": "X86_64", "deprecated": {"state": "DEPRECATED"}, `+uefi+`}`))
 	}))
-	defer server.Close()
+	t.Cleanup(server.Close)
+	return cloudWithCatalog{w.Cloud.(gce.GCECloud), must(compute.NewService(t.Context(), option.WithEndpoint(server.URL), option.WithHTTPClient(server.Client())))}
+}
+
+func TestImagesAndMachineTypesMustBeUsableOnGCE(t *testing.T) {
 	w := start(t, example(t, "gce", `{general: {spec: {machineType: n2-standard-2}}, old: {spec: {image: p/obsolete}}, legacy: {spec: {image: p/bios}}}`))
-	client := cloudWithCatalog{w.Cloud.(gce.GCECloud), must(compute.NewService(t.Context(), option.WithEndpoint(server.URL), option.WithHTTPClient(server.Client())))}
+	client := withCatalog(t, w, `{"items": {"zones/us-central1-b": {"machineTypes": [{"name": "n2-standard-2"}]}, "zones/us-central1-a": {}}}`)
 	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups})
 	got := outcome{findings: findingsOf(t, &cloudup.RenderResult{}, err)}
 	for _, want := range []expectation{

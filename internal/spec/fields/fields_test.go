@@ -76,6 +76,8 @@ func TestEachUnhonouredFieldIsReported(t *testing.T) {
 	// The accelerators are mapped only where they are the machine type's own.
 	full.Spec.MachineType, full.Spec.MixedInstancesPolicy.Instances = "g2-standard-8", []string{"g2-standard-8"}
 	full.Spec.GuestAccelerators[0].AcceleratorType = "nvidia-l4"
+	// This one value of a field that reaches nodeup is refused on one cloud.
+	full.Spec.Containerd.NvidiaGPU = nil
 	severities := map[fields.Effect]finding.Severity{fields.EffectError: finding.Error, fields.EffectWarning: finding.Warning, fields.EffectNone: finding.Note}
 	for _, driver := range drivers.All() {
 		cloud, table := driver.ID(), driver.Traits().Fields

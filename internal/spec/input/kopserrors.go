@@ -30,6 +30,9 @@ func FromKops(kind, name string, errs field.ErrorList) finding.List {
 		if freetext.At(fieldpath.Split(path)) {
 			shown.BadValue = field.OmitValueType{}
 		}
+		if path == "spec.containerd.nvidia" {
+			path = "spec.containerd.nvidiaGPU"
+		}
 		findings.For(kind, name).Error(respell(kind, v1alpha2, path), freetext.WithoutLogins(shown.ErrorBody()), "")
 	}
 	return findings

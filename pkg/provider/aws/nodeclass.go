@@ -241,6 +241,7 @@ func kubelet(g *provider.Group) *provider.Kubelet {
 		figures.MaxPods = cmp.Or(figures.MaxPods, new(provider.DefaultMaxPods))
 	}
 	if figures.MaxPods != nil {
+		checkPodAddresses(g, *figures.MaxPods)
 		return &figures
 	}
 	// nodeup takes the lower of 110 and the type's addresses. Left alone, Karpenter takes the addresses.
@@ -255,7 +256,25 @@ func kubelet(g *provider.Group) *provider.Kubelet {
 	case more || len(g.MachineTypes) == 0:
 		g.Report.Note("spec.kubelet.maxPods",
 			fmt.Sprintf("a node takes at most %d pods, while Karpenter plans for as many as a large type has addresses", provider.DefaultMaxPods),
-			"Set it, or list instance types, if nodes are to be filled with small pods")
+			"If nodes are to be filled with small pods, give the large types a group of their own")
 	}
 	return &figures
+}
+
+// checkPodAddresses reports the types that cannot give an address to as many pods as the kubelet admits.
+func checkPodAddresses(g *provider.Group, maxPods int32) {
+	if !g.AddressesBoundPods() || needsPrefixes(g) {
+		return
+	}
+	var short []string
+	for _, name := range slices.Sorted(maps.Keys(g.MachineTypes)) {
+		if addresses := describeType(name).Pods; addresses < maxPods {
+			short = append(short, fmt.Sprintf("%s has addresses for %d", name, addresses))
+		}
+	}
+	if len(short) > 0 {
+		g.Report.Warning("spec.kubelet.maxPods",
+			fmt.Sprintf("a node is filled with up to %d pods, and %s. The others would never start", maxPods, strings.Join(short, ", ")),
+			"Remove the field, lower it, or turn on the CNI's prefix delegation")
+	}
 }

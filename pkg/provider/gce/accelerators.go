@@ -16,7 +16,8 @@ import (
 var builtInGPUs = map[string]string{
 	"a2-highgpu": "nvidia-tesla-a100", "a2-megagpu": "nvidia-tesla-a100", "a2-ultragpu": "nvidia-a100-80gb",
 	"a3-edgegpu": "nvidia-h100-80gb", "a3-highgpu": "nvidia-h100-80gb", "a3-megagpu": "nvidia-h100-mega-80gb", "a3-ultragpu": "nvidia-h200-141gb",
-	"a4-highgpu": "nvidia-b200", "a4x-highgpu": "nvidia-gb200", "g2-standard": "nvidia-l4", "g4-standard": "nvidia-rtx-pro-6000",
+	"a4-highgpu": "nvidia-b200", "a4x-highgpu": "nvidia-gb200", "a4x-maxgpu": "nvidia-gb300",
+	"g2-standard": "nvidia-l4", "g4-standard": "nvidia-rtx-pro-6000",
 }
 
 var sizedType = regexp.MustCompile(`^([a-z0-9]+-[a-z]+)-([0-9]+)`)
@@ -42,6 +43,7 @@ func builtInAccelerator(machineType string) kops.AcceleratorConfig {
 func checkAccelerators(_ *kops.Cluster, ig *kops.InstanceGroup, report finding.Reporter) {
 	const field = "spec.guestAccelerators"
 	spec := &ig.Spec
+	checkGPUDriver(spec.Containerd, report)
 	if len(spec.GuestAccelerators) == 0 {
 		return
 	}
@@ -51,5 +53,13 @@ func checkAccelerators(_ *kops.Cluster, ig *kops.InstanceGroup, report finding.R
 		return !slices.Equal(spec.GuestAccelerators, []kops.AcceleratorConfig{builtInAccelerator(name)})
 	}) {
 		report.Error(field, "the GCP provider cannot attach GPUs to a VM, and these are not the machine type's own", "Use a machine type with built-in GPUs, such as g2 or a2, and remove the field")
+	}
+}
+
+// checkGPUDriver adds the remedy to a refusal of kOps's.
+func checkGPUDriver(containerd *kops.ContainerdConfig, report finding.Reporter) {
+	if fi.ValueOf(fi.ValueOf(fi.ValueOf(containerd).NvidiaGPU).Enabled) {
+		report.Error("spec.containerd.nvidiaGPU", "kOps sets up no GPU on GCE",
+			"Remove the field, have the image or an operator bring the driver and the device plugin, and give the group the taint nvidia.com/gpu:NoSchedule")
 	}
 }

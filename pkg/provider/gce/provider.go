@@ -42,6 +42,7 @@ func (Provider) CheckCluster(cluster *kops.Cluster, report finding.Reporter) {
 	if cluster.Spec.IsIPv6Only() {
 		report.Error("spec.nonMasqueradeCIDR", "the GCP provider cannot give a VM an IPv6 address", "Use IPv4, or ordinary groups")
 	}
+	checkGPUDriver(cluster.Spec.Containerd, report)
 	checkNetworking(&cluster.Spec.Networking, report)
 	if account := cluster.Spec.CloudProvider.GCE.ServiceAccount; account != "" {
 		report.Warning("spec.cloudConfig.gceServiceAccount", "kOps grants "+account+" nothing, and Karpenter's controller runs as it",
