@@ -3,7 +3,9 @@ package update
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -26,13 +28,13 @@ func awaitAddress(ctx context.Context, p *Prepared) (*rendered, error) {
 		if current, err = current.refreshed(ctx); err != nil || !p.publishes() || !lacksAddress(p, current) {
 			return current, err
 		}
-		if p.Target != stock.TargetDirect && !hadAddress(p.stored) {
-			// Terraform has yet to make the load balancer.
-			current.Findings.For(api.KindCluster, p.Cluster.Name).Warning("spec.topology.dns.type",
-				"is None and the API's load balancer does not exist yet, so no Karpenter node can join after this apply", "Run the update and terraform apply once more")
-			return current, nil
-		}
-		if p.Target != stock.TargetDirect || time.Now().After(deadline) {
+		switch {
+		case p.Target != stock.TargetDirect && len(p.stored.Groups) == 0:
+			return withoutGroups(current), nil
+		case p.Target != stock.TargetDirect:
+			return nil, errors.New("the API's load balancer has no private address, so no node could join from the scripts. " +
+				"Make the load balancer in an apply of its own, before topology.dns.type becomes None")
+		case time.Now().After(deadline):
 			return nil, errors.New("the API's load balancer has no private address, so no node could join from the scripts, and they were not published. " +
 				"Run the update again once it has one")
 		}
@@ -45,6 +47,28 @@ func awaitAddress(ctx context.Context, p *Prepared) (*rendered, error) {
 	}
 }
 
+// beforeLoadBalancer leaves the groups out of a first run for Terraform, so that its plan does not promise them.
+func beforeLoadBalancer(p *Prepared) *Prepared {
+	if p.Target != stock.TargetTerraform || !p.publishes() || len(p.stored.Groups) > 0 || !lacksAddress(p, p.addon) {
+		return p
+	}
+	next := *p
+	next.addon = withoutGroups(p.addon)
+	return &next
+}
+
+// withoutGroups returns the addon with Karpenter's controller alone. None of the groups may have been published, or its pools would be pruned.
+func withoutGroups(a *rendered) *rendered {
+	bare := *a.Addon
+	bare.Manifest = &published.Manifest{Controller: a.Manifest.Controller}
+	bare.Configs, bare.Scripts, bare.Fixes, bare.Findings = nil, nil, nil, slices.Clone(a.Findings)
+	bare.Findings.For(api.KindCluster, a.input.Cluster.Name).Warning("spec.topology.dns.type",
+		"is None and the API's load balancer does not exist yet, so no node could join. This output leaves out the Karpenter groups: "+
+			strings.Join(slices.Sorted(maps.Keys(a.Manifest.Groups)), ", "),
+		"Run terraform apply, and then the update and terraform apply once more")
+	return a.with(&bare)
+}
+
 func lacksAddress(p *Prepared, a *rendered) bool {
 	if !p.graph.Model.Cluster.UsesLoadBalancerForKopsController() || len(cloud.AddressTasks(p.graph.Tasks)) == 0 {
 		return false
@@ -54,8 +78,4 @@ func lacksAddress(p *Prepared, a *rendered) bool {
 		return len(published.ParseBootConfig(string(script)).APIServerIPs) == 0
 	}
 	return false
-}
-
-func hadAddress(stored *published.Manifest) bool {
-	return slices.ContainsFunc(stored.SortedGroups(), func(g *published.Group) bool { return len(published.ParseBootConfig(g.Script()).APIServerIPs) > 0 })
 }

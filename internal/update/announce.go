@@ -60,8 +60,8 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 	current.refusals = current.plan.Refusals(plan.Consent{Replacement: p.AcceptReplacement, PoolDeletion: p.AcceptPoolDeletion}, func(name string) bool {
 		return slices.ContainsFunc(in.Nodes.Groups, func(ig *kops.InstanceGroup) bool { return ig.Name == name && in.Renderer.Compatible(ig) })
 	})
-	// Terraform cannot update the control plane alone, so there the plan's note has to do.
-	if p.Target == stock.TargetDirect {
+	// A preview has the plan's note. As a refusal it would stop reconcile, which keeps the order.
+	if p.Target != stock.TargetDryRun {
 		current.refusals = append(current.refusals, current.tooEarly...)
 	}
 	current.refusals = append(current.refusals, strandedPods(p, current.plan)...)

@@ -34,6 +34,7 @@ func Apply(ctx context.Context, request Request) (*Result, error) {
 	if err := checkPublished(ctx, prepared); err != nil {
 		return nil, err
 	}
+	prepared = beforeLoadBalancer(prepared)
 	planned, err := announce(ctx, prepared, nil)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,7 @@ func Compare(ctx context.Context, before, after *Prepared) (_ *plan.Plan, err er
 	p, err := plan.Compute(in)
 	if err == nil {
 		p.Notes, err = unplanned(before, after)
+		p.Notes = append(p.Notes, newProfileNotes(before, after)...)
 	}
 	return p, err
 }

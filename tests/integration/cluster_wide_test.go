@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"k8s.io/kops/upup/pkg/fi"
@@ -60,14 +61,52 @@ func TestANewInstanceProfileWaitsForTheControlPlane(t *testing.T) {
 	}
 }
 
+// Terraform cannot update the control plane alone, so there an empty group brings the role in.
+func TestANewGroupWithItsOwnProfileWaitsForTheControlPlane(t *testing.T) {
+	const profile = `iam: {profile: "arn:aws:iam::123456789012:instance-profile/own"}`
+	const added = `added: {spec: {` + profile + `}}`
+	terraform := cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: t.TempDir()}
+	if notes := must(cloudup.Diff(t.Context(), example(t, "aws"), example(t, "aws", added))).Plan.Notes; !strings.Contains(strings.Join(notes, "\n"), "control plane must roll before the group added") {
+		t.Errorf("the notes of a diff are %q", notes)
+	}
+	w := start(t, example(t, "aws"))
+	w.apply(direct)
+	w.load(example(t, "aws", added))
+	w.refuses(direct, "reconcile cluster")
+	w.refuses(terraform, "With Terraform")
+	w.load(example(t, "aws", `empty: {spec: {manager: null, machineType: m5.large, minSize: 0, maxSize: 0, `+profile+`}}`))
+	w.apply(direct)
+	w.load(example(t, "aws", added))
+	w.apply(terraform)
+}
+
 func TestAChangeOfTheCAAnnouncesTheSecondReplacement(t *testing.T) {
 	w := start(t, example(t, "aws"))
 	w.apply(direct)
 	keys := must(w.Clientset.KeyStore(w.Cluster))
 	ca, other := must(keys.FindKeyset(t.Context(), fi.CertificateIDCA)), must(keys.FindKeyset(t.Context(), "other"))
-	ca.Items["2"] = &fi.KeysetItem{Id: "2", Certificate: other.Primary.Certificate, PrivateKey: other.Primary.PrivateKey}
-	if plan := w.apply(dryRun).Plan; !plan.LosesNodes() || !strings.Contains(strings.Join(plan.Notes, "\n"), "a second time") {
-		t.Errorf("the plan is %+v", plan)
+	old, next := ca.Primary, &fi.KeysetItem{Id: "2", Certificate: other.Primary.Certificate, PrivateKey: other.Primary.PrivateKey}
+	for _, step := range []struct {
+		command string
+		run     func()
+		changes bool
+	}{
+		{"create keypair", func() { ca.Items[next.Id] = next }, true},
+		// The certificates are in the order of their IDs, whichever is the primary.
+		{"promote keypair", func() { ca.Primary = next }, false},
+		{"distrust keypair", func() { old.DistrustTimestamp = new(time.Now()) }, true},
+	} {
+		step.run()
+		// Rolling the control plane replaces the nodes, even if the update leaves their groups out.
+		alone, whole := w.apply(cloudup.ApplyOptions{GroupFilter: only("control-plane")}).Plan, w.apply(direct).Plan
+		for _, plan := range []*cloudup.Plan{alone, whole} {
+			if strings.Contains(strings.Join(plan.Notes, "\n"), "a second time") != step.changes {
+				t.Errorf("after %s, the notes are %q", step.command, plan.Notes)
+			}
+		}
+		if !whole.LosesNodes() {
+			t.Errorf("after %s, the plan is %s", step.command, actions(whole))
+		}
 	}
 }
 
@@ -90,13 +129,45 @@ func TestNoScriptIsPublishedWithoutTheAPIsAddress(t *testing.T) {
 	}
 }
 
+func TestAFirstTerraformRunLeavesTheGroupsForTheSecond(t *testing.T) {
+	for _, cloud := range []string{"aws", "gce"} {
+		t.Run(cloud, func(t *testing.T) {
+			var printed strings.Builder
+			out := t.TempDir()
+			result := start(t, example(t, cloud)).apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: out, Out: &printed})
+			files := readTree(t, out)
+			for name, text := range files {
+				if strings.Contains(text, "InstanceGroupName: general") {
+					t.Errorf("%s holds a script that cannot reach the API", name)
+				}
+			}
+			if !strings.Contains(files["kubernetes.tf"], api.ManifestPath) || strings.Contains(printed.String(), "general") {
+				t.Errorf("want Karpenter's controller and no group, got the plan\n%s", &printed)
+			}
+			if err := warns("spec.topology.dns.type", "general, ingress")(outcome{findings: result.Findings}); err != nil {
+				t.Errorf("%v in\n%v", err, result.Findings)
+			}
+		})
+	}
+}
+
+// Leaving out a group that is published would delete its nodes.
+func TestTerraformKeepsThePublishedGroupsWhileTheAPIHasNoAddress(t *testing.T) {
+	w := start(t, example(t, "aws", `cluster: {spec: {topology: {dns: {type: Public}}, api: {loadBalancer: null, dns: {}}}}`))
+	w.apply(direct)
+	w.load(example(t, "aws"))
+	w.refuses(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: t.TempDir()}, "load balancer in an apply of its own")
+}
+
 func TestTerraformWritesTheAddonInOrder(t *testing.T) {
 	// The simulated state store is rendered as S3 on either cloud.
 	const kind = "aws_s3_object"
 	for _, cloud := range []string{"aws", "gce"} {
 		t.Run(cloud, func(t *testing.T) {
 			out := t.TempDir()
-			result := start(t, example(t, cloud)).apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: out})
+			w := start(t, example(t, cloud))
+			w.apply(direct)
+			w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: out})
 			const manifest = "shop-example-com-addons-karpenter-sh-k8s-1-19"
 			for resource, needs := range map[string][]string{
 				manifest:                            {"nodeupconfig-general", "nodeupscript-ingress"},
@@ -110,9 +181,6 @@ func TestTerraformWritesTheAddonInOrder(t *testing.T) {
 						t.Errorf("%s does not wait for %s:%s", resource, need, block)
 					}
 				}
-			}
-			if !strings.Contains(result.Findings.Error(), "terraform apply once more") {
-				t.Errorf("nothing says that the scripts lack the API's address: %v", result.Findings)
 			}
 		})
 	}

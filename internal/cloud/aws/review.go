@@ -29,8 +29,8 @@ const kopsControllerPath = "addons/kops-controller.addons.k8s.io/k8s-1.16.yaml"
 func (Driver) ReviewChanges(ctx context.Context, g *cloud.Graph, changes []cloud.ClassChange) (advice cloud.Advice, err error) {
 	if slices.ContainsFunc(changes, func(c cloud.ClassChange) bool { return c.CAChanges }) {
 		advice.Notes = append(advice.Notes, "The cluster's CA certificates change. Karpenter compares nodes with the certificates that it read when it started, "+
-			"so once the control plane has been rolled it replaces the nodes of every Karpenter group a second time. "+
-			`To replace them once, set "rollout: manual" until then.`)
+			"so rolling the control plane replaces the nodes of every Karpenter group. Updating the groups replaces them a second time. "+
+			`To replace them once, set "rollout: manual" until both are done.`)
 	}
 	known := map[string]bool{}
 	for _, change := range changes {
@@ -53,9 +53,11 @@ func (Driver) ReviewChanges(ctx context.Context, g *cloud.Graph, changes []cloud
 		}
 		cause := fmt.Sprintf("kops-controller admits no node with the role %s until the control plane has been updated and rolled", strings.Join(unknown[profile], ", "))
 		advice.Notes = append(advice.Notes, fmt.Sprintf(`The control plane must roll before the group %s: %s. "reconcile cluster --yes" keeps that order.`, change.Group, cause))
-		if change.Old != nil {
+		// kOps's own role is unknown only in a cluster that has no worker yet, and so no pod to harm.
+		if change.Old != nil || profile != g.Model.IAMName(kops.InstanceGroupRoleNode) {
 			advice.TooEarly.For(api.KindInstanceGroup, change.Group).Error("spec.iam.profile", cause+", so the group's new nodes could not join",
-				`Run "reconcile cluster --yes", which does that first`)
+				`Run "reconcile cluster --yes", which does that first. With Terraform, put this change off, `+
+					"and first apply an ordinary group that has this profile and a maxSize of 0, and roll the control plane")
 		}
 	}
 	return advice, nil
