@@ -41,6 +41,12 @@ type NodeLabeler interface {
 	NodeIdentifier(ctx context.Context, cluster *kops.Cluster, isGroup func(name string) bool) (nodeidentity.Identifier, error)
 }
 
+// LeavesStopped is a Driver whose Karpenter provider takes a stopped instance for a deleted one, so that the operator has to delete it.
+type LeavesStopped interface {
+	// OwnInstances is Driver.Instances with the credentials of the process, which has no cloud of kOps's.
+	OwnInstances(ctx context.Context, cluster *kops.Cluster) (provider.Instances, error)
+}
+
 // ExternalDriver is a Driver that can find a cluster's resources by the cluster's name alone, for "delete cluster --external".
 type ExternalDriver interface {
 	Driver

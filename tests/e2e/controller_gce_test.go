@@ -110,6 +110,12 @@ func TestControllerIdentifiesGCENodes(t *testing.T) {
 	worker := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker", Labels: map[string]string{"team": "ours"}}}
 	r.must(l.Kube.Client.Create(t.Context(), worker))
 
+	// Karpenter's provider has given this one up.
+	left := fakegce.KarpenterVM(lab.ClusterName, "general", "left")
+	left.Status = "TERMINATED"
+	cloud.AddInstance(controllerZone, left)
+	others := len(cloud.Instances()) - 1
+
 	process := r.startPod("1s")
 	for _, refusal := range refusals {
 		r.awaitEvent(refusal.name, "NotIdentified", refusal.says)
@@ -135,6 +141,10 @@ func TestControllerIdentifiesGCENodes(t *testing.T) {
 	})
 	if drifted := process.awaitMetric(`kops_karpenter_drifted_nodes{group="general"}`, 1); drifted != 1 {
 		t.Errorf("%v nodes count as drifted", drifted)
+	}
+	process.awaitMetric(`kops_karpenter_writes_total{action="sweep"}`, 1)
+	if names := gceNames(cloud.Instances()); len(names) != others || slices.Contains(names, left.Name) {
+		t.Errorf("after the stopped VM that has no Node was deleted, the VMs are %v", names)
 	}
 	awaitLabels(member, controlPlane)
 	for _, refusal := range refusals {

@@ -2,6 +2,7 @@ package gce
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/nodeidentity"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
 // NodeTraits implements cloud.Operations.
@@ -38,6 +41,19 @@ func (Driver) NodeIdentifier(ctx context.Context, cluster *kops.Cluster, isGroup
 	return nodeidentity.NewGCE(ctx, nodeidentity.GCEOptions{
 		Project: cluster.Spec.CloudProvider.GCE.Project, ClusterName: cluster.Name, MIG: leaveToKops{}, IsGroup: isGroup,
 	})
+}
+
+// OwnInstances implements cloud.LeavesStopped.
+func (Driver) OwnInstances(ctx context.Context, cluster *kops.Cluster) (provider.Instances, error) {
+	subnets := cluster.Spec.Networking.Subnets
+	if len(subnets) == 0 {
+		return nil, errors.New("the Cluster has no subnet that tells its region")
+	}
+	service, err := computeService(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return gceprovider.NewInstances(service, cluster.Spec.CloudProvider.GCE.Project, subnets[0].Region, cluster.Name), nil
 }
 
 // leaveToKops is the identifier for the nodes of a MIG, which kops-controller labels.

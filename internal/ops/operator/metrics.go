@@ -19,6 +19,7 @@ const (
 	stageRead     = "read"
 	stageWrite    = "write"
 	stageIdentify = "identify"
+	stageSweep    = "sweep"
 )
 
 type metrics struct {
@@ -50,8 +51,8 @@ func newMetrics() *metrics {
 	m.blockedObjects = gauge("blocked_objects", "Objects that cannot be made as published. A warning Event on each says why.")
 	m.lastSync = gauge("last_successful_sync_timestamp_seconds", "When a pass last read the state store and ran to its end.")
 	m.driftedNodes = factory.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "drifted_nodes", Help: "NodeClaims that Karpenter marks as drifted."}, []string{"group"})
-	m.errors = counter("errors_total", "Failures, by the stage that failed.", "stage", stageRead, stageWrite, stageIdentify)
-	m.writes = counter("writes_total", "Objects changed, by what was done.", "action", string(create), string(restore), string(prune), string(label))
+	m.errors = counter("errors_total", "Failures, by the stage that failed.", "stage", stageRead, stageWrite, stageIdentify, stageSweep)
+	m.writes = counter("writes_total", "Objects changed, by what was done.", "action", string(create), string(restore), string(prune), string(label), string(sweep))
 	return m
 }
 

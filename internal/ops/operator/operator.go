@@ -1,5 +1,5 @@
 // Package operator is the program that the command "controller" runs in a cluster. It keeps the NodeClasses and NodePools
-// as the last update published them, and labels Karpenter's nodes on the clouds where kops-controller cannot.
+// as the last update published them. On some clouds it also labels Karpenter's nodes, and deletes the stopped instances that Karpenter leaves.
 package operator
 
 import (

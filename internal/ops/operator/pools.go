@@ -173,16 +173,24 @@ func (r *poolReconciler) screen(ctx context.Context, p *publication, steps []ste
 
 // confirm makes the checks that are worth their cost only before a write.
 func (r *poolReconciler) confirm(ctx context.Context, p *publication) error {
-	namespace := &corev1.Namespace{}
-	if err := r.writer.reader.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, namespace); err != nil {
-		return fmt.Errorf("reading where the addon was installed from: %w", err)
-	}
-	if installed := channels.FindChannelVersions(namespace)[api.AddonName]; installed != nil && installed.Channel != nil && !r.source.owns(*installed.Channel) {
-		return fmt.Errorf("this is not cluster %q: its addons come from %s. Check --name and the kubeconfig", r.source.cluster, *installed.Channel)
+	if err := r.source.confirmCluster(ctx, r.writer.reader); err != nil {
+		return err
 	}
 	// channels applies the manifest without checking its hash, so it may already have a newer one than the channel lists.
 	_, err := r.source.readManifest(ctx, p.hash)
 	return err
+}
+
+// confirmCluster fails if the API server is that of a cluster with another state store.
+func (s *source) confirmCluster(ctx context.Context, reader client.Reader) error {
+	namespace := &corev1.Namespace{}
+	if err := reader.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, namespace); err != nil {
+		return fmt.Errorf("reading where the addon was installed from: %w", err)
+	}
+	if installed := channels.FindChannelVersions(namespace)[api.AddonName]; installed != nil && installed.Channel != nil && !s.owns(*installed.Channel) {
+		return fmt.Errorf("this is not cluster %q: its addons come from %s. Check --name and the kubeconfig", s.cluster, *installed.Channel)
+	}
+	return nil
 }
 
 func (r *poolReconciler) readFailed(ctx context.Context, err error) error {

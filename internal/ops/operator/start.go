@@ -20,6 +20,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // retryPeriod is the longest pause after a failure that may pass.
@@ -50,6 +51,12 @@ func start(ctx context.Context, mgr manager.Manager, o Options, metrics *metrics
 	source := &source{cluster: cluster.Name, base: base}
 	if err := addPoolReconciler(mgr, source, kinds, o.Interval, metrics); err != nil {
 		return err
+	}
+	if leaves, ok := driver.(cloud.LeavesStopped); ok {
+		instances := untilSuccess(func() (provider.Instances, error) { return leaves.OwnInstances(ctx, cluster) })
+		if err := addSweeper(mgr, source, instances, o.Interval, metrics); err != nil {
+			return err
+		}
 	}
 	if labeler, ok := driver.(cloud.NodeLabeler); ok {
 		return addNodeReconciler(ctx, mgr, source, labeler, cluster, metrics)

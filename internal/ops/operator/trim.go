@@ -17,7 +17,7 @@ func trim(object any) (any, error) {
 	case *corev1.Node:
 		return &corev1.Node{ObjectMeta: trimMeta(o, identityLabels...), Spec: corev1.NodeSpec{ProviderID: o.Spec.ProviderID}}, nil
 	case *karpv1.NodeClaim:
-		claim := &karpv1.NodeClaim{ObjectMeta: trimMeta(o, karpv1.NodePoolLabelKey)}
+		claim := &karpv1.NodeClaim{ObjectMeta: trimMeta(o, karpv1.NodePoolLabelKey), Status: karpv1.NodeClaimStatus{ProviderID: o.Status.ProviderID}}
 		if isDrifted(o) {
 			claim.Status.Conditions = []status.Condition{{Type: karpv1.ConditionTypeDrifted, Status: metav1.ConditionTrue}}
 		}
