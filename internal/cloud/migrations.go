@@ -28,6 +28,8 @@ type Migrator struct {
 	CloudGroupNames func(cluster *kops.Cluster, group *kops.InstanceGroup) []string
 	// ToKarpenter and ToCloudGroup adapt the copy of a group to its new manager.
 	ToKarpenter, ToCloudGroup func(move *draft.Move)
+	// Reservations returns the capacity reservations that each cloud group's instances use. It is nil where Karpenter's would use them too.
+	Reservations func(ctx context.Context, cloud fi.Cloud, clusterName string) (map[string][]string, error)
 
 	// ClassDefaults holds what the API server fills into a class, by path.
 	ClassDefaults map[string]any

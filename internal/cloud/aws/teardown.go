@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -15,6 +16,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws/machines"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
@@ -36,11 +38,11 @@ func (*teardown) Resource(instance provider.Instance) *resources.Resource {
 
 // CorrectListing adds the machines of cloud groups that kOps misses: those that are not running, and those in a VPC that it does not own.
 func (t *teardown) CorrectListing(ctx context.Context, found cloud.Listing) ([]cloud.Spared, error) {
-	machines, err := t.groupMachines(ctx)
+	instances, err := t.groupMachines(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, machine := range machines {
+	for _, machine := range instances {
 		found.Add(&resources.Resource{
 			Type: typeInstance, ID: awssdk.ToString(machine.InstanceId), Name: awsresources.FindName(machine.Tags),
 			Obj: machine, GroupKey: typeInstance, GroupDeleter: awsresources.DeleteInstances,
@@ -65,30 +67,15 @@ func (t *teardown) deleteTemplate(ctx context.Context) func(fi.Cloud, *resources
 
 // groupMachines returns the instances that the cluster's autoscaling groups launched and that still exist, detached ones included.
 func (t *teardown) groupMachines(ctx context.Context) ([]ec2types.Instance, error) {
-	pages := ec2.NewDescribeInstancesPaginator(t.client.EC2(), &ec2.DescribeInstancesInput{
-		MaxResults: awssdk.Int32(1000),
-		Filters: []ec2types.Filter{
-			awsup.NewEC2Filter("tag:"+awsup.TagClusterName, t.cluster),
-			awsup.NewEC2Filter("tag-key", kops.NodeLabelInstanceGroup),
-			awsup.NewEC2Filter("instance-state-name", "pending", "running", "stopping", "stopped", "shutting-down"),
-		},
-	})
-	var machines []ec2types.Instance
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("listing the instances of %s: %w", t.cluster, err)
-		}
-		for _, reservation := range page.Reservations {
-			for _, instance := range reservation.Instances {
-				_, ofPool := awsup.FindEC2Tag(instance.Tags, karpv1.NodePoolLabelKey)
-				if _, ofGroup := awsup.FindEC2Tag(instance.Tags, "aws:autoscaling:groupName"); ofGroup || !ofPool {
-					machines = append(machines, instance)
-				}
-			}
-		}
+	all, err := machines.List(ctx, t.client.EC2(), awsup.NewEC2Filter("tag:"+awsup.TagClusterName, t.cluster), awsup.NewEC2Filter("tag-key", kops.NodeLabelInstanceGroup))
+	if err != nil {
+		return nil, fmt.Errorf("listing the instances of %s: %w", t.cluster, err)
 	}
-	return machines, nil
+	return slices.DeleteFunc(all, func(instance ec2types.Instance) bool {
+		_, ofPool := awsup.FindEC2Tag(instance.Tags, karpv1.NodePoolLabelKey)
+		_, ofGroup := awsup.FindEC2Tag(instance.Tags, machines.AutoscalingTag)
+		return ofPool && !ofGroup
+	}), nil
 }
 
 // StopGroups deletes the autoscaling groups, and then their machines: a group would replace a machine that went first.
@@ -100,13 +87,13 @@ func (t *teardown) StopGroups(ctx context.Context, found cloud.Listing, remove f
 	if left := remove(groups); len(left) > 0 {
 		return left, nil
 	}
-	machines, err := t.groupMachines(ctx)
+	instances, err := t.groupMachines(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var left []string
 	var doomed []provider.Instance
-	for _, machine := range machines {
+	for _, machine := range instances {
 		left = append(left, awssdk.ToString(machine.InstanceId))
 		if machine.State == nil || machine.State.Name != ec2types.InstanceStateNameShuttingDown {
 			doomed = append(doomed, provider.Instance{ID: awssdk.ToString(machine.InstanceId)})

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -21,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // imported is a pool on its way to being a group.
@@ -200,7 +203,7 @@ func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 	base := &kops.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}
 	if old != nil {
 		base = successor(old, name)
-		clearPoolFields(base, c.on(old))
+		clearPoolFields(base, pools.TypedPoolOf(i.Pool.Object), c.on(old))
 		i.old = successor(base, old.Name)
 		if old.IsKarpenterManaged() && !slices.Contains(c.poolNames, old.Name) {
 			c.on(old).Warning("spec.manager",
@@ -216,7 +219,7 @@ func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 }
 
 // clearPoolFields removes the fields that had no effect, because the pool decided, and would have one now.
-func clearPoolFields(g *kops.InstanceGroup, report finding.Reporter) {
+func clearPoolFields(g *kops.InstanceGroup, pool *pools.TypedPool, report finding.Reporter) {
 	const cause = "the pool decided this, and still does, so it is left out"
 	spec := &g.Spec
 	dropAutoscalingFields(spec, report)
@@ -226,7 +229,10 @@ func clearPoolFields(g *kops.InstanceGroup, report finding.Reporter) {
 	draft.Drop(&spec.MaxInstanceLifetime, report, "spec.maxInstanceLifetime", cause)
 	draft.Drop(&spec.AutoscalePriority, report, "spec.autoscalePriority", cause)
 	draft.Drop(&spec.InstanceProtection, report, "spec.instanceProtection", cause)
-	draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", cause)
+	// A price is how a group asks for spot alone, and no pool holds one.
+	if fi.ValueOf(spec.MaxPrice) == "" || pool.Allows(karpv1.CapacityTypeLabelKey, provider.OnDemand) || !pool.Allows(karpv1.CapacityTypeLabelKey, provider.Spot) {
+		draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", cause)
+	}
 	draft.Drop(&spec.SpotDurationInMinutes, report, "spec.spotDurationInMinutes", cause)
 	if policy := spec.MixedInstancesPolicy; policy != nil {
 		draft.Drop(&policy.InstanceRequirements, report, draft.PolicyField+".instanceRequirements", "the pool's own requirements take its place")

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -29,8 +30,9 @@ func policy(g *kops.InstanceGroup) *kops.MixedInstancesPolicySpec {
 }
 
 func inferTypes(i *imported) {
-	if types := i.TypedPool.In(corev1.LabelInstanceTypeStable); len(types) == 1 {
-		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MachineType = types[0] }, "spec.machineType", "spec.rootVolumeType")
+	// A policy would take the choice of spot away from maxPrice.
+	if types := i.TypedPool.In(corev1.LabelInstanceTypeStable); len(types) == 1 || len(types) > 1 && i.Base.Spec.MaxPrice != nil {
+		i.Infer(func(g *kops.InstanceGroup) { g.Spec.MachineType = strings.Join(types, ",") }, "spec.machineType", "spec.rootVolumeType")
 	} else if len(types) > 1 {
 		i.Infer(func(g *kops.InstanceGroup) { policy(g).Instances = types },
 			draft.PolicyField+".instances", draft.PolicyField+".image", "spec.machineType", "spec.rootVolumeType")
@@ -114,10 +116,10 @@ func (c *conversion) inferInstanceRequirements(i *imported, rendered *pools.Type
 		if text(wanted) == "{}" {
 			return
 		}
-		policy(g).InstanceRequirements = wanted
+		policy(g).InstanceRequirements, g.Spec.MaxPrice = wanted, nil
 		// They take the place of machineType, and narrow a list.
 		if g.Spec.MachineType != "" {
-			g.Spec.MachineType, policy(g).Instances = "", []string{g.Spec.MachineType}
+			g.Spec.MachineType, policy(g).Instances = "", strings.Split(g.Spec.MachineType, ",")
 		}
 	}, draft.PolicyField+".instanceRequirements").Replacing(replaced...)
 }

@@ -141,6 +141,15 @@ func TestIntentOfPools(t *testing.T) {
 			want{"classPatch": "null", "class.spec.kubelet.maxPods": "40", "class.spec.kubelet.kubeReserved.memory": "2Gi", "group.spec.kubelet.imageGCHighThresholdPercent": "70",
 				"class.spec.kubelet.evictionHard[memory.available]": "5%", "class.spec.kubelet.evictionHard[nodefs.available]": "10%"},
 			[]string{"warning EC2NodeClass/NAME spec.kubelet.maxPods: the group's spec.kubelet.maxPods takes its place"}},
+		{"spot", pair("v1", "", `requirements: [{key: karpenter.sh/capacity-type, operator: In, values: [spot]},
+		  {key: node.kubernetes.io/instance-type, operator: In, values: [c5.large, m5.large]}]`, "") + group("NAME", ubuntu+`maxPrice: "0.1"`),
+			want{"group.spec.maxPrice": `"0.1"`, "poolPatch.spec.template": "null", "requirements[karpenter.sh/capacity-type In]": "[spot]",
+				"requirements[node.kubernetes.io/instance-type In]": "[c5.large, m5.large]"}, nil},
+		{"spot-bounded", pair("v1", "", `requirements: [{key: karpenter.sh/capacity-type, operator: In, values: [spot]}, {key: karpenter.k8s.aws/instance-cpu, operator: Lte, values: ["8"]},
+		  {key: node.kubernetes.io/instance-type, operator: In, values: [c5.large, m5.large]}]`, "") + group("NAME", ubuntu+`maxPrice: "0.1"`),
+			want{"group.spec.maxPrice": "null", "group.spec.mixedInstancesPolicy.instances": "[c5.large, m5.large]", "requirements[karpenter.sh/capacity-type In]": "[spot]"}, nil},
+		{"tagged-image", pair("v1", "", "", "amiSelectorTerms: [{tags: {team: a}}]"), want{"class.spec.amiSelectorTerms": "[{tags: {team: a}}]"},
+			[]string{"note EC2NodeClass/NAME spec.amiSelectorTerms: no field selects an image"}},
 		{"bare-name", pair("v1", "", "", `amiSelectorTerms: [{name: "shop-node-*"}]`), want{"group.spec.image": "shop-node-*", "classPatch": "null"}, nil},
 		{"marks", strings.NewReplacer(
 			"kind: NodePool, metadata: {", "kind: NodePool, metadata: {annotations: {argocd.argoproj.io/tracking-id: a}, labels: {app.kubernetes.io/instance: a, team: a}, ",
@@ -198,6 +207,15 @@ func TestIntentOfAutoscalingGroups(t *testing.T) {
 	})
 }
 
+func TestReservationsThatAreInUseAreNamed(t *testing.T) {
+	const spec = "image: ami-01, subnets: [a], machineType: m5.large, minSize: 1, maxSize: 1"
+	request := Request{Choice: Choice{To: kops.InstanceManagerKarpenter}, Reservations: map[string][]string{"prepaid": {"cr-2", "cr-1"}}}
+	checkIntents(t, "aws", strings.NewReplacer(), request, []intent{
+		{"prepaid-karpenter", group("NAME", spec), nil, []string{"warning InstanceGroup/NAME spec.manager: instances use cr-1, cr-2"}},
+		{"plain-karpenter", group("NAME", spec), nil, []string{"note InstanceGroup/NAME spec.manager: None of the group's instances uses one"}},
+	})
+}
+
 func TestIntentOnGCE(t *testing.T) {
 	defaultAccount := strings.NewReplacer("  channel:", "  cloudConfig: {gceServiceAccount: default}\n  channel:")
 	checkIntents(t, "gce", defaultAccount, Request{Choice: Choice{To: kops.InstanceManagerKarpenter}}, []intent{
@@ -212,8 +230,16 @@ func TestIntentOnGCE(t *testing.T) {
   imageSelectorTerms: [{id: projects/p/global/images/node-amd64}, {id: projects/p/global/images/node-arm64}],
   disks: [{boot: false, category: pd-ssd, sizeGiB: 20}, {boot: true, category: pd-balanced, sizeGiB: 80}], kubeletConfiguration: {maxPods: 32}}}
 `, want{"group.spec.rootVolumeSize": "80", "group.spec.kubelet": "{maxPods: 32}", "settings.images": "{arm64: p/node-arm64}", "class.spec.networkConfig.enablePrivateNodes": "true",
-			"requirements[karpenter.sh/capacity-type In]": "[on-demand, spot]", "requirements[topology.kubernetes.io/zone In]": "null",
+			"requirements[karpenter.sh/capacity-type In]": "[on-demand, spot]", "group.spec.zones": "[us-central1-a, us-central1-b, us-central1-c, us-central1-f]", "poolPatch.spec.template": "null",
 			"classPatch": "[{op: add, path: /spec/disks/-, value: {boot: false, category: pd-ssd, sizeGiB: 20}}, {op: add, path: /spec/networkTags/-, value: web}]"}, nil},
+		{"elsewhere", `---
+{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: NAME}, spec: {template: {spec: {nodeClassRef: {kind: GCENodeClass, name: NAME},
+  requirements: [{key: topology.kubernetes.io/zone, operator: NotIn, values: [us-central1-a, us-central1-f]}]}}}}
+---
+{apiVersion: karpenter.k8s.gcp/v1alpha1, kind: GCENodeClass, metadata: {name: NAME}, spec: {networkConfig: {subnetwork: regions/us-central1/subnetworks/other},
+  imageSelectorTerms: [{id: projects/p/global/images/node-amd64}]}}
+`, want{"group.spec.zones": "[us-central1-b, us-central1-c]", "poolPatch.spec.template": "null", "group.spec.subnets": "null",
+			"class.spec.networkConfig.subnetwork": "regions/us-central1/subnetworks/other"}, []string{"note GCENodeClass/NAME spec.networkConfig.subnetwork: Add it to the Cluster"}},
 	})
 }
 

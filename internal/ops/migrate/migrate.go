@@ -48,6 +48,8 @@ type Request struct {
 	Choice
 	// Nodes holds how many nodes a group has now, where that is known.
 	Nodes map[string]int
+	// Reservations holds the capacity reservations that each cloud group uses. It is nil if the cloud was not asked.
+	Reservations map[string][]string
 	// Drivers are the clouds that the Cluster may be on. Without a Cluster or any other sign, it is on the first.
 	Drivers cloud.Registry
 	Render  Renderer
@@ -74,7 +76,7 @@ type conversion struct {
 
 // Convert returns the new groups, and what will behave differently. For bad input its error is a finding.List.
 func Convert(ctx context.Context, request Request) ([]Move, finding.List, error) {
-	c := &conversion{request: request, Inputs: draft.Inputs{Groups: request.Groups, HasCluster: request.Cluster != nil}}
+	c := &conversion{request: request, Inputs: draft.Inputs{Groups: request.Groups, Reservations: request.Reservations, HasCluster: request.Cluster != nil}}
 	var formats []pools.Format
 	for _, driver := range request.Drivers {
 		formats = append(formats, fi.ValueOf(driver.Migrator()).Formats...)

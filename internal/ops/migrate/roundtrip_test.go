@@ -130,8 +130,10 @@ func TestImportThenRender(t *testing.T) {
 				}
 			}
 			for _, f := range result.findings {
-				// A group must name an image, and on GCE zones and a subnet, even where the pool had others in mind.
-				if strings.Contains(f.Cause, "overrides") && !slices.Contains([]string{"spec.image", "spec.zones", "spec.subnets"}, f.Field) {
+				// Without a channel a group must name an image, even where the class selects one by its tags.
+				class := rendered["EC2NodeClass/"+strings.TrimPrefix(f.Object, "InstanceGroup/")]
+				byTags := f.Field == "spec.image" && class != nil && fieldpath.Get(class.Object, "spec.amiSelectorTerms[0].tags") != nil
+				if strings.Contains(f.Cause, "overrides") && !byTags {
 					t.Error(f)
 				}
 			}

@@ -197,7 +197,7 @@ func narrowed(written, rendered map[string]any) []string {
 	var paths []string
 	for _, entry := range fieldpath.List(rendered, requirementsPath) {
 		key := fieldpath.Text(entry, "key")
-		if !slices.Contains([]string{corev1.LabelOSStable, pools.ArchitectureKey, karpv1.CapacityTypeLabelKey}, key) &&
+		if !slices.Contains([]string{corev1.LabelOSStable, corev1.LabelTopologyZone, pools.ArchitectureKey, karpv1.CapacityTypeLabelKey}, key) &&
 			!slices.ContainsFunc(fieldpath.List(written, requirementsPath), func(other any) bool { return same(entry, other, requirementsPath+"[]") }) {
 			paths = append(paths, fmt.Sprintf("requirements[%s]", key))
 		}

@@ -28,8 +28,10 @@ type Inputs struct {
 	ControlPlane []*kops.InstanceGroup
 	HasCluster   bool
 	// Groups are the groups that exist.
-	Groups   []*kops.InstanceGroup
-	Findings finding.List
+	Groups []*kops.InstanceGroup
+	// Reservations holds the capacity reservations that each cloud group uses. It is nil if the cloud was not asked.
+	Reservations map[string][]string
+	Findings     finding.List
 }
 
 // Existing returns the group of that name, or nil.

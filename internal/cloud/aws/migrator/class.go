@@ -127,7 +127,9 @@ func inferAMI(i *draft.Import, spec *classView) bool {
 		follow = follow || names[n] != "" && term.ID == ""
 	}
 	if !i.InferImages(names) {
-		// A group cannot select its image by tags, so the annotation does. kOps still wants one, and has no default without a channel.
+		i.ReportClass(finding.Note, field, "no field selects an image in this way, so a patch does, and spec.image only tells the architecture",
+			"To pin an image, name it in the new group's spec.image, and remove that part of the patch")
+		// kOps still wants an image, and has no default without a channel.
 		if i.Base.Spec.Image = ""; i.Cluster.Spec.Channel == "none" && len(i.ControlPlane) > 0 {
 			i.Base.Spec.Image = i.ControlPlane[0].Spec.Image
 		}

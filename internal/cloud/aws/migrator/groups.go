@@ -8,7 +8,6 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
 )
 
@@ -23,8 +22,7 @@ func toKarpenter(m *draft.Move) {
 	mixed := *cmp.Or(policy.OnDemandAboveBase, new(int64(100))) < 100 && fi.ValueOf(policy.OnDemandBase) < int64(m.MaxSize)
 	optsOut := !strings.Contains(strings.ToLower(fi.ValueOf(m.Cluster.Spec.Karpenter).FeatureGates), "reservedcapacity=false")
 	if optsOut && !spot && (!mixed || fi.ValueOf(policy.OnDemandBase)+fi.ValueOf(policy.OnDemandAboveBase) > 0) {
-		m.Report.Warning("spec.manager", "an autoscaling group's on-demand instances use any open capacity reservation that matches them, and Karpenter's use only those that their class selects",
-			"If you have any, add capacityReservationSelectorTerms to the annotation "+api.NodeClassAnnotation)
+		reportReservations(m)
 	}
 	m.Report.Note("spec.manager", "an autoscaling group replaces an instance that fails EC2's health checks, and Karpenter a broken node only with the feature gate NodeRepair", "")
 	m.Report.Note("spec.manager", "what was attached to the autoscaling group outside kOps goes with it: scaling policies, scheduled actions, lifecycle hooks, target groups and its metrics", "")

@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws/machines"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
@@ -27,11 +28,16 @@ type legacyCloud struct {
 }
 
 func newLegacy(c fi.Cloud, clusterName string) (cloud.Legacy, error) {
+	client, err := ec2Of(c)
+	return legacyCloud{client: client, cluster: clusterName}, err
+}
+
+func ec2Of(c fi.Cloud) (awsinterfaces.EC2API, error) {
 	client, ok := c.(awsup.AWSCloud)
 	if !ok {
 		return nil, fmt.Errorf("the cluster is on AWS, and its cloud is a %T", c)
 	}
-	return legacyCloud{client: client.EC2(), cluster: clusterName}, nil
+	return client.EC2(), nil
 }
 
 // owned selects by the one tag that v0.x always wrote. KubernetesCluster came only from a launch template of kOps's.
@@ -40,21 +46,11 @@ func (c legacyCloud) owned() ec2types.Filter {
 }
 
 func (c legacyCloud) instances(ctx context.Context, poolTag string) ([]ec2types.Instance, error) {
-	pages := ec2.NewDescribeInstancesPaginator(c.client, &ec2.DescribeInstancesInput{Filters: []ec2types.Filter{
-		c.owned(), awsup.NewEC2Filter("tag-key", poolTag),
-		awsup.NewEC2Filter("instance-state-name", "pending", "running", "stopping", "stopped", "shutting-down"),
-	}})
-	var instances []ec2types.Instance
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("listing the old instances: %w", err)
-		}
-		for _, reservation := range page.Reservations {
-			instances = append(instances, reservation.Instances...)
-		}
+	instances, err := machines.List(ctx, c.client, c.owned(), awsup.NewEC2Filter("tag-key", poolTag))
+	if err != nil {
+		return nil, fmt.Errorf("listing the old instances: %w", err)
 	}
-	return slices.DeleteFunc(instances, func(i ec2types.Instance) bool { return tag(i.Tags, "aws:autoscaling:groupName") != "" }), nil
+	return slices.DeleteFunc(instances, func(i ec2types.Instance) bool { return tag(i.Tags, machines.AutoscalingTag) != "" }), nil
 }
 
 func tag(tags []ec2types.Tag, key string) string {

@@ -54,7 +54,7 @@ func New() *cloud.Migrator {
 			{Pool: schema.FromAPIVersionAndKind(pools.V1Alpha5, pools.KindProvisioner), Class: nodeTemplateKind, Restate: restateProvisioner},
 			{Pool: schema.FromAPIVersionAndKind(pools.V1Beta1, api.KindNodePool), Class: schema.FromAPIVersionAndKind(classVersion+"beta1", classKind), Restate: restateBeta},
 		},
-		Legacy: newLegacy, Prerequisites: prerequisites, StandIn: standIn, StoreScheme: "s3://",
+		Reservations: reservationsInUse, Legacy: newLegacy, Prerequisites: prerequisites, StandIn: standIn, StoreScheme: "s3://",
 	}
 }
 

@@ -60,7 +60,7 @@ func infer(i *draft.Import) {
 	i.Replace("associatePublicIp", func(g *kops.InstanceGroup) {
 		g.Spec.AssociatePublicIP = new(!*cmp.Or(network.EnablePrivateNodes, new(true)))
 	})
-	inferSubnet(i, path.Base(network.Subnetwork))
+	inferSubnet(i, network.Subnetwork)
 	i.InferCloudLabels(func(key, _ string) bool { return strings.HasPrefix(key, "k8s-io-") })
 	const tags = "spec.networkTags"
 	i.Extend(tags, slices.DeleteFunc(slices.Clone(fieldpath.List(i.Class.Object, tags)), func(tag any) bool {
@@ -84,38 +84,54 @@ func inferBootDisk(i *draft.Import, disks []gce.Disk) {
 	pools.Set(i.Class.Object, append([]any{boot}, written...), "spec", "disks")
 }
 
-// inferSubnet names the one subnet that a group on GCE must have. The annotation can point elsewhere.
-func inferSubnet(i *draft.Import, name string) {
+// inferSubnet names the one subnet that a group on GCE has. Only a patch can name one that the Cluster lacks.
+func inferSubnet(i *draft.Import, subnetwork string) {
 	if !i.HasCluster {
 		return
 	}
-	for _, subnet := range i.Cluster.Spec.Networking.Subnets {
-		if cmp.Or(subnet.ID, kopsgce.ClusterSuffixedName(subnet.Name, i.Cluster.Name, 63)) == name {
+	field, subnets := i.Table.Path("subnets"), i.Cluster.Spec.Networking.Subnets
+	for _, subnet := range subnets {
+		if cmp.Or(subnet.ID, kopsgce.ClusterSuffixedName(subnet.Name, i.Cluster.Name, 63)) == path.Base(subnetwork) {
 			i.Base.Spec.Subnets = []string{subnet.Name}
-			i.Forget(i.Table.Path("subnets"))
-		} else if len(i.Base.Spec.Subnets) == 0 {
-			i.Base.Spec.Subnets = []string{subnet.Name}
+			i.Forget(field)
+			return
 		}
+	}
+	if subnetwork != "" {
+		i.Base.Spec.Subnets = nil
+		i.ReportClass(finding.Note, field, "the Cluster has no such subnet, so a patch keeps it",
+			"Add it to the Cluster's spec.subnets, name it in the new group's, and remove that part of the patch")
+	}
+	// kOps's default is all of the Cluster's.
+	if len(i.Base.Spec.Subnets) == 0 && len(subnets) > 1 {
+		i.Base.Spec.Subnets = []string{subnets[0].Name}
 	}
 }
 
-// inferZones gives a GCE group the zones that kOps demands. If the pool names none, the annotation lifts the restriction.
+// inferZones gives a GCE group the zones that kOps demands. A pool that lists none could launch in all of its region's.
 func inferZones(i *draft.Import) {
-	if zones := i.TypedPool.In(corev1.LabelTopologyZone); len(zones) > 0 {
+	const key, field = corev1.LabelTopologyZone, "spec.template.spec.requirements"
+	if zones := i.TypedPool.In(key); len(zones) > 0 {
 		i.Base.Spec.Zones = zones
 		return
 	}
-	i.Unset = append(i.Unset, fields.Requirement(corev1.LabelTopologyZone))
-	i.ReportPool(finding.Note, "spec.template.spec.requirements", "the pool could launch in any zone and a group must list its own, so a patch lifts the group's list",
-		"Put the zones that you want in spec.zones, and remove that part of the patch")
-	if len(i.Base.Spec.Zones) > 0 {
+	subnets := i.Cluster.Spec.Networking.Subnets
+	if len(subnets) == 0 || !i.HasCluster && regionOfPair(i.Pair) == "" {
+		i.ReportPool(finding.Error, field, "a group on GCE needs a zone, and nothing here names a region", "Give the Cluster too")
 		return
 	}
-	if !i.HasCluster && regionOfPair(i.Pair) == "" {
-		i.ReportPool(finding.Error, "spec.template.spec.requirements", "a group on GCE needs a zone, and nothing here names a region", "Give the Cluster too")
-	} else if len(i.ControlPlane) > 0 {
-		i.Base.Spec.Zones = i.ControlPlane[0].Spec.Zones
+	i.Base.Spec.Zones = i.TypedPool.Allowed(key, zonesOf(subnets[0].Region)...)
+	i.Forget(fields.Requirement(key + " NotIn"))
+	i.ReportPool(finding.Note, field, "the pool lists no zones and a group must, so it gets those that the pool could use in "+subnets[0].Region+": "+strings.Join(i.Base.Spec.Zones, ", "),
+		"Add any other zone that has nodes, or they are replaced")
+}
+
+// zonesOf returns a region's zones. kOps's own list has some that do not exist.
+func zonesOf(region string) (zones []string) {
+	for _, letter := range cmp.Or(map[string]string{"europe-west1": "bcd", "us-central1": "abcf", "us-east1": "bcd"}[region], "abc") {
+		zones = append(zones, region+"-"+string(letter))
 	}
+	return zones
 }
 
 // configuredBy finds the group whose nodeup config the pool's nodes boot with.

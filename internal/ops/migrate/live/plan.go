@@ -200,6 +200,11 @@ func (m *Migration) chooseGroups(ctx context.Context, request *migrate.Request) 
 			request.Choice = migrate.Choice{To: m.o.To, Shape: m.o.Shape, NewName: m.o.NewName, Names: append(request.Names, name)}
 		}
 	}
+	if request.To == kops.InstanceManagerKarpenter && request.Shape == "" && m.migrator.Reservations != nil {
+		var err error
+		request.Reservations, err = m.migrator.Reservations(ctx, m.o.Cloud, m.o.Cluster.Name)
+		return err
+	}
 	if request.To != kops.InstanceManagerCloudGroup && request.Shape != migrate.Static {
 		return nil
 	}
