@@ -49,6 +49,15 @@ func TestAChangeOfTheKubeletIsOneCause(t *testing.T) {
 	}
 }
 
+func TestTheLeastSizeIsNoCauseOfItsOwn(t *testing.T) {
+	for _, cloud := range []string{"aws", "gce"} {
+		result := must(cloudup.Diff(t.Context(), example(t, cloud), example(t, cloud, `ingress: {spec: {machineType: null}}`)))
+		if _, reasons := planFor(result.Plan, "ingress"); strings.Contains(reasons, "instanceRequirements") || strings.Count(reasons, "machineType") != 1 {
+			t.Errorf("%s: the causes are %q", cloud, reasons)
+		}
+	}
+}
+
 func TestGCEBadInput(t *testing.T) {
 	runCases(t, "gce", []renderCase{
 		row("kubenet", `cluster: {spec: {networking: {cilium: null, kubenet: {}}}}`, fails("spec.networking.kubenet", "IP forwarding")),

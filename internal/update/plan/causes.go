@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 )
@@ -40,7 +42,11 @@ func firstField(path string) string {
 	return path
 }
 
-func (p *planner) requirementCause(key string) string {
+// requirementCause takes whether the pool has begun or ceased to list its types. The least size of a node comes and goes with that.
+func (p *planner) requirementCause(key string, relisted bool) string {
+	if traits := p.Driver.Traits(); relisted && (key == traits.CPULabel || key == traits.MemoryLabel) {
+		key = corev1.LabelInstanceTypeStable
+	}
 	source, _ := p.table.Source(fieldpath.Split(fields.Requirement(key)))
 	return cmp.Or(source.Cause, "the requirement on "+key) + " changed"
 }

@@ -19,11 +19,12 @@ func (p *planner) requirementDrifts(before, after *karpv1.NodePool, class *unstr
 	old := scheduling.NewNodeSelectorRequirementsWithMinValues(before.Spec.Template.Spec.Requirements...)
 	wanted := scheduling.NewNodeSelectorRequirementsWithMinValues(after.Spec.Template.Spec.Requirements...)
 	var drifts []drift
+	relisted := listsTypes(old) != listsTypes(wanted)
 	for _, key := range sets.List(old.Keys().Union(wanted.Keys())) {
 		if old.Has(key) == wanted.Has(key) && describe(old.Get(key)) == describe(wanted.Get(key)) {
 			continue
 		}
-		d := drift{causes: []string{p.requirementCause(key)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
+		d := drift{causes: []string{p.requirementCause(key, relisted)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
 		if wanted.Has(key) {
 			requirement := wanted.Get(key)
 			d.unseen = p.excludes(requirement, before, old, class)
@@ -37,6 +38,10 @@ func (p *planner) requirementDrifts(before, after *karpv1.NodePool, class *unstr
 		drifts = append(drifts, d)
 	}
 	return drifts
+}
+
+func listsTypes(r scheduling.Requirements) bool {
+	return r.Get(corev1.LabelInstanceTypeStable).Operator() == corev1.NodeSelectorOpIn
 }
 
 // describe is Requirement.String without its limit of five values.
