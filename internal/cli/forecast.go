@@ -73,7 +73,7 @@ func (c podCheck) run(ctx context.Context, f *fleet.Fleet, changes ...forecast.G
 
 // replacement is the change that replaces some of a group's instances, with what was last published for it.
 func replacement(spec *kops.InstanceGroup, manifest *published.Manifest, instances []string) forecast.GroupChange {
-	change := forecast.GroupChange{Name: spec.Name, Nodes: instances}
+	change := forecast.GroupChange{Name: spec.Name, Nodes: instances, Rolled: true}
 	if !api.IsKarpenter(spec) {
 		change.Ordinary = spec
 	} else if group := manifest.Groups[spec.Name]; group != nil {

@@ -64,11 +64,15 @@ func BenchmarkForecast(b *testing.B) {
 		for _, change := range []struct {
 			name          string
 			before, after group
+			strands       bool
 		}{
-			{"open", group{name: "a"}, group{name: "a"}},
-			{"dynamic", own, own},
-			{"static", static, static},
-			{"stranding", own, own.with(func(g *group) { g.types, g.maxNodes = small, size/5 })},
+			{"open", group{name: "a"}, group{name: "a"}, false},
+			{"dynamic", own, own, false},
+			{"static", static, static, false},
+			{"smaller", own, own.with(func(g *group) { g.types = small }), false},
+			{"limited", own, own.with(func(g *group) { g.types, g.maxNodes = small, size/5 }), true},
+			{"static-smaller", static, static.with(func(g *group) { g.types = small }), true},
+			{"tainted", own, own.with(func(g *group) { g.taint = "new:NoSchedule" }), true},
 		} {
 			b.Run(fmt.Sprintf("nodes=%d/%s", size, change.name), func(b *testing.B) {
 				c, classes := largeCluster(b, size, change.before)
@@ -79,7 +83,7 @@ func BenchmarkForecast(b *testing.B) {
 				peak, start := watchMemory(), cpuTime(b)
 				for b.Loop() {
 					g := forecast.Try(b.Context(), server.Gather, c.driver, replace, "a")["a"]
-					if g.Moved == nil || *g.Moved != 5*size || (len(g.Unschedulable) > 0) != (change.name == "stranding") {
+					if g.Moved == nil || *g.Moved != 5*size || (len(g.Unschedulable) > 0) != change.strands {
 						b.Fatalf("got %s", forecast.Result{"a": g})
 					}
 				}

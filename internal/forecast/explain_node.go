@@ -240,7 +240,7 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	after := p.Spec.Disruption.ConsolidateAfter.Duration
 	switch {
 	case p.isStatic():
-		block("it is static, and keeps "+count(int(*p.Spec.Replicas), "node")+" however empty they are (spec.minSize)", consolidation)
+		block("it is static, and keeps "+count(int(*p.Spec.Replicas), "node")+" whatever the pods need (spec.minSize)", consolidation)
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && limit.Value() <= int64(size) {
 			block("its limit of "+count(int(limit.Value()), "node")+" leaves no room to launch a replacement first (spec.maxSize)", replacement)
 		}

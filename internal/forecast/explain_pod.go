@@ -57,7 +57,7 @@ type GroupFit struct {
 func ExplainPod(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*PodExplanation, error) {
 	i := slices.IndexFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == name.Namespace && pod.Name == name.Name })
 	if i < 0 {
-		return nil, fmt.Errorf("there is no pod %s that runs or waits to", name)
+		return nil, fmt.Errorf("the cluster has no running or Pending pod %s. Name one as NAMESPACE/NAME, or give its manifest with -f", name)
 	}
 	pod := s.Pods[i]
 	return explainPods(ctx, s, driver, "Pod/"+pod.Name, []*corev1.Pod{pod}, func(other *corev1.Pod) bool { return other == pod })

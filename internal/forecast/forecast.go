@@ -49,6 +49,8 @@ type GroupChange struct {
 	Deleted bool
 	// Held says that the nodes stay until a rolling update, so that only that one strands pods.
 	Held bool
+	// Rolled says that a command replaces the nodes, and not Karpenter's drift. Held implies it.
+	Rolled bool
 }
 
 // step is a node that goes, a node that comes, or both.
@@ -250,12 +252,7 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 	for wave := range waves {
 		before := len(left)
 		for _, group := range steps {
-			going := len(oldNodes(group))
-			extra := len(group) - going
-			for i, st := range group {
-				if max(0, i-extra)*waves/max(going, 1) != wave {
-					continue
-				}
+			for _, st := range inWave(group, wave, waves) {
 				if st.old != nil {
 					left = append(left, s.drain(st.old)...)
 				}
@@ -286,9 +283,24 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 			}
 		}
 	}
-	// Karpenter's state is most of a simulation's memory, and the words for the verdicts do without it.
-	s.cluster = nil
 	return o, nil
+}
+
+// inWave returns the steps of a group that one turn takes. Each pool has a disruption budget of its own, so a group's pools
+// are drained side by side. Nodes that only come are in the first turn.
+func inWave(steps []step, wave, waves int) []step {
+	going, gone := map[string]int{}, map[string]int{}
+	for _, n := range oldNodes(steps) {
+		going[n.poolName()]++
+	}
+	return lists.Filter(steps, func(st step) bool {
+		if st.old == nil {
+			return wave == 0
+		}
+		pool := st.old.poolName()
+		gone[pool]++
+		return (gone[pool]-1)*min(waves, going[pool])/going[pool] == wave
+	})
 }
 
 // replace launches the node that a step brings, if it brings one.
@@ -299,6 +311,12 @@ func (o *outcome) replace(ctx context.Context, cluster *kops.Cluster, st step) e
 	} else if st.like != nil {
 		if n = o.ordinaryNode(ctx, cluster, st.group.Ordinary, st.like); n == nil {
 			o.unreplaced.Insert(st.group.Name)
+		}
+	}
+	if st.old != nil && (st.group.Rolled || st.group.Held) {
+		// The hopeful runs do without a dynamic pool's surge, as a rolling update does at the pool's limit.
+		if o.rolled.Insert(st.old); n == nil && o.stance == cautious {
+			n = o.surgeNode(ctx, st.old)
 		}
 	}
 	if n == nil {

@@ -165,6 +165,33 @@ func (s *simulation) staticNode(ctx context.Context, p *pool, old *node) *node {
 	return n
 }
 
+// surgeNode makes up the node that a rolling update launches before it drains one of a dynamic pool: the cheapest that holds
+// the old one's pods, and is like it in what they may depend on. It is nil if there is none, or no pod needs it.
+func (s *simulation) surgeNode(ctx context.Context, old *node) *node {
+	p, pods := s.pools[old.poolName()], lists.Filter(old.pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
+	if p == nil || p.isStatic() || !s.canLaunch(p) || !slices.ContainsFunc(pods, podutils.IsReschedulable) {
+		return nil
+	}
+	claim, keys := scheduling.NewRequirements(p.requirements.Values()...), []string{corev1.LabelTopologyZone, corev1.LabelArchStable}
+	for _, pod := range samples(lists.Filter(pods, podutils.IsReschedulable)) {
+		keys = append(keys, scheduling.NewStrictPodRequirements(pod).Keys().UnsortedList()...)
+	}
+	for _, key := range keys {
+		if value, has := old.Labels[key]; has && claim.Get(key).Has(value) && (claim.Has(key) || karpv1.WellKnownLabels.Has(key)) && key != corev1.LabelHostname {
+			claim.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
+		}
+	}
+	requests, usage := resources.RequestsForPods(pods...), s.usage(p)
+	types := lists.Filter(s.resolve(ctx, p).types, func(t *instanceType) bool {
+		return resources.Fits(requests, t.Allocatable()) && t.Requirements.Intersects(claim) == nil && t.Offerings.HasCompatible(claim) &&
+			p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil
+	})
+	if len(types) == 0 {
+		return nil
+	}
+	return s.nodeFor(p, s.choices(types, claim), claim, old.Labels[corev1.LabelTopologyZone])
+}
+
 // zoneFor hopes for the best: the zone of the node that is replaced, or else the one where the pool has the fewest.
 func (s *simulation) zoneFor(p *pool, choices []choice, old *node) string {
 	if old != nil && p.requirements.Get(corev1.LabelTopologyZone).Has(old.Labels[corev1.LabelTopologyZone]) {

@@ -49,6 +49,9 @@ type model struct {
 	resourcesInUse sets.Set[corev1.ResourceName]
 	// classTypes spares classes that are alike from being resolved twice.
 	classTypes map[string][]*cloudprovider.InstanceType
+	facts      map[types.UID]podFacts
+	// current reads the latest simulation.
+	current reader
 }
 
 // node is a node that runs, is being launched, or would be launched.
@@ -107,6 +110,7 @@ func newModel(s *snapshot.Snapshot, driver cloud.Forecasts, change Change) (*mod
 		labelsInUse:    sets.New(corev1.LabelArchStable),
 		resourcesInUse: sets.New(corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods),
 		classTypes:     map[string][]*cloudprovider.InstanceType{},
+		facts:          map[types.UID]podFacts{},
 	}
 	if s.Catalog != nil {
 		for _, t := range s.Catalog.Types {

@@ -12,6 +12,7 @@ import (
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
@@ -100,6 +101,44 @@ func constraintsKey(pod *corev1.Pod) string {
 	key, _ := spec.Marshal() // Generated code that cannot fail.
 	return string(key)
 }
+
+// size is an amount of CPU, in thousandths, and of memory.
+type size [2]int64
+
+func amounts(list corev1.ResourceList) size {
+	return size{list.Cpu().MilliValue(), list.Memory().Value()}
+}
+
+// fits passes what is not requested, even on a node that is overcommitted.
+func (s size) fits(room size) bool { return s[0] <= max(room[0], 0) && s[1] <= max(room[1], 0) }
+
+func (s size) compare(other size) int { return slices.Compare(s[:], other[:]) }
+
+// podFacts is what is asked again and again of a pod that needs a node.
+type podFacts struct {
+	size size
+	// likeness is equal for pods that scheduling cannot tell apart.
+	likeness string
+}
+
+func (m *model) factsOf(pod *corev1.Pod) podFacts {
+	facts, known := m.facts[pod.UID]
+	if !known {
+		bare := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels}, Spec: pod.Spec}
+		if bare.Spec.NodeName = ""; len(pod.Spec.Volumes) > 0 {
+			// An ephemeral volume's claim is named after its pod.
+			bare.Name = pod.Name
+		}
+		likeness, _ := bare.Marshal() // Generated code that cannot fail.
+		facts = podFacts{amounts(resources.RequestsForPods(pod)), string(likeness)}
+		m.facts[pod.UID] = facts
+	}
+	return facts
+}
+
+func (m *model) sizeOf(pod *corev1.Pod) size { return m.factsOf(pod).size }
+
+func (m *model) likenessOf(pod *corev1.Pod) string { return m.factsOf(pod).likeness }
 
 // untolerated returns the first taint that keeps the pod away.
 func untolerated(pod *corev1.Pod, taints []corev1.Taint) *corev1.Taint {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -74,12 +73,27 @@ func (s *simulation) whyNot(ctx context.Context, pod *corev1.Pod, group string) 
 			best, grows = nearer(best, s.poolRefusal(ctx, wants, p)), grows || !p.isStatic()
 		}
 	}
-	for _, n := range sortedValues(s.present) {
-		if n.group != group {
+	// What a group that grows can launch says more than what it runs.
+	if grows && best.hurdle >= full {
+		return best
+	}
+	type class struct {
+		likeness  string
+		accepting bool
+	}
+	test, wanted, seen := accepts(pod), amounts(wants.requests), map[class]hurdle{}
+	local := slices.ContainsFunc(wants.volumes, func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) })
+	for _, n := range s.nodesByGroup()[group] {
+		key := class{n.likeness, test(n.seen)}
+		// Of nodes that are alike, only one with room can come nearer than the first.
+		if first, known := seen[key]; known && !local && (first < tooSmall || !wanted.fits(amounts(n.free()))) || grows && !key.accepting {
 			continue
 		}
-		// What a group that grows can launch says more than what it runs.
-		if r := s.nodeRefusal(wants, n); !grows || r.hurdle == otherPods && best.hurdle < full {
+		r := s.nodeRefusal(wants, n)
+		if r.hurdle == otherPods {
+			return r
+		}
+		if seen[key] = r.hurdle; !grows {
 			best = nearer(best, r)
 		}
 	}
@@ -98,7 +112,7 @@ func (s *simulation) nodeRefusal(wants needs, n *placement) refusal {
 	if r, refused := wants.exceeds(n.Labels[corev1.LabelInstanceTypeStable], n.Status.Allocatable, fixed); refused {
 		return r
 	}
-	if name := lacking(wants.requests, resources.Subtract(n.seen.Status.Allocatable, resources.RequestsForPods(n.bound...))); name != "" {
+	if name := lacking(wants.requests, n.free()); name != "" {
 		return refusal{hurdle: full, field: "spec.minSize", reason: fmt.Sprintf("the group's nodes are full, and none has %s left for the pod", describeAmount(name, wants.requests[name]))}
 	}
 	return wants.otherPods("spec.minSize")
@@ -261,69 +275,6 @@ func fieldOfLabel(key string) string {
 		return ""
 	}
 	return "spec.nodeLabels"
-}
-
-func describeRequirement(r *scheduling.Requirement) string {
-	selector := r.NodeSelectorRequirement()
-	slices.Sort(selector.Values)
-	switch {
-	case selector.Operator == corev1.NodeSelectorOpIn && len(selector.Values) == 1:
-		return r.Key + "=" + selector.Values[0]
-	case len(selector.Values) == 0:
-		return fmt.Sprint(r.Key, " ", selector.Operator)
-	}
-	return fmt.Sprintf("%s %s (%s)", r.Key, selector.Operator, strings.Join(selector.Values, ", "))
-}
-
-func describeAmount(name corev1.ResourceName, amount resource.Quantity) string {
-	switch name {
-	case corev1.ResourceCPU:
-		return fmt.Sprintf("%g CPU", float64(amount.MilliValue())/1000)
-	case corev1.ResourceMemory, corev1.ResourceEphemeralStorage:
-		return fmt.Sprintf("%s of %s", resource.NewQuantity(amount.Value()>>20<<20, resource.BinarySI), name)
-	case corev1.ResourcePods:
-		return "a place"
-	}
-	return fmt.Sprint(amount.String(), " ", name)
-}
-
-func describeLimits(limits karpv1.Limits) string {
-	var texts []string
-	for _, name := range sets.List(sets.KeySet(limits)) {
-		amount := limits[name]
-		switch _, byNodes := limits[resources.Node]; {
-		case name == resources.Node:
-			texts = append(texts, count(int(amount.Value()), "node"))
-		case name == corev1.ResourcePods && byNodes:
-			// This one only makes the other hold within a batch.
-		case name == corev1.ResourcePods:
-			texts = append(texts, count(int(amount.Value()), "pod"))
-		default:
-			texts = append(texts, describeAmount(name, amount))
-		}
-	}
-	return strings.Join(texts, " or ")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
-// groups returns the names of the groups that have a pool or a node, those of the control plane last.
-func (s *simulation) groups() []string {
-	workers, others := sets.New[string](), sets.New[string]()
-	for _, p := range s.pools {
-		workers.Insert(p.group)
-	}
-	for _, n := range s.present {
-		if others.Insert(n.group); n.isWorker() {
-			workers.Insert(n.group)
-		}
-	}
-	return slices.Concat(sets.List(workers.Delete("")), sets.List(others.Difference(workers).Delete("")))
 }
 
 // whyNowhere explains a pod that found no node: by the group that it comes from, and by any other that comes nearer.

@@ -1,12 +1,16 @@
 package forecast
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -61,13 +65,12 @@ func (s *simulation) solve(ctx context.Context, pods []*corev1.Pod) (provisionin
 	for _, p := range lists.Filter(sortedValues(s.pools), func(p *pool) bool { return !p.isStatic() }) {
 		everyPool, typesByPool[p.Name] = append(everyPool, p.NodePool), nil
 	}
-	all := s.cluster.DeepCopyNodes()
-	nodes := s.worthTrying(all, valid)
+	nodes := s.worthTrying(valid)
 	var pools []*karpv1.NodePool
 	for _, p := range s.poolsFor(ctx, valid) {
 		pools, typesByPool[p.Name] = append(pools, s.limitedTo(p, nodes)), p.distinctTypes()
 	}
-	topology, err := provisioning.NewTopology(ctx, s.client(), s.cluster, all, everyPool, typesByPool, valid, opts...)
+	topology, err := provisioning.NewTopology(ctx, s.client(), s.cluster, s.domainSamples(valid), everyPool, typesByPool, valid, opts...)
 	if err != nil {
 		return provisioning.Results{}, err
 	}
@@ -80,15 +83,42 @@ func (s *simulation) solve(ctx context.Context, pods []*corev1.Pod) (provisionin
 	return results.TruncateInstanceTypes(ctx, provisioning.MaxInstanceTypes), err
 }
 
-// worthTrying leaves out the nodes that accept none of the pods. The scheduler would try each of them for every pod.
-func (s *simulation) worthTrying(nodes state.StateNodes, pods []*corev1.Pod) state.StateNodes {
+// worthTrying returns copies of the nodes that accept one of the pods and have room for the smallest, sorted by name.
+// The scheduler would try each of the others for every pod.
+func (s *simulation) worthTrying(pods []*corev1.Pod) state.StateNodes {
 	var tests []func(*corev1.Node) bool
 	for _, pod := range samples(pods) {
 		tests = append(tests, accepts(pod))
 	}
-	return lists.Filter(nodes, func(n *state.StateNode) bool {
-		return (s.only == "" || s.present[n.Name()].group == s.only) && slices.ContainsFunc(tests, func(test func(*corev1.Node) bool) bool { return test(n.Node) })
+	least := size{math.MaxInt64, math.MaxInt64}
+	for _, pod := range pods {
+		least = size{min(least[0], s.sizeOf(pod)[0]), min(least[1], s.sizeOf(pod)[1])}
+	}
+	var nodes state.StateNodes
+	for n := range s.cluster.Nodes() {
+		p := s.present[n.Name()]
+		if (s.only == "" || p.group == s.only) && slices.ContainsFunc(tests, func(test func(*corev1.Node) bool) bool { return test(n.Node) }) && least.fits(amounts(p.free())) {
+			nodes = append(nodes, n.DeepCopy())
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *state.StateNode) int { return strings.Compare(a.Name(), b.Name()) })
+	return nodes
+}
+
+// domainSamples returns one of each set of nodes that only their hostnames tell apart. A topology reads nodes only to learn
+// its domains, which it does again for every constraint, and it needs no list of the hostnames.
+func (s *simulation) domainSamples(pods []*corev1.Pod) state.StateNodes {
+	byHostname := slices.ContainsFunc(samples(pods), func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(alternatives(pod), func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) })
 	})
+	var nodes state.StateNodes
+	seen := sets.New[string]()
+	for n := range s.cluster.Nodes() {
+		if likeness := s.present[n.Name()].likeness; byHostname || !seen.Has(likeness) {
+			nodes, seen = append(nodes, n), seen.Insert(likeness)
+		}
+	}
+	return nodes
 }
 
 // limitedTo lowers a pool's limits by the nodes that the scheduler is not shown, since it counts only the others.
@@ -104,8 +134,8 @@ func (s *simulation) limitedTo(p *pool, shown state.StateNodes) *karpv1.NodePool
 	return limited
 }
 
-// provision launches what Karpenter would for the pods. With bind, it also puts them where Karpenter would have them.
-func (s *simulation) provision(ctx context.Context, pods []*corev1.Pod, bind bool) (launched bool, err error) {
+// provision launches what Karpenter would for one batch of pods, and puts them where it would have them.
+func (s *simulation) provision(ctx context.Context, pods []*corev1.Pod) (launched bool, err error) {
 	results, err := s.solve(ctx, pods)
 	if err != nil {
 		return false, err
@@ -127,27 +157,77 @@ func (s *simulation) provision(ctx context.Context, pods []*corev1.Pod, bind boo
 		}
 		targets[n.Name] = claim.Pods
 	}
-	if bind {
-		for _, name := range slices.Sorted(maps.Keys(targets)) {
-			for _, pod := range targets[name] {
-				if err := s.bind(ctx, originals[pod.UID], name); err != nil {
-					return false, err
-				}
+	for _, name := range slices.Sorted(maps.Keys(targets)) {
+		for _, pod := range targets[name] {
+			if err := s.bind(ctx, originals[pod.UID], name); err != nil {
+				return false, err
 			}
 		}
 	}
 	return len(results.NewNodeClaims) > 0, nil
 }
 
-// settle places the pods as Karpenter would, and returns those that are left. A limit is charged for the largest type
-// that a claim could become, so that like the controller it takes rounds to use one up.
-func (s *simulation) settle(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
-	for launched := true; launched && len(pods) > 0; pods = s.unplaced(pods) {
-		var err error
-		if launched, err = s.provision(ctx, pods, true); err != nil {
-			return nil, err
+// maxBatch is how many pods the scheduler is given at once. It tries a pod on every NodeClaim of its batch,
+// at many times the cost of trying it on a node, so that its time grows with the square of a batch.
+const maxBatch = 500
+
+// pack places the pods as Karpenter would. A limit is charged for the largest type that a claim could become,
+// so that like the controller it takes rounds to use one up.
+func (s *simulation) pack(ctx context.Context, pods []*corev1.Pod) error {
+	pods = s.largestFirst(pods)
+	// A pod that finds no node costs the most. So of many pods, those alike to one that found none wait until it has.
+	refused, many := sets.New[string](), len(pods) > maxBatch
+	if many {
+		trial, err := s.solve(ctx, s.thinned(pods, func(string) bool { return true }))
+		if err != nil {
+			return err
+		}
+		for pod := range trial.PodErrors {
+			refused.Insert(s.likenessOf(pod))
 		}
 	}
+	for again := true; again && len(pods) > 0; pods = s.unplaced(pods) {
+		again = false
+		offered := s.thinned(pods, refused.Has)
+		for batch := range slices.Chunk(offered, maxBatch) {
+			launched, err := s.provision(ctx, batch)
+			if err != nil {
+				return err
+			}
+			again = again || launched
+		}
+		if many {
+			before := refused
+			refused = sets.New[string]()
+			for _, pod := range s.unplaced(offered) {
+				refused.Insert(s.likenessOf(pod))
+			}
+			// A later batch may also have made a place for a pod that waits for others.
+			again = again || !refused.IsSuperset(before) || len(offered) > maxBatch && len(s.unplaced(offered)) < len(offered)
+		}
+	}
+	return nil
+}
+
+// thinned keeps only the first of the pods that are alike, where thin accepts their likeness.
+func (s *simulation) thinned(pods []*corev1.Pod, thin func(likeness string) bool) []*corev1.Pod {
+	seen := sets.New[string]()
+	return lists.Filter(pods, func(pod *corev1.Pod) bool {
+		likeness := s.likenessOf(pod)
+		defer seen.Insert(likeness)
+		return !seen.Has(likeness) || !thin(likeness)
+	})
+}
+
+func (m *model) largestFirst(pods []*corev1.Pod) []*corev1.Pod {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return cmp.Or(m.sizeOf(b).compare(m.sizeOf(a)), byName(a, b)) })
+}
+
+// settle places the pods as Karpenter would, and returns those that are left.
+func (s *simulation) settle(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
+	if err := s.pack(ctx, pods); err != nil {
+		return nil, err
+	}
 	// kube-scheduler still places a pod that Karpenter refuses, or keeps for a zone in which none of its nodes could be.
-	return s.spread(ctx, pods)
+	return s.spread(ctx, s.unplaced(pods))
 }

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioner "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
@@ -46,6 +47,8 @@ type simulation struct {
 	// provisioner only says which pods Karpenter refuses to look at.
 	provisioner *provisioner.Provisioner
 	present     map[string]*placement
+	// byGroup caches nodesByGroup until a node comes or goes.
+	byGroup map[string][]*placement
 	// placed holds each pod with the name of its node, and labelled indexes them.
 	placed   map[types.UID]*corev1.Pod
 	labelled map[podLabel][]types.UID
@@ -54,6 +57,8 @@ type simulation struct {
 	launched []*node
 	// successors holds the node that replaces each, where one does whatever the pods need.
 	successors map[*node]*node
+	// rolled holds the nodes that a command drains, and not Karpenter.
+	rolled sets.Set[*node]
 }
 
 // placement is a node in a simulation.
@@ -62,25 +67,72 @@ type placement struct {
 	// seen is the node as the scheduler is to see it.
 	seen  *corev1.Node
 	bound []*corev1.Pod
+	// likeness is equal for nodes whose labels and taints differ only in the hostname.
+	likeness string
+	// left caches free until a pod comes or goes.
+	left corev1.ResourceList
+	// changed says that a pod has come or gone.
+	changed bool
+}
+
+func (p *placement) setPods(pods []*corev1.Pod) { p.bound, p.left, p.changed = pods, nil, true }
+
+// free is what the node has left for pods.
+func (p *placement) free() corev1.ResourceList {
+	if p.left == nil {
+		p.left = resources.Subtract(p.seen.Status.Allocatable, resources.RequestsForPods(p.bound...))
+	}
+	return p.left
 }
 
 // simulate starts from the nodes that stay. It returns the pods that wait for a node already, or soon will.
+// It ends the model's last simulation, which can still say why a pod has no node, but place none.
 func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*corev1.Pod, error) {
 	s := &simulation{
 		model: m, stance: stance, present: map[string]*placement{},
 		placed: make(map[types.UID]*corev1.Pod, len(m.Pods)), labelled: map[podLabel][]types.UID{}, origin: map[types.UID]*node{}, successors: map[*node]*node{},
+		rolled: sets.New[*node](),
 	}
-	s.cluster = state.NewCluster(m.clock, s.client(), nil)
+	unchanged := s.takeOverState()
 	s.provisioner = provisioner.NewProvisioner(s.client(), noEvents{}, nil, nil, s.clock, nil, nil)
 	waiting := slices.Clone(m.pending)
 	for _, n := range m.nodes {
 		if n.leaving {
 			waiting = append(waiting, lists.Filter(n.pods, comesBack)...)
+		} else if p, known := unchanged[n]; known {
+			p.bound = slices.Clone(p.bound)
+			s.present[n.Name] = &p
+			for _, pod := range p.bound {
+				s.index(pod)
+			}
 		} else if err := s.add(ctx, n); err != nil {
 			return nil, nil, err
 		}
 	}
 	return s, waiting, nil
+}
+
+// takeOverState takes Karpenter's state from the model's last simulation, since it costs much to build. It keeps in it
+// only the nodes that are as they were at the start, and returns those.
+func (s *simulation) takeOverState() map[*node]placement {
+	last := s.current.simulation
+	if s.current.simulation = s; last == nil {
+		s.cluster = state.NewCluster(s.clock, &s.current, nil)
+		return nil
+	}
+	s.cluster, last.cluster = last.cluster, nil
+	unchanged := map[*node]placement{}
+	for name, p := range last.present {
+		if p.launch == nil && !p.joining && !p.changed {
+			unchanged[p.node] = *p
+			continue
+		}
+		for _, pod := range p.bound {
+			s.cluster.DeletePod(client.ObjectKeyFromObject(pod))
+		}
+		s.cluster.DeleteNode(name)
+	}
+	return unchanged
 }
 
 func (s *simulation) client() client.Client { return reader{simulation: s} }
@@ -117,7 +169,8 @@ func (s *simulation) asScheduled(n *node) *corev1.Node {
 
 func (s *simulation) add(ctx context.Context, n *node) error {
 	p := &placement{node: n, seen: s.asScheduled(n), bound: slices.Clone(n.pods)}
-	s.present[n.Name] = p
+	p.likeness = fmt.Sprint(merged(p.seen.Labels, map[string]string{corev1.LabelHostname: ""}), p.seen.Spec.Taints)
+	s.present[n.Name], s.byGroup = p, nil
 	if n.launch != nil || n.joining {
 		p.bound = slices.DeleteFunc(p.bound, podutils.IsOwnedByDaemonSet)
 		for _, daemon := range s.daemonsOn(n.Node) {
@@ -153,6 +206,7 @@ func (s *simulation) drain(n *node) []*corev1.Pod {
 	}
 	s.cluster.DeleteNode(n.Name)
 	delete(s.present, n.Name)
+	s.byGroup = nil
 	for _, pod := range lists.Filter(n.pods, comesBack) {
 		s.origin[pod.UID] = n
 	}
@@ -162,7 +216,7 @@ func (s *simulation) drain(n *node) []*corev1.Pod {
 func (s *simulation) unbind(pod *corev1.Pod) {
 	if bound := s.placed[pod.UID]; bound != nil {
 		p := s.present[bound.Spec.NodeName]
-		p.bound = slices.DeleteFunc(p.bound, func(other *corev1.Pod) bool { return other == bound })
+		p.setPods(slices.DeleteFunc(p.bound, func(other *corev1.Pod) bool { return other == bound }))
 		s.cluster.DeletePod(client.ObjectKeyFromObject(pod))
 		s.placed[pod.UID] = nil
 	}
@@ -171,9 +225,35 @@ func (s *simulation) unbind(pod *corev1.Pod) {
 func (s *simulation) bind(ctx context.Context, pod *corev1.Pod, nodeName string) error {
 	bound := *pod
 	bound.Spec.NodeName = nodeName
-	s.present[nodeName].bound = append(s.present[nodeName].bound, &bound)
+	p := s.present[nodeName]
+	p.setPods(append(p.bound, &bound))
 	s.index(&bound)
 	return s.cluster.UpdatePod(ctx, &bound)
+}
+
+// nodesByGroup sorts each group's nodes by name.
+func (s *simulation) nodesByGroup() map[string][]*placement {
+	if s.byGroup == nil {
+		s.byGroup = map[string][]*placement{}
+		for _, n := range sortedValues(s.present) {
+			s.byGroup[n.group] = append(s.byGroup[n.group], n)
+		}
+	}
+	return s.byGroup
+}
+
+// groups returns the names of the groups that have a pool or a node, those of the control plane last.
+func (s *simulation) groups() []string {
+	workers, others := sets.New[string](), sets.New[string]()
+	for _, p := range s.pools {
+		workers.Insert(p.group)
+	}
+	for group, nodes := range s.nodesByGroup() {
+		if others.Insert(group); slices.ContainsFunc(nodes, func(n *placement) bool { return n.isWorker() }) {
+			workers.Insert(group)
+		}
+	}
+	return slices.Concat(sets.List(workers.Delete("")), sets.List(others.Difference(workers).Delete("")))
 }
 
 // nodeOf returns nil for a pod that has no node.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,12 +19,7 @@ import (
 // room is a node while pods are spread.
 type room struct {
 	*provisioning.ExistingNode
-	// free and whole hold CPU and memory.
-	free, whole [2]int64
-}
-
-func amounts(list corev1.ResourceList) [2]int64 {
-	return [2]int64{list.Cpu().MilliValue(), list.Memory().Value()}
+	free, whole size
 }
 
 func (r *room) emptiness() float64 {
@@ -43,16 +37,18 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 	if len(pods) == 0 {
 		return nil, nil
 	}
-	all := s.cluster.DeepCopyNodes()
-	slices.SortFunc(all, func(a, b *state.StateNode) int { return strings.Compare(a.Name(), b.Name()) })
-	topology, err := s.topologyOfNodes(ctx, all, pods)
+	nodes := s.worthTrying(pods)
+	if len(nodes) == 0 {
+		return s.unplaced(pods), nil
+	}
+	topology, err := s.topologyOfNodes(ctx, s.domainSamples(pods), pods)
 	if err != nil {
 		return nil, err
 	}
 	var rooms []*room
-	for _, n := range s.worthTrying(all, pods) {
+	for _, n := range nodes {
 		existing := provisioning.NewExistingNode(n, topology, n.Taints(), corev1.ResourceList{}, nil, false)
-		rooms = append(rooms, &room{existing, amounts(n.Available()), amounts(n.Allocatable())})
+		rooms = append(rooms, &room{existing, amounts(s.present[n.Name()].free()), amounts(n.Allocatable())})
 	}
 	named := map[string]*room{}
 	for _, r := range rooms {
@@ -69,8 +65,12 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 			}
 		}
 	}
-	accepting := map[string][]*room{}
+	// refused holds the likenesses of the pods that have found no node since the last one did.
+	accepting, refused := map[string][]*room{}, sets.New[string]()
 	for _, pod := range pods {
+		if refused.Has(s.likenessOf(pod)) {
+			continue
+		}
 		key := constraintsKey(pod)
 		if _, known := accepting[key]; !known {
 			test := accepts(pod)
@@ -78,6 +78,9 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 		}
 		if err := cmp.Or(ctx.Err(), s.offer(ctx, pod, accepting[key])); err != nil {
 			return nil, err
+		}
+		if refused.Insert(s.likenessOf(pod)); s.nodeOf(pod) != nil {
+			clear(refused)
 		}
 	}
 	return s.unplaced(pods), nil
@@ -94,7 +97,7 @@ func (s *simulation) offer(ctx context.Context, pod *corev1.Pod, rooms []*room) 
 	}
 	data := &provisioning.PodData{Requests: resources.RequestsForPods(pod), VolumeRequirements: needs}
 	wanted := amounts(data.Requests)
-	rooms = lists.Filter(rooms, func(r *room) bool { return r.free[0] >= wanted[0] && r.free[1] >= wanted[1] })
+	rooms = lists.Filter(rooms, func(r *room) bool { return wanted.fits(r.free) })
 	for _, constraint := range requiredSpread(pod) {
 		// Karpenter refuses a node without the label too, but is slow about it, as it looks for a misspelling.
 		rooms = lists.Filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
@@ -163,44 +166,51 @@ func (s *simulation) topologyOfNodes(ctx context.Context, nodes state.StateNodes
 // land places pods as a drain does: Karpenter launches for them, kube-scheduler spreads them, and Karpenter sees to the rest.
 // They come in the order that is hardest on those for which nothing more can be launched: last, and the smallest first.
 func (s *simulation) land(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
-	// Only a dynamic pool's drift launches ahead, and so gets to honour the pods' preferences with more nodes.
-	ahead := lists.Filter(pods, func(pod *corev1.Pod) bool {
-		from := s.origin[pod.UID]
-		return from != nil && s.pools[from.poolName()] != nil && !s.pools[from.poolName()].isStatic()
-	})
-	if len(s.poolsFor(ctx, ahead)) > 0 {
-		if _, err := s.provision(ctx, ahead, false); err != nil {
-			return nil, err
-		}
+	if err := s.launchAhead(ctx, pods); err != nil {
+		return nil, err
 	}
-	pools, growing, ranks := s.poolsFor(ctx, pods), map[string]bool{}, map[types.UID][2]int64{}
+	pools, growing, ranks := s.poolsFor(ctx, pods), map[string]bool{}, map[types.UID]size{}
 	for _, pod := range samples(pods) {
 		growing[constraintsKey(pod)] = slices.ContainsFunc(pools, func(p *pool) bool { return p.admits(pod) })
 	}
 	for _, pod := range pods {
-		rank := amounts(resources.RequestsForPods(pod))
+		rank := s.sizeOf(pod)
 		if growing[constraintsKey(pod)] {
-			rank = [2]int64{-1 - rank[0], -rank[1]}
+			rank = size{-1 - rank[0], -rank[1]}
 		}
 		ranks[pod.UID] = rank
 	}
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
-		return cmp.Or(cmp.Compare(ranks[a.UID][0], ranks[b.UID][0]), cmp.Compare(ranks[a.UID][1], ranks[b.UID][1]), byName(a, b))
+		return cmp.Or(ranks[a.UID].compare(ranks[b.UID]), byName(a, b))
 	})
 	return s.spreadAndLaunch(ctx, pods, nil)
+}
+
+// launchAhead launches what Karpenter does while the pods still run on a node that waits for its replacement. It takes their
+// preferences for rules, so it launches nodes that kube-scheduler would do without. It does so for a static pool's pods too,
+// in any dynamic pool that takes them.
+func (s *simulation) launchAhead(ctx context.Context, pods []*corev1.Pod) error {
+	pods = lists.Filter(pods, func(pod *corev1.Pod) bool {
+		from := s.origin[pod.UID]
+		if from == nil || s.rolled.Has(from) || s.pools[from.poolName()] == nil {
+			return false
+		}
+		return !s.pools[from.poolName()].isStatic() || s.successors[from] != nil
+	})
+	if len(s.poolsFor(ctx, pods)) == 0 {
+		return nil
+	}
+	err := s.pack(ctx, pods)
+	for _, pod := range pods {
+		s.unbind(pod)
+	}
+	return err
 }
 
 // keepTogether leaves a node's pods together on its successor, so that a change that keeps the nodes as they are strands nothing.
 // It spreads the rest, the largest first.
 func (s *simulation) keepTogether(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
-	sizes := map[types.UID][2]int64{}
-	for _, pod := range pods {
-		sizes[pod.UID] = amounts(resources.RequestsForPods(pod))
-	}
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
-		return cmp.Or(cmp.Compare(sizes[b.UID][0], sizes[a.UID][0]), cmp.Compare(sizes[b.UID][1], sizes[a.UID][1]), byName(a, b))
-	})
-	return s.spreadAndLaunch(ctx, pods, s.successors)
+	return s.spreadAndLaunch(ctx, s.largestFirst(pods), s.successors)
 }
 
 func (s *simulation) spreadAndLaunch(ctx context.Context, pods []*corev1.Pod, successors map[*node]*node) ([]*corev1.Pod, error) {
