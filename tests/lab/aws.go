@@ -61,6 +61,8 @@ type AWS struct {
 	turn       sync.Mutex
 	launches   int
 	apiAddress string
+	// onSale is nil while all of moto's instance types are.
+	onSale []string
 	// templates holds what each fleet's instances were launched with, of which moto keeps only a part.
 	templates map[string]*ec2types.ResponseLaunchTemplateData
 	// policies holds each role's statements until the next write to IAM.

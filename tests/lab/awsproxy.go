@@ -124,6 +124,8 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 	switch c.Action {
 	case "CreateFleet":
 		return a.createFleet(ctx, c)
+	case "DescribeInstanceTypes", "DescribeInstanceTypeOfferings", "DescribeSpotPriceHistory":
+		a.narrowToSale(c)
 	case "DeleteSubnet":
 		return a.deleteSubnet(ctx, c)
 	case "DeleteSecurityGroup":

@@ -40,13 +40,16 @@ type machine struct {
 //   - It runs Karpenter's controller, with the pod's environment, ServiceAccount and IAM role, for as long as that pod is on a running machine.
 //     So scaling the Deployment to zero, or terminating the control plane, stops it.
 type Kubelet struct {
-	lab     *Lab
-	stopped atomic.Bool
+	lab *Lab
+	// mayJoin is nil while every machine may.
+	mayJoin atomic.Pointer[func(providerID string) bool]
 	nodes   corelisters.NodeLister
 	pods    corelisters.PodLister
 	// hosts holds each machine that has run its script, by name.
 	hosts     map[string]*host
 	karpenter *karpenterPod
+	// metricsURL is that of the latest controller.
+	metricsURL atomic.Value
 
 	mu     sync.Mutex
 	faults []*podFault
@@ -68,10 +71,13 @@ func (l *Lab) leftToGuest(m machine) bool {
 }
 
 // StopJoins keeps new machines from joining, until ResumeJoins.
-func (k *Kubelet) StopJoins() { k.stopped.Store(true) }
+func (k *Kubelet) StopJoins() { k.JoinOnly(func(string) bool { return false }) }
+
+// JoinOnly keeps new machines from joining unless the function accepts their provider IDs, until ResumeJoins.
+func (k *Kubelet) JoinOnly(accepts func(providerID string) bool) { k.mayJoin.Store(&accepts) }
 
 // ResumeJoins lets machines join again, those that were kept waiting included.
-func (k *Kubelet) ResumeJoins() { k.stopped.Store(false) }
+func (k *Kubelet) ResumeJoins() { k.mayJoin.Store(nil) }
 
 func (l *Lab) startKubelet() {
 	l.t.Helper()
@@ -104,10 +110,10 @@ func (k *Kubelet) sync(ctx context.Context) error {
 		return err
 	}
 	var errs []error
-	machines := map[string]machine{}
+	machines, mayJoin := map[string]machine{}, k.mayJoin.Load()
 	for _, m := range list {
 		machines[m.name] = m
-		if h := k.hosts[m.name]; m.running && m.group != "" && (h == nil || h.boot != m.boot) && !k.stopped.Load() {
+		if h := k.hosts[m.name]; m.running && m.group != "" && (h == nil || h.boot != m.boot) && (mayJoin == nil || (*mayJoin)(m.providerID)) {
 			errs = append(errs, k.join(ctx, m))
 		}
 	}

@@ -3,7 +3,9 @@ package lab
 import (
 	"context"
 	"errors"
+	"io"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -36,6 +38,23 @@ func (k *Kubelet) KarpenterLog() string {
 		log.WriteString(p.Output())
 	}
 	return log.String()
+}
+
+// KarpenterMetrics returns the controller's metrics in Prometheus's text format.
+func (k *Kubelet) KarpenterMetrics(ctx context.Context) (string, error) {
+	url, _ := k.metricsURL.Load().(string)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	request.Header.Set("Accept-Encoding", "identity")
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	return string(text), err
 }
 
 func (k *Kubelet) karpenterRuns() []*Process {
@@ -75,6 +94,7 @@ func (k *Kubelet) syncKarpenter(ctx context.Context, pods []*corev1.Pod, machine
 		maps.Copy(env, podCredentials(labKey, &pod.Spec))
 	}
 	env["METRICS_PORT"], env["HEALTH_PROBE_PORT"] = FreePort(), FreePort()
+	k.metricsURL.Store("http://127.0.0.1:" + env["METRICS_PORT"] + "/metrics")
 	// On a loaded machine the lease would be lost.
 	env["DISABLE_LEADER_ELECTION"] = "true"
 	var err error
