@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"io"
 
+	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
@@ -41,6 +41,7 @@ func ParseObjects(data []byte) ([]*unstructured.Unstructured, error) {
 }
 
 // MarshalObjects serializes objects as a stream of YAML documents.
+// They hold only JSON's types, so sigs.k8s.io/yaml's detour through JSON would give the same text at twice the cost.
 func MarshalObjects(objects []*unstructured.Unstructured) ([]byte, error) {
 	documents := make([][]byte, len(objects))
 	for i, object := range objects {

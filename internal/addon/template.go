@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	// kOps's fork, because text/template keeps the linker from dropping the cloud SDKs' unused methods.
@@ -17,18 +18,20 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/upup/models"
 )
 
+// templates holds the addon's templates by file name. They are parsed once, since some are rendered for every group.
+var templates = sync.OnceValues(func() (*template.Template, error) {
+	return template.New("").Funcs(template.FuncMap{"json": toJSON}).Option("missingkey=error").
+		ParseFS(models.Templates, "cloudup/resources/addons/"+api.AddonName+"/*.yaml.template")
+})
+
 // Objects renders the template <name>.yaml.template.
 func Objects(name string, values any) ([]*unstructured.Unstructured, error) {
-	source, err := models.Templates.ReadFile("cloudup/resources/addons/" + api.AddonName + "/" + name + ".yaml.template")
+	parsed, err := templates()
 	if err != nil {
-		return nil, fmt.Errorf("reading template %s: %w", name, err)
-	}
-	parsed, err := template.New(name).Funcs(template.FuncMap{"json": toJSON}).Option("missingkey=error").Parse(string(source))
-	if err != nil {
-		return nil, fmt.Errorf("parsing template %s: %w", name, err)
+		return nil, fmt.Errorf("parsing the addon's templates: %w", err)
 	}
 	var text bytes.Buffer
-	if err := parsed.Execute(&text, values); err != nil {
+	if err := parsed.ExecuteTemplate(&text, name+".yaml.template", values); err != nil {
 		return nil, fmt.Errorf("rendering template %s: %w", name, err)
 	}
 	objects, err := ParseObjects(text.Bytes())

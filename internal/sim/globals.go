@@ -4,19 +4,13 @@ import (
 	"net/http"
 	"os"
 	"sync"
-	_ "unsafe" // For go:linkname.
 
 	"k8s.io/kops/pkg/featureflag"
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
 )
-
-// kOps remembers file hashes for the life of the process, and has no call to forget them.
-// A stand-in hash that reached a real update would leave its nodes unable to boot. TestStandInsDoNotOutliveTheWorld guards the name.
-
-//go:linkname fileHashes k8s.io/kops/pkg/assets.downloadedFileHashes
-var fileHashes sync.Map
 
 // oneWorld is held while a World has the globals.
 var oneWorld sync.Mutex
@@ -42,7 +36,8 @@ func (w *World) takeGlobals() {
 }
 
 func (w *World) forgetLookups() {
-	fileHashes.Clear()
+	// A stand-in hash that reached a real update would leave its nodes unable to boot.
+	knownhashes.ForgetDownloaded()
 	w.simulator.Forget()
 }
 

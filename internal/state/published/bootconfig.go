@@ -12,7 +12,7 @@ var plainBootConfig = regexp.MustCompile(`(?ms)^cat > conf/kube_env\.yaml << '__
 // BootConfig returns the YAML that a script hands to nodeup, and whether compressUserData has packed it.
 // It returns "" if the script holds none.
 func BootConfig(script string) (config string, packed bool) {
-	if match := packedBootConfig.FindStringSubmatch(script); match != nil {
+	if match := packedBootConfig.FindStringSubmatch("\n" + script); match != nil {
 		config, _ = unpack(match[1])
 		return config, true
 	}

@@ -11,10 +11,11 @@ import (
 	"regexp"
 )
 
+// These start with a line break, which is far quicker to search for than ^.
 var (
-	configHashLine = regexp.MustCompile(`(?m)^NodeupConfigHash: ["']?([A-Za-z0-9+/=]+)`)
+	configHashLine = regexp.MustCompile(`\nNodeupConfigHash: ["']?([A-Za-z0-9+/=]+)`)
 	// With compressUserData, kOps packs the boot config into this line.
-	packedBootConfig = regexp.MustCompile(`(?m)^echo "([A-Za-z0-9+/=]+)" \| base64 -d \| gzip -d > conf/kube_env\.yaml`)
+	packedBootConfig = regexp.MustCompile(`\necho "([A-Za-z0-9+/=]+)" \| base64 -d \| gzip -d > conf/kube_env\.yaml`)
 )
 
 // maxBootConfig bounds what a packed boot config may unpack to. A real one is a few KiB.
@@ -23,13 +24,13 @@ const maxBootConfig = 1 << 20
 // ConfigHash returns the hash of the nodeup config that a node started with this script will accept.
 // The script may be wrapped in further user data.
 func ConfigHash(script string) (string, error) {
-	if packed := packedBootConfig.FindStringSubmatch(script); packed != nil {
+	if packed := packedBootConfig.FindStringSubmatch("\n" + script); packed != nil {
 		var err error
 		if script, err = unpack(packed[1]); err != nil {
 			return "", fmt.Errorf("unpacking the script's boot config: %w", err)
 		}
 	}
-	match := configHashLine.FindStringSubmatch(script)
+	match := configHashLine.FindStringSubmatch("\n" + script)
 	if match == nil {
 		return "", errors.New("the script holds no NodeupConfigHash")
 	}
