@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -26,7 +27,7 @@ func ParseObjects(data []byte) ([]*unstructured.Unstructured, error) {
 		}
 		object := &unstructured.Unstructured{}
 		if err == nil {
-			err = utilyaml.Unmarshal(document, &object.Object)
+			object.Object, err = parseDocument(document)
 		}
 		switch {
 		case err != nil:
@@ -38,6 +39,41 @@ func ParseObjects(data []byte) ([]*unstructured.Unstructured, error) {
 			objects = append(objects, object)
 		}
 	}
+}
+
+// parseDocument gives what utilyaml.Unmarshal does, without writing and reading the whole document as JSON on the way.
+func parseDocument(document []byte) (map[string]any, error) {
+	var fields map[any]any
+	if err := yaml.Unmarshal(document, &fields); err != nil {
+		return nil, err
+	}
+	object, err := toJSONTypes(fields)
+	return object.(map[string]any), err
+}
+
+func toJSONTypes(value any) (_ any, err error) {
+	switch value := value.(type) {
+	case nil, string, bool:
+		return value, nil
+	case []any:
+		for i := 0; i < len(value) && err == nil; i++ {
+			value[i], err = toJSONTypes(value[i])
+		}
+		return value, err
+	case map[any]any:
+		fields := make(map[string]any, len(value))
+		for key, field := range value {
+			if fields[fmt.Sprint(key)], err = toJSONTypes(field); err != nil {
+				break
+			}
+		}
+		return fields, err
+	}
+	data, err := utiljson.Marshal(value)
+	if err == nil {
+		err = utiljson.Unmarshal(data, &value)
+	}
+	return value, err
 }
 
 // MarshalObjects serializes objects as a stream of YAML documents.

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,9 +47,7 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 				return fmt.Errorf("finding the API server (set KUBECONFIG or --kubeconfig): %w", err)
 			}
 			// The controller idles on a control-plane node, where memory is scarcer than the CPU that this costs.
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(25)
-			}
+			setGCPercent(25)
 			log.SetLogger(klog.Background())
 			return operator.Run(cmd.Context(), options)
 		},

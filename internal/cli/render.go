@@ -39,6 +39,7 @@ Otherwise the spec comes from the state store, and the facts from the real cloud
 			if o.output != "yaml" && o.output != "json" {
 				return fmt.Errorf("--output is yaml or json, not %q", o.output)
 			}
+			setGCPercent(shortRunGC)
 			result, err := a.render(cmd, args, o)
 			var findings finding.List
 			if errors.As(err, &findings) && o.output == "json" {

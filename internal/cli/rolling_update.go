@@ -41,6 +41,9 @@ After an interrupt, run the command again to carry on.`,
 		ValidArgsFunction: a.completeClusterName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
+			if !o.Yes {
+				setGCPercent(shortRunGC)
+			}
 			f, err := reach.open(ctx, a, args)
 			if err != nil {
 				return err

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -41,7 +41,8 @@ type server struct {
 	schema    *structural.Structural
 	validator validation.SchemaValidator
 	// rules compiles the CEL, which defaulting does not need.
-	rules func() *cel.Validator
+	rules     func() *cel.Validator
+	precedent atomic.Pointer[precedent]
 	// strict is the cloud's own schema, which takes the place of one that keeps any field. It is compiled once.
 	strict     *server
 	strictErr  error
@@ -126,16 +127,6 @@ func (s *server) admit(r *report, old map[string]any) (stored map[string]any, we
 		s.explainRule(r, stored, err)
 	}
 	return stored, wellTyped
-}
-
-func (s *server) runRules(object, old map[string]any) field.ErrorList {
-	var previous any
-	if old != nil {
-		previous = old
-	}
-	errs, _ := s.rules().Validate(context.Background(), nil, s.schema, object, previous, celconfig.RuntimeCELCostBudget)
-	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
-	return errs
 }
 
 func checkMetadata(r *report, stored map[string]any) field.ErrorList {
