@@ -168,7 +168,7 @@ func (f *Fleet) NotePauses(ctx context.Context) error {
 	if !slices.ContainsFunc(f.groups, api.IsKarpenter) {
 		return nil
 	}
-	manifest, err := published.ReadManifest(ctx, f.Base)
+	manifest, err := published.ReadPools(ctx, f.Base)
 	if err != nil {
 		return err
 	}

@@ -46,13 +46,20 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 	if !slices.ContainsFunc(specs, api.IsKarpenter) {
 		return plan, nil
 	}
+	for _, spec := range lists.Filter(specs, api.IsKarpenter) {
+		plan.karpenter = append(plan.karpenter, status.Groups[spec.Name])
+	}
+	if plan.cloudOnly && !slices.ContainsFunc(plan.karpenter, func(g *fleet.Group) bool { return len(g.Machines) > 0 }) {
+		// There is nothing to hold against the NodeClasses, and only pauses to tell of.
+		plan.manifest, err = published.ReadPools(ctx, f.Base)
+		return plan, err
+	}
 	want, err := validate.ReadExpected(ctx, f)
 	if err != nil {
 		return nil, err
 	}
-	for _, spec := range lists.Filter(specs, api.IsKarpenter) {
-		group := status.Groups[spec.Name]
-		plan.karpenter = append(plan.karpenter, group)
+	for _, group := range plan.karpenter {
+		spec := group.Spec
 		if plan.cloudOnly {
 			if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
 				return nil, err

@@ -3,6 +3,7 @@
 package published
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -39,6 +40,29 @@ type Group struct {
 
 // ReadManifest reads the manifest below a cluster's config base. One that was never published is empty, with a nil Raw.
 func ReadManifest(ctx context.Context, base vfs.Path) (*Manifest, error) {
+	return readManifest(ctx, base, ParseManifest)
+}
+
+// ReadPools is ReadManifest for the NodePools alone, which are a small part of the text to parse.
+func ReadPools(ctx context.Context, base vfs.Path) (*Manifest, error) {
+	return readManifest(ctx, base, func(data []byte) (*Manifest, error) {
+		separator := []byte("\n---\n")
+		documents := slices.DeleteFunc(bytes.Split(data, separator), func(document []byte) bool {
+			return !bytes.Contains(document, []byte("kind: "+api.KindNodePool))
+		})
+		objects, err := addon.ParseObjects(bytes.Join(documents, separator))
+		m := &Manifest{Groups: map[string]*Group{}}
+		for _, object := range objects {
+			if object.GetKind() == api.KindNodePool {
+				group := m.group(OwnerOf(object))
+				group.NodePools = append(group.NodePools, object)
+			}
+		}
+		return m, err
+	})
+}
+
+func readManifest(ctx context.Context, base vfs.Path, parse func([]byte) (*Manifest, error)) (*Manifest, error) {
 	path := base.Join(api.ManifestPath)
 	data, err := path.ReadFile(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -47,7 +71,7 @@ func ReadManifest(ctx context.Context, base vfs.Path) (*Manifest, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the published addon %s: %w", path, err)
 	}
-	manifest, err := ParseManifest(data)
+	manifest, err := parse(data)
 	if err != nil {
 		return nil, fmt.Errorf("parsing the published addon %s: %w", path, err)
 	}
