@@ -12,13 +12,11 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
@@ -48,6 +46,17 @@ const (
 	help    = "--help"
 )
 
+const noChanges = "No changes need to be applied"
+
+var (
+	updateArgs  = []string{"update", "cluster", "--create-kube-config=false"}
+	rollingArgs = []string{"rolling-update", "cluster", "--cloudonly"}
+)
+
+func execute(l *lab.Lab, program lab.Program, args ...string) lab.Result {
+	return l.Exec(lab.Command{Program: program, Args: args}).Wait().OK()
+}
+
 type run struct {
 	program lab.Program
 	groups  int
@@ -60,8 +69,9 @@ type cost struct {
 	requests, cloudCalls, inFlight int
 }
 
-// BenchmarkAgainstStock does each piece of work once: CPU time and request counts hardly vary.
+// BenchmarkAgainstStock does each piece of work once at each size.
 func BenchmarkAgainstStock(b *testing.B) {
+	install(b, lab.KopsKarpenter, lab.StockKops)
 	r := &results{costs: map[run]cost{}}
 	for size := range strings.SplitSeq(*sizes, ",") {
 		groups, err := strconv.Atoi(size)
@@ -85,7 +95,7 @@ func measureCluster(b *testing.B, r *results, program lab.Program, groups int) {
 	measure := func(work string, args ...string) lab.Result {
 		l.AWS.Reset()
 		inFlight()
-		result := l.Exec(lab.Command{Program: program, Args: args}).Wait().OK()
+		result := execute(l, program, args...)
 		c := costOf(result)
 		c.requests, c.inFlight = l.AWS.Count(nil), inFlight()
 		c.cloudCalls = l.AWS.Count(func(r hooks.Request) bool { return r.Service != "s3" })
@@ -94,15 +104,14 @@ func measureCluster(b *testing.B, r *results, program lab.Program, groups int) {
 	}
 
 	spec := specOf(l, groups)
-	l.Exec(lab.Command{Program: program, Args: []string{"create", "-f", spec.File()}}).Wait().OK()
-	update := []string{"update", "cluster", "--create-kube-config=false"}
-	measure(apply, append(update, "--yes")...)
-	measure(preview, update...).Says("No changes need to be applied")
-	measure(rolling, "rolling-update", "cluster", "--cloudonly")
+	execute(l, program, "create", "-f", spec.File())
+	measure(apply, append(updateArgs, "--yes")...)
+	measure(preview, updateArgs...).Says(noChanges)
+	measure(rolling, rollingArgs...)
 
 	spec.Patch(groupName(0), "spec: {nodeLabels: {edited: 'true'}}")
-	l.Exec(lab.Command{Program: program, Args: []string{"replace", "-f", spec.File()}}).Wait().OK()
-	measure(edit, append(update, "--yes")...)
+	execute(l, program, "replace", "-f", spec.File())
+	measure(edit, append(updateArgs, "--yes")...)
 	if !strings.Contains(l.State("igconfig/node/"+groupName(0)+"/nodeupconfig.yaml"), "edited") {
 		b.Error("the edit was not published")
 	}
@@ -131,21 +140,12 @@ func specOf(l *lab.Lab, groups int) *lab.Spec {
 	return spec.Remove("general").Remove("ingress")
 }
 
-// measureStartUp takes the median of runs that alternate between the programs.
 func measureStartUp(b *testing.B, r *results) {
 	l := lab.New(b)
 	for _, work := range []string{version, help} {
-		costs := map[lab.Program][]cost{}
-		both := []lab.Program{lab.KopsKarpenter, lab.StockKops}
-		for range startUpRuns {
-			for _, program := range both {
-				costs[program] = append(costs[program], costOf(l.Exec(lab.Command{Program: program, Args: []string{work}}).Wait().OK()))
-			}
-		}
-		for _, program := range both {
-			slices.SortFunc(costs[program], func(a, b cost) int { return int((a.cpu - b.cpu) * float64(time.Second)) })
-			r.add(run{program, 0, work}, costs[program][startUpRuns/2])
-		}
+		r.alternate(startUpRuns, 0, work, []lab.Program{lab.KopsKarpenter, lab.StockKops}, func(program lab.Program) lab.Result {
+			return execute(l, program, work)
+		})
 	}
 }
 
