@@ -10,7 +10,9 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -23,6 +25,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
 var (
@@ -106,20 +109,26 @@ func TestPairsOfCommands(t *testing.T) {
 			return []string{"rollback", "cluster", "--yes"}
 		},
 	}
-	// A fault has to come while the first command still runs.
-	lasts := map[string]time.Duration{"update": 6 * time.Second, "roll": 25 * time.Second, "delete": 15 * time.Second, "pause": 4 * time.Second, "rollback": 4 * time.Second}
+	// The second command starts when the first begins to write, and the fault comes while that goes on.
+	writesFor := map[string]time.Duration{"update": 2 * time.Second, "roll": 15 * time.Second, "delete": 10 * time.Second, "pause": 300 * time.Millisecond, "rollback": 300 * time.Millisecond}
+	takesLock := func(r hooks.Request) bool {
+		return r.Action == http.MethodPut && strings.Contains(r.Path, api.LocksPath)
+	}
 	names := slices.Sorted(maps.Keys(commands))
 	// In every five rounds each command comes first once, and second once. In 25, every pair has run.
 	firsts, shifts := random.Perm(len(names)), random.Perm(len(names))
 	for round := range *raceRounds {
 		i := firsts[round%len(names)]
 		a, b, fault := names[i], names[(i+shifts[round/len(names)%len(names)])%len(names)], []string{"kill", "stall", "kill", "none"}[round%4]
-		delay, overlap := time.Duration(random.Float64()*float64(lasts[a])/2), time.Duration(random.Float64()*float64(lasts[a])/2)
-		t.Logf("round %d: %s, then %s after %s; fault: %s", round, a, b, delay, fault)
+		overlap := time.Duration(random.Float64() * float64(writesFor[a])).Round(time.Millisecond)
+		t.Logf("round %d: %s, then %s; fault after %s: %s", round, a, b, overlap, fault)
 		stop := l.FollowChannel()
 		firstArgs, secondArgs := commands[a](), commands[b]()
+		l.AWS.Reset()
 		first := l.Start(firstArgs...)
-		time.Sleep(delay)
+		for !first.Ended() && l.AWS.Count(takesLock) == 0 && !strings.Contains(first.Output(), "] replacing ") {
+			time.Sleep(20 * time.Millisecond)
+		}
 		second := l.Start(secondArgs...)
 		time.Sleep(overlap)
 		switch {
