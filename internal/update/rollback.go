@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/kops/pkg/apis/kops"
@@ -59,6 +60,16 @@ type version struct {
 	group *published.Group
 	// spec is nil if it is not known.
 	spec *kops.InstanceGroup
+	// undone are the fields of the stored spec that go back. Some may never have been published, so the plan would not show them.
+	undone []string
+}
+
+func (v version) describe() string {
+	text := "it goes back to the version that was replaced on " + v.Replaced.Format(time.RFC1123)
+	if len(v.undone) > 0 {
+		text += ", and so does its stored spec, in " + strings.Join(v.undone, ", ")
+	}
+	return text
 }
 
 func readVersions(ctx context.Context, r Request, stored *published.Manifest, names []string) (map[string]version, error) {
@@ -78,6 +89,9 @@ func readVersions(ctx context.Context, r Request, stored *published.Manifest, na
 		}
 		if v.group, err = v.Group(ig.Name); err == nil {
 			v.spec, err = rollback.Spec(ig, v.Earlier)
+		}
+		if err == nil {
+			v.undone, err = rollback.Changes(v.InstanceGroup, ig)
 		}
 		if versions[ig.Name] = v; err != nil {
 			return nil, err
@@ -125,7 +139,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 		if err := errors.Join(err, rollback.RaisePodLimits(v.group, fresh.stored.Groups[name])); err != nil {
 			return nil, err
 		}
-		findings.For(api.KindInstanceGroup, name).Note("", "it goes back to the version that was replaced on "+v.Replaced.Format(time.RFC1123), "")
+		findings.For(api.KindInstanceGroup, name).Note("", v.describe(), "")
 		restored.Manifest.Groups[name], restored.Configs[name], restored.Scripts[name] = v.group, []byte(v.Config), []byte(v.Script)
 		restored.Findings = append(restored.Findings, findings...)
 	}

@@ -87,7 +87,7 @@ func TestRollbackGoesBackPastAChangeThatHasNotRolledOut(t *testing.T) {
 				t.Errorf("for a group that has not changed: %v", err)
 			}
 			result := must(update.Rollback(t.Context(), w.request(stock.TargetDirect), nil))
-			if !slices.Equal(w.published(), good) || len(result.Findings) != 1 {
+			if !slices.Equal(w.published(), good) || len(result.Findings) != 1 || !strings.Contains(result.Findings.Error(), "its stored spec, in spec.sysctlParameters") {
 				t.Errorf("other files than the first are published, or there are findings: %v", result.Findings)
 			}
 			if next := must(update.Apply(t.Context(), w.request(stock.TargetDryRun))); next.Changed {

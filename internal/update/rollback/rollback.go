@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/apis/nodeup"
@@ -82,7 +83,7 @@ type Input struct {
 
 // Check refuses a version from which no node could join, and warns of what the next update would change again.
 func Check(in Input) (findings finding.List, err error) {
-	fields, err := clusterChanges(in.Earlier, in.Cluster)
+	fields, err := Changes(in.Earlier.Cluster, in.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -132,15 +133,15 @@ func (in Input) obstacles() (causes []string) {
 	return causes
 }
 
-// clusterChanges lists the fields of the Cluster that differ from those of the earlier version.
-func clusterChanges(earlier *published.Earlier, cluster *kops.Cluster) ([]string, error) {
-	if earlier.Cluster == nil {
+// Changes lists the fields of a Cluster or an InstanceGroup that differ from those of the earlier version, if that is known.
+func Changes(earlier json.RawMessage, object runtime.Object) ([]string, error) {
+	if earlier == nil {
 		return nil, nil
 	}
 	var was, is map[string]any
-	now, err := kopscodecs.ToVersionedJSON(cluster)
-	if err := errors.Join(err, json.Unmarshal(earlier.Cluster, &was), json.Unmarshal(now, &is)); err != nil {
-		return nil, fmt.Errorf("comparing the Cluster with the earlier one: %w", err)
+	now, err := kopscodecs.ToVersionedJSON(object)
+	if err := errors.Join(err, json.Unmarshal(earlier, &was), json.Unmarshal(now, &is)); err != nil {
+		return nil, fmt.Errorf("comparing the spec with the earlier one: %w", err)
 	}
 	var fields []string
 	for _, path := range []string{"metadata.annotations", "spec"} {
