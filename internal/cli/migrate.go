@@ -23,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -220,7 +221,7 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		return fmt.Errorf("connecting to the cloud: %w", err)
 	}
 	o.Progress = a.errOut
-	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, RESTConfig: o.REST, Out: a.errOut, AcceptReplacement: true}
+	apply := cloudup.ApplyOptions{Clientset: o.Clientset, Cluster: o.Cluster, Cloud: o.Cloud, RESTConfig: o.REST, AcceptReplacement: true}
 	apply.AcceptUnschedulable = o.acceptUnschedulable
 	o.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
 		apply := apply
@@ -231,12 +232,14 @@ func (a *app) connectMigration(ctx context.Context, args []string, o *migrateOpt
 		apply := apply
 		apply.InstanceGroups, apply.GroupFilter = groups, func(g *kops.InstanceGroup) bool { return slices.Contains(names, g.Name) }
 		apply.ControlPlaneRunningVersion = controlPlaneVersion(ctx, o.Cluster, o.REST)
-		if !dryRun {
+		// stdout is for the new groups.
+		aside := *a
+		if aside.out = a.errOut; !dryRun {
 			apply.Target = stock.TargetDirect
 		} else if o.yes {
-			apply.Out = io.Discard // The update itself is about to say the same.
+			aside.out = io.Discard // The update itself is about to say the same.
 		}
-		_, err := cloudup.Apply(ctx, apply)
+		_, err := update.Apply(ctx, (&planOutput{app: &aside}).request(update.Options(apply)))
 		return err
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cli/console"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
@@ -119,7 +120,7 @@ func (o *planOutput) announce(p *plan.Plan) (err error) {
 	if o.last = p; !o.forPeople() {
 		return nil
 	}
-	return plan.Write(o.app.out, p, plan.Style{Color: isTerminal(o.app.out) && os.Getenv("NO_COLOR") == "", Brief: !o.shown().Details})
+	return plan.Write(o.app.out, p, plan.Style{Color: console.IsTerminal(o.app.out) && os.Getenv("NO_COLOR") == "", Brief: !o.shown().Details})
 }
 
 // outcome is how a command that plans has ended.

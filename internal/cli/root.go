@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/assets"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cli/console"
 	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 )
@@ -56,14 +57,14 @@ func (a *app) quieten(cmd *cobra.Command) (flush func()) {
 		fmt.Fprint(a.errOut, early)
 		return flush
 	}
-	c := newConsole(a.errOut)
-	c.takeLog()
-	cmd.SetContext(kopsgraph.WithProgress(cmd.Context(), c.progress))
+	c := console.New(a.errOut)
+	c.TakeLog()
+	cmd.SetContext(kopsgraph.WithProgress(cmd.Context(), c.Progress))
 	// kOps's prompt does not end its line.
 	if cmd.Flags().Changed("interactive") {
 		return flush
 	}
-	if file, wait, err := c.takeStdout(); err == nil {
+	if file, wait, err := c.TakeStdout(); err == nil {
 		os.Stdout, flush = file, wait
 	}
 	return flush

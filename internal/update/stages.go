@@ -102,7 +102,7 @@ func runStage2(ctx context.Context, p *Prepared, current planned, lease *publish
 
 // finish ends the target, and hands over a dry run's report.
 func finish(ctx context.Context, p *Prepared, ran stage1, files []report.File) error {
-	if err := p.graph.Finish(ctx, ran.target); err != nil {
+	if err := p.graph.Finish(ctx, ran.target); err != nil || p.Report == nil && p.Out == io.Discard {
 		return err
 	}
 	found, err := report.Parse(ran.report.String(), func(task string) ([]string, error) { return p.graph.FileVersions(ctx, task) })

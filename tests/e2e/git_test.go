@@ -42,7 +42,7 @@ func TestFromGit(t *testing.T) {
 	spec := l.Spec().Patch(lab.ClusterName, `spec: {subnets: [{name: a, zone: us-east-1a, type: Public}, {name: b, zone: us-east-1b, type: Public}]}`).Add(`
 apiVersion: kops.k8s.io/v1alpha2
 kind: SSHCredential
-metadata: {name: admin}
+metadata: {name: admin, labels: {kops.k8s.io/cluster: ` + lab.ClusterName + `}}
 spec: {publicKey: "` + key + `"}`)
 	update := func(flags ...string) lab.Result {
 		t.Helper()

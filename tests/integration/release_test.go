@@ -8,10 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -29,9 +32,17 @@ func TestReleasedStateReplacesNoNode(t *testing.T) {
 		t.Run(dir, func(t *testing.T) {
 			// This makes the cloud's resources and the keys, which are the same each time.
 			w := start(t, parseSpec(t, must(os.ReadFile(spec))))
+			recording := filepath.Base(filepath.Dir(dir)) == *recordRelease
+			if recording {
+				// This leaves an earlier version for a rollback.
+				ingress := w.InstanceGroups[slices.IndexFunc(w.InstanceGroups, only("ingress"))]
+				ingress.Spec.SysctlParameters = []string{earlierSysctl}
+				w.apply(cloudup.ApplyOptions{})
+				ingress.Spec.SysctlParameters = nil
+			}
 			w.apply(cloudup.ApplyOptions{})
 			state := filepath.Join(dir, "state")
-			if filepath.Base(filepath.Dir(dir)) == *recordRelease {
+			if recording {
 				writeReleasedState(t, w, state)
 			}
 			files := readTree(t, state)
@@ -49,7 +60,25 @@ func TestReleasedStateReplacesNoNode(t *testing.T) {
 					t.Errorf("%s: %s for %q: %+v", g.Name, g.Action, g.Reasons, g.Changes)
 				}
 			}
+			if files[api.EarlierPath("ingress")] != "" {
+				rollBackReleasedState(t, w)
+			}
 		})
+	}
+}
+
+const earlierSysctl = "vm.swappiness=7"
+
+func rollBackReleasedState(t *testing.T, w *world) {
+	t.Helper()
+	groups := w.Clientset.InstanceGroupsFor(w.Cluster)
+	for _, ig := range w.InstanceGroups {
+		must(groups.Create(t.Context(), ig.DeepCopy(), metav1.CreateOptions{}))
+	}
+	must(update.Rollback(t.Context(), (&storedWorld{world: w}).request(stock.TargetDirect), nil))
+	stored := must(groups.Get(t.Context(), "ingress", metav1.GetOptions{}))
+	if !slices.Contains(stored.Spec.SysctlParameters, earlierSysctl) || !strings.Contains(w.files()[api.ConfigPath("ingress")], earlierSysctl) {
+		t.Error("a rollback does not bring back the earlier version that the release kept")
 	}
 }
 
@@ -62,8 +91,8 @@ func writeReleasedState(t *testing.T, w *world, dir string) {
 	files[api.ChannelPath] = string(must(published.WithManifest([]byte(files[api.ChannelPath]), []byte(files[api.ManifestPath]))))
 	err := os.RemoveAll(dir)
 	for location, content := range files {
-		kept := slices.Contains([]string{api.ManifestPath, api.ChannelPath, api.RecordPath}, location) ||
-			strings.HasPrefix(location, api.GroupsPath+"/")
+		kept := slices.Contains([]string{api.ManifestPath, api.ChannelPath, api.RecordPath, api.SpecsPath}, location) ||
+			strings.HasPrefix(location, api.GroupsPath+"/") || strings.HasPrefix(location, api.EarlierFolder+"/")
 		if path := filepath.Join(dir, location); kept && err == nil {
 			if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
 				err = os.WriteFile(path, []byte(content), 0o644)

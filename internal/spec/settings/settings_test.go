@@ -113,7 +113,7 @@ func TestRefusedAnnotations(t *testing.T) {
 		{"kops-karpenter.io/settings", "", `unknown annotation. Write "kops-karpenter/settings"`},
 		{api.NodePoolAnnotation, "limits: {cpu: 1}", "nodepool].limits: unknown key...below spec"},
 		{api.NodePoolAnnotation, "spec: {weight: .inf}", "JSON cannot hold"},
-		{api.NodePoolAnnotation, "weight", "a patch cannot be the text"},
+		{api.NodePoolAnnotation, "weight", "a patch cannot be text"},
 		{api.NodePoolAnnotation, "[{op: ad, path: /spec/weight, value: 1}]", `nodepool][0].op: ...Write "add"`},
 		{api.NodePoolAnnotation, "[{op: add, path: spec.weight, value: 1}]", "nodepool][0].path: must be a JSON pointer"},
 		{api.NodePoolAnnotation, "[{op: add, path: /spec/weight}]", "nodepool][0]: the operation has no value"},

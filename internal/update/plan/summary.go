@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"k8s.io/kops/upup/pkg/fi"
@@ -74,6 +75,8 @@ func forecastTotals(p *Plan) []string {
 	cost := fmt.Sprintf("%+.3f", least)
 	if most > least {
 		cost += fmt.Sprintf(" to %+.3f", most)
+	} else if math.Abs(least) < 0.0005 {
+		return append(parts, "the same cost")
 	}
 	return append(parts, cost+" "+currency+" an hour")
 }

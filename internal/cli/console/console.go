@@ -1,4 +1,5 @@
-package cli
+// Package console puts plain lines in place of the log and the banners of kOps's libraries.
+package console
 
 import (
 	"bufio"
@@ -22,8 +23,8 @@ const (
 	reminderInterval = 30 * time.Second
 )
 
-// console puts plain lines in place of the log and the banners of kOps's libraries.
-type console struct {
+// Console is where those lines go.
+type Console struct {
 	out      io.Writer
 	terminal bool
 
@@ -33,11 +34,13 @@ type console struct {
 	progressAt time.Time
 }
 
-func newConsole(out io.Writer) *console {
-	return &console{out: out, terminal: isTerminal(out), said: map[string]time.Time{}}
+// New returns a Console that writes to out.
+func New(out io.Writer) *Console {
+	return &Console{out: out, terminal: IsTerminal(out), said: map[string]time.Time{}}
 }
 
-func isTerminal(out io.Writer) bool {
+// IsTerminal reports whether out takes colours, and lines that are written over.
+func IsTerminal(out io.Writer) bool {
 	file, isFile := out.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
@@ -45,7 +48,7 @@ func isTerminal(out io.Writer) bool {
 // eraseLine takes a terminal back to an empty line.
 const eraseLine = "\r\x1b[K"
 
-func (c *console) say(line string, notAgainFor time.Duration) {
+func (c *Console) say(line string, notAgainFor time.Duration) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if last, said := c.said[line]; said && time.Since(last) < notAgainFor {
@@ -57,8 +60,8 @@ func (c *console) say(line string, notAgainFor time.Duration) {
 	fmt.Fprintln(c.out, line)
 }
 
-// progress keeps one line up to date on a terminal, and elsewhere prints one now and then.
-func (c *console) progress(done, total int) {
+// Progress keeps one line up to date on a terminal, and elsewhere prints one now and then.
+func (c *Console) Progress(done, total int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.progressAt.IsZero() {
@@ -78,8 +81,8 @@ func (c *console) progress(done, total int) {
 	}
 }
 
-// takeLog drops the log, but for a fatal error and for the packages that have no other way to tell what they are doing.
-func (c *console) takeLog() {
+// TakeLog drops the log, but for a fatal error and for the packages that have no other way to tell what they are doing.
+func (c *Console) TakeLog() {
 	klog.SetLoggerWithOptions(logr.Discard(), klog.WriteKlogBuffer(func(entry []byte) {
 		_, message, _ := strings.Cut(strings.TrimSpace(string(entry)), "] ")
 		switch severity := entry[0]; {
@@ -106,9 +109,9 @@ func speaksToPeople() bool {
 	}
 }
 
-// takeStdout returns a file for kOps's libraries to print to. A banner becomes one warning, as it may say why an update fails.
+// TakeStdout returns a file for kOps's libraries to print to. A banner becomes one warning, as it may say why an update fails.
 // flush returns once all is printed.
-func (c *console) takeStdout() (file *os.File, flush func(), err error) {
+func (c *Console) TakeStdout() (file *os.File, flush func(), err error) {
 	reader, file, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
