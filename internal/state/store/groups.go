@@ -63,10 +63,12 @@ func readGroupFiles(ctx context.Context, clientset simple.Clientset, cluster *ko
 	client := clientset.InstanceGroupsFor(cluster)
 	groups := make([]*kops.InstanceGroup, len(files))
 	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(parallelReads)
-	for i, file := range files {
+	// A goroutine for each file would grow its stack anew through the SDK's many layers, which costs a third of a read.
+	for first := range parallelReads {
 		reads.Go(func() (err error) {
-			groups[i], err = client.Get(ctx, file.Base(), metav1.GetOptions{})
+			for i := first; i < len(files) && err == nil; i += parallelReads {
+				groups[i], err = client.Get(ctx, files[i].Base(), metav1.GetOptions{})
+			}
 			return err
 		})
 	}
