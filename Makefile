@@ -107,6 +107,11 @@ e2e-rollout: build peers ## Run the long stories of bad changes and of commands 
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=10m go test -tags=e2e,long -vet=off -ldflags=-s -count=1 $(if $(V),-v) -timeout=2h \
 		-run='^Test(CanaryPauseAndChannels|PauseHaltsDrift|PairsOfCommands)$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e $(if $(SEED),-seed=$(SEED))
 
+.PHONY: e2e-runbooks
+e2e-runbooks: build peers ## Run the commands of the manual's runbooks, and check what they lead to
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=10m go test -tags=e2e,long -vet=off -ldflags=-s -count=1 $(if $(V),-v) -timeout=40m \
+		-run='^TestRunbooks$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e
+
 .PHONY: bench-roll
 bench-roll: build peers ## Time a rolling update of 30 nodes against Karpenter's own drift; NODES=10 picks another size
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e,long -vet=off -ldflags=-s -run='^$$' -bench=Roll -benchtime=1x \

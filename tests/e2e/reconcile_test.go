@@ -14,7 +14,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
-// The story is on GCE, because moto does not replace a control-plane instance as an autoscaling group would.
+// TestRunbooks does the same on AWS.
 func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

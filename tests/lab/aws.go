@@ -65,6 +65,8 @@ type AWS struct {
 	onSale []string
 	// templates holds what each fleet's instances were launched with, of which moto keeps only a part.
 	templates map[string]*ec2types.ResponseLaunchTemplateData
+	// olderInstances holds, for each version of a launch template after its first, the instances that ran when it was made.
+	olderInstances map[string][][]string
 	// policies holds each role's statements until the next write to IAM.
 	policies map[string]policy.Statements
 	refusals []string

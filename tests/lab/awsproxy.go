@@ -126,6 +126,8 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 		return a.createFleet(ctx, c)
 	case "DescribeInstanceTypes", "DescribeInstanceTypeOfferings", "DescribeSpotPriceHistory":
 		a.narrowToSale(c)
+	case "CreateLaunchTemplateVersion":
+		return a.createTemplateVersion(ctx, c)
 	case "DeleteSubnet":
 		return a.deleteSubnet(ctx, c)
 	case "DeleteSecurityGroup":
@@ -142,6 +144,8 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 		reply.body = bytes.ReplaceAll(reply.body, []byte("</subnetId>"), []byte("</subnetId><privateDnsNameOptionsOnLaunch>"+
 			"<hostnameType>resource-name</hostnameType><enableResourceNameDnsARecord>true</enableResourceNameDnsARecord>"+
 			"<enableResourceNameDnsAAAARecord>false</enableResourceNameDnsAAAARecord></privateDnsNameOptionsOnLaunch>"))
+	case c.Action == "DescribeAutoScalingGroups":
+		reply.body = a.withTemplateVersions(reply.body)
 	case c.Action == "DeleteDhcpOptions" && bytes.Contains(reply.body, []byte(".NotFound")):
 		// moto deletes the set along with its VPC.
 		reply = answer{status: http.StatusOK, body: []byte("<DeleteDhcpOptionsResponse><return>true</return></DeleteDhcpOptionsResponse>")}

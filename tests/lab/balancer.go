@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -11,6 +12,8 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/pki"
@@ -20,12 +23,10 @@ import (
 )
 
 // ServeLoadBalancer stands in for the API's load balancer, and returns a value for HTTPS_PROXY. A program with that reaches
-// the API server as kOps sets it up, with no --use-kubeconfig. Any certificate of the cluster's CA is taken for the administrator's.
+// the API server as kOps sets it up, with no --use-kubeconfig. Any certificate of a trusted CA is taken for the administrator's.
 func (l *Lab) ServeLoadBalancer() string {
 	l.t.Helper()
-	certificate, key, ca, err := pki.IssueCert(l.t.Context(), &pki.IssueCertRequest{
-		Signer: fi.CertificateIDCA, Type: "server", Subject: pkix.Name{CommonName: "kubernetes-master"}, AlternateNames: []string{"api.internal." + ClusterName},
-	}, keystore{l})
+	key, err := pki.GeneratePrivateKey()
 	l.must(err)
 	server, err := url.Parse(l.Kube.Config.Host)
 	l.must(err)
@@ -34,11 +35,18 @@ func (l *Lab) ServeLoadBalancer() string {
 	l.must(err)
 
 	front := httptest.NewUnstartedServer(forward)
-	front.TLS = &tls.Config{
-		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate.Certificate.Raw}, PrivateKey: key.Key}},
-		ClientAuth:   tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12,
+	// A handshake must not wait for the state store, which can be busy for longer than clients wait.
+	var current atomic.Pointer[tls.Config]
+	refresh := func(ctx context.Context) error {
+		config, err := l.apiTLS(ctx, key)
+		if err == nil {
+			current.Store(config)
+		}
+		return err
 	}
-	front.TLS.ClientCAs.AddCert(ca.Certificate)
+	l.must(refresh(l.t.Context()))
+	l.every("load balancer", 5*time.Second, nil, refresh)
+	front.TLS = &tls.Config{MinVersion: tls.VersionTLS12, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return current.Load(), nil }}
 	// Clients hang up on their watches all the time.
 	forward.ErrorLog = log.New(io.Discard, "", 0)
 	front.Config.ErrorLog, front.EnableHTTP2 = forward.ErrorLog, true
@@ -50,6 +58,28 @@ func (l *Lab) ServeLoadBalancer() string {
 		front.Close()
 	})
 	return proxy.URL
+}
+
+// apiTLS follows a rotation of the CA: the primary keypair signs the server's certificate, and a distrusted one admits no client.
+func (l *Lab) apiTLS(ctx context.Context, key *pki.PrivateKey) (*tls.Config, error) {
+	certificate, _, _, err := pki.IssueCert(ctx, &pki.IssueCertRequest{
+		Signer: fi.CertificateIDCA, Type: "server", PrivateKey: key,
+		Subject: pkix.Name{CommonName: "kubernetes-master"}, AlternateNames: []string{"api.internal." + ClusterName},
+	}, keystore{l})
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate.Certificate.Raw}, PrivateKey: key.Key}},
+		ClientAuth:   tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"},
+	}
+	keyset, err := keystore{l}.keyset(ctx, fi.CertificateIDCA)
+	for _, item := range keyset.Spec.Keys {
+		if item.DistrustTimestamp == nil {
+			config.ClientCAs.AppendCertsFromPEM(item.PublicMaterial)
+		}
+	}
+	return config, err
 }
 
 // routeTunnels hands Google's APIs to the proxy of their stand-in, if there is one, and ends every other tunnel at the load balancer.

@@ -13,13 +13,17 @@ import (
 // keystore reads the cluster's keys from the state store.
 type keystore struct{ lab *Lab }
 
-func (k keystore) primary(ctx context.Context, name string) (v1alpha2.KeysetItem, error) {
+func (k keystore) keyset(ctx context.Context, name string) (keyset v1alpha2.Keyset, err error) {
 	data, err := k.lab.cloud.readState(ctx, ClusterName+"/pki/private/"+name+"/keyset.yaml")
-	if err != nil {
-		return v1alpha2.KeysetItem{}, err
+	if err == nil {
+		err = yaml.Unmarshal(data, &keyset)
 	}
-	var keyset v1alpha2.Keyset
-	if err := yaml.Unmarshal(data, &keyset); err != nil {
+	return keyset, err
+}
+
+func (k keystore) primary(ctx context.Context, name string) (v1alpha2.KeysetItem, error) {
+	keyset, err := k.keyset(ctx, name)
+	if err != nil {
 		return v1alpha2.KeysetItem{}, err
 	}
 	for _, item := range keyset.Spec.Keys {
