@@ -23,7 +23,7 @@ func (a *app) newControllerCommand() *cobra.Command {
 		Use:   "controller [CLUSTER]",
 		Short: "Keep the NodePools and NodeClasses as they were published",
 		Long: `Runs until it is stopped. It restores each NodePool and NodeClass to what the last "update cluster --yes"
-published, and on GCE keeps the role and group labels on Karpenter's nodes.
+published. On GCE it also keeps the role and group labels on Karpenter's nodes, and deletes their stopped VMs.
 
 Outside a cluster it uses the kubeconfig's context that is named after the cluster, or else the current one.`,
 		Example:           "  kops-karpenter controller --name k8s.example.com --state s3://my-state-store",
