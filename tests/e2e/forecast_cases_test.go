@@ -10,11 +10,13 @@ import (
 
 // forecastCase is a group with random workloads that run nowhere else, and one change to it.
 type forecastCase struct {
-	name, title string
+	name, title, scaling string
 	// before and after are patches of the group, and manifests the workloads.
 	before, after string
 	manifests     []string
-	random        *rand.Rand
+	// pods is how many the workloads have in all.
+	pods   int
+	random *rand.Rand
 }
 
 // forecastChange is a kind of change. victim, if not nil, adds a workload that the change is meant to strand.
@@ -29,6 +31,15 @@ const (
 	dynamicScaling = "dynamic"
 	floorScaling   = "floor"
 )
+
+// forecastTypes is what the lab's region sells.
+func forecastTypes() []string {
+	types := []string{"t3.medium", "t3a.medium"}
+	for _, family := range []string{"c5", "c5a", "m5", "m5a", "r5", "t3a"} {
+		types = append(types, family+".large", family+".xlarge", family+".2xlarge")
+	}
+	return types
+}
 
 func oneAHost(app string) string {
 	return fmt.Sprintf("affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: %s}}}]}},", app)
@@ -67,7 +78,7 @@ func newForecastCase(i int, seed uint64) *forecastCase {
 		annotations += `, kops-karpenter/settings: "scaling: floor"`
 	}
 	size := map[string]string{staticScaling: "minSize: 2, maxSize: null", dynamicScaling: "maxSize: 8", floorScaling: "minSize: 1, maxSize: 8"}[scaling]
-	c.title = scaling + ", " + change.title
+	c.scaling, c.title = scaling, scaling+", "+change.title
 	c.before = fmt.Sprintf(`{metadata: {annotations: {%s}}, spec: {machineType: m5.xlarge, %s, nodeLabels: {case: %s, tier: gold}, taints: ["case=%[3]s:NoSchedule"]}}`, annotations, size, c.name)
 	c.after = "spec: {" + strings.ReplaceAll(change.patch, "NAME", c.name) + "}"
 	if change.victim != nil {
@@ -97,6 +108,7 @@ func newForecastCase(i int, seed uint64) *forecastCase {
 }
 
 func (c *forecastCase) deploy(app string, replicas, milliCPU, memoryMiB int, selector, extra string) {
+	c.pods += replicas
 	c.manifests = append(c.manifests, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: %[1]s, name: %[2]s}, spec: {
   replicas: %[3]d, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {labels: {app: %[2]s}}, spec: {
   nodeSelector: {case: %[1]s, %[6]s}, tolerations: [{key: case, value: %[1]s}], %[7]s

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -13,6 +14,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
@@ -52,6 +54,7 @@ func TestGCE(t *testing.T) {
 		}
 	})
 	gceInspect(t, l)
+	gceForecast(t, l, spec)
 	gceReboot(t, l)
 	gceStopForGood(t, l)
 	gceRoll(t, l, spec)
@@ -112,11 +115,42 @@ func gceInspect(t *testing.T, l *lab.Lab) {
 	l.Run("validate", "cluster", "--use-kubeconfig", "--wait=3m", "--interval=1s").OK().Says(gceNames(gceVMs(l, "ingress"))...).Omits("twin")
 }
 
+// gceForecast judges fit by GCE's machine types, and never gives a cost.
+func gceForecast(t *testing.T, l *lab.Lab, spec *lab.Spec) {
+	run := func(args ...string) lab.Result {
+		r := l.Run(args...)
+		t.Log("\n" + r.Stdout)
+		return r.Omits("USD", "an hour")
+	}
+	l.Kube.Apply(`{apiVersion: v1, kind: Pod, metadata: {namespace: default, name: huge}, spec: {containers: [{name: a, image: a, resources: {requests: {cpu: "4000"}}}]}}`)
+	l.Wait("kube-scheduler to give up on the pod", func() error {
+		pod, err := l.Kube.Clientset.CoreV1().Pods("default").Get(t.Context(), "huge", metav1.GetOptions{})
+		if err == nil && len(pod.Status.Conditions) == 0 {
+			return errors.New("it has no condition")
+		}
+		return err
+	})
+	run("explain", "pod", "huge", "--use-kubeconfig").OK().Says("cannot run", "the pod requests 4000 CPU, and the group's largest node", "(spec.machineType)")
+	run("explain", "node", gceVMs(l, "ingress")[0].Name, "--use-kubeconfig").OK().Says("belongs to ingress", "it is static")
+	run("status", "--use-kubeconfig").OK().Says("2/2", "No group can hold pod default/huge")
+	if err := l.Kube.Clientset.CoreV1().Pods("default").Delete(t.Context(), "huge", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+
+	published := l.State(api.ManifestPath)
+	l.Run("replace", "-f", spec.Patch("general", `spec: {taints: ["team=shop:NoSchedule"]}`).File()).OK()
+	run("update", "cluster", "--yes").Exits(1).Says("1 pod of Deployment default/web: in general, the pod does not tolerate the taint team=shop:NoSchedule", "--accept-unschedulable")
+	if l.State(api.ManifestPath) != published {
+		t.Error("an update that was refused published its manifest")
+	}
+	spec.Patch("general", "spec: {taints: null}")
+}
+
 // gceRoll changes a group that waits for rolling-update, and rolls it.
 func gceRoll(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	old := gceNames(gceVMs(l, "ingress"))
 	l.Run("replace", "-f", spec.Patch("ingress", "spec: {kubelet: {maxPods: 50}}").File()).OK()
-	l.Run("update", "cluster", "--yes").OK().Says("ingress")
+	l.Run("update", "cluster", "--yes").OK().Says("ingress: 2 nodes to drain, 2 pods to move, all would find a node", "launches: 2 x ").Omits("cost:")
 	l.Run("validate", "cluster", "--use-kubeconfig").Exits(2).Says("GCENodeClass")
 	l.ApplyChannel()
 	l.Wait("the old nodes to need an update", func() error {
