@@ -144,3 +144,25 @@ func TestStatus(t *testing.T) {
 	}
 	expectGolden(t, "status.txt", text)
 }
+
+func TestNearestGroupHasTheLeastAmiss(t *testing.T) {
+	c := newCluster(t)
+	c.add(group{name: "a", label: "edge", taint: "a:NoSchedule"}, "")
+	c.add(group{name: "b"}, "")
+	pod := c.run("web", "1", `nodeSelector: {tier: edge, kops.k8s.io/instancegroup: b}`, nil)[0]
+	e := must(forecast.ExplainPod(t.Context(), c.stored(), c.driver, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}))
+	if !strings.Contains(e.Reason, "the nearest is b, where the pod selects tier=edge") {
+		t.Errorf("got %s", e)
+	}
+}
+
+func TestStatusKeepsToOneScreen(t *testing.T) {
+	c, _, _ := shop(t)
+	for i := range 25 {
+		c.run(fmt.Sprint("huge", i), "6", "{}", nil)
+	}
+	s := must(forecast.StatusOf(t.Context(), c.stored(), c.driver, nil, true))
+	if len(s.Attention) != 25 || !strings.Contains(s.String(), "And 15 more") {
+		t.Errorf("%d things need attention in:\n%s", len(s.Attention), s)
+	}
+}

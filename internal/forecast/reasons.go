@@ -37,8 +37,8 @@ const (
 type refusal struct {
 	hurdle        hurdle
 	reason, field string
-	// largest ranks the nodes that are too small.
-	largest float64
+	// rank is higher for the nearer of two refusals at one hurdle: the larger node, or the one with fewer labels and taints amiss.
+	rank float64
 }
 
 func (r refusal) String() string {
@@ -49,7 +49,7 @@ func (r refusal) String() string {
 }
 
 func nearer(a, b refusal) refusal {
-	if cmp.Or(cmp.Compare(b.hurdle, a.hurdle), cmp.Compare(b.largest, a.largest)) > 0 {
+	if cmp.Or(cmp.Compare(b.hurdle, a.hurdle), cmp.Compare(b.rank, a.rank)) > 0 {
 		return b
 	}
 	return a
@@ -66,7 +66,7 @@ type needs struct {
 func (s *simulation) whyNot(ctx context.Context, pod *corev1.Pod, group string) refusal {
 	wants := needs{pod: pod, labels: alternatives(pod), requests: resources.RequestsForPods(pod)}
 	wants.volumes, _ = s.volumeNeeds(ctx, pod) // obstacle reports a volume that cannot be used.
-	best := refusal{reason: "the group has no nodes", field: "spec.minSize", largest: -1}
+	best := refusal{reason: "the group has no nodes", field: "spec.minSize"}
 	grows := false
 	for _, p := range sortedValues(s.pools) {
 		if p.group == group && (!p.isStatic() || len(s.resolve(ctx, p).types) == 0) {
@@ -177,10 +177,15 @@ func (n needs) refusedBy(allows func(scheduling.Requirements) bool, taints []cor
 		return nil
 	}
 	if label := unmet(n.labels); label != nil {
-		if label.Key == corev1.LabelHostname {
-			return refusal{hurdle: wrongLabels, reason: "the pod is tied to a node by " + describeRequirement(label)}, true
+		amiss := len(lists.Filter(n.labels[0].Values(), func(one *scheduling.Requirement) bool { return !allows(scheduling.NewRequirements(one)) }))
+		if untolerated(n.pod, taints) != nil {
+			amiss++
 		}
-		return refusal{hurdle: wrongLabels, field: fieldOfLabel(label.Key), reason: "the pod selects " + describeRequirement(label) + ", which the group's nodes do not match"}, true
+		r := refusal{hurdle: wrongLabels, rank: -float64(amiss), reason: "the pod is tied to a node by " + describeRequirement(label)}
+		if label.Key != corev1.LabelHostname {
+			r.field, r.reason = fieldOfLabel(label.Key), "the pod selects "+describeRequirement(label)+", which the group's nodes do not match"
+		}
+		return r, true
 	}
 	if taint := untolerated(n.pod, taints); taint != nil {
 		switch taint.Key {
@@ -214,7 +219,7 @@ func (n needs) exceeds(instanceType string, allocatable corev1.ResourceList, fix
 	wanted, most := n.requests[name], room[name]
 	r := refusal{hurdle: tooSmall, field: "spec.machineType", reason: "the pod requests " + describeAmount(name, wanted) + ", and the group's nodes have none to give"}
 	if most.Sign() > 0 {
-		r.largest = most.AsApproximateFloat64() / wanted.AsApproximateFloat64()
+		r.rank = most.AsApproximateFloat64() / wanted.AsApproximateFloat64()
 		r.reason = fmt.Sprintf("the pod requests %s, and the group's largest node (%s) has %s for pods", describeAmount(name, wanted), instanceType, describeAmount(name, most))
 	}
 	switch name {
@@ -290,7 +295,11 @@ func (s *simulation) whyNowhere(ctx context.Context, pod *corev1.Pod, own string
 	reasons := sets.New[string]()
 	for _, group := range groups {
 		r := s.whyNot(ctx, pod, group)
-		if reasons.Insert(r.reason); r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels || !slices.Contains(groups, own)) {
+		isNearer := nearer(nearest, r) != nearest
+		if slices.Contains(groups, own) {
+			isNearer = r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels)
+		}
+		if reasons.Insert(r.reason); isNearer {
 			nearest, nearestGroup = r, group
 		}
 	}

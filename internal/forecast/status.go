@@ -160,6 +160,8 @@ const (
 	screenWidth = 100
 	// nameWidth is what the other columns leave of the screen.
 	nameWidth = 28
+	// maxAttention is how many of the things that need attention the text names. JSON has them all.
+	maxAttention = 10
 )
 
 // String is the status for people, at most 100 columns wide.
@@ -198,8 +200,11 @@ func (s *Status) String() string {
 		return text.String() + "\nNothing needs attention.\n"
 	}
 	text.WriteString("\nNeeds attention:\n")
-	for _, line := range s.Attention {
+	for _, line := range s.Attention[:min(len(s.Attention), maxAttention)] {
 		fmt.Fprintf(&text, "- %s\n", strings.ReplaceAll(wordwrap.WrapString(line, screenWidth-2), "\n", "\n  "))
+	}
+	if more := len(s.Attention) - maxAttention; more > 0 {
+		fmt.Fprintf(&text, "- And %d more, which \"status -o yaml\" lists.\n", more)
 	}
 	return text.String()
 }

@@ -272,7 +272,8 @@ func (o *forecastOutcome) step(c *forecastCase, going int, claims []karpv1.NodeC
 	case moving:
 		return errors.New("nodes or pods are coming or going")
 	case len(drifted) > 0 && now.idledSince(state.clock):
-		// Karpenter keeps a dynamic pool's drifted node whose pods would fit nowhere. Like a rolling update or expiry, this takes it anyway.
+		// Karpenter keeps a dynamic pool's drifted node while its pods, or those of any node that is being drained, would fit nowhere.
+		// Like a rolling update or expiry, this takes it anyway.
 		o.t.Logf("%s: deleting %s, which Karpenter keeps", c.name, drifted[0].Name)
 		return errors.Join(errors.New("a node has drifted"), client.IgnoreNotFound(o.l.Kube.Client.Delete(o.t.Context(), drifted[0])))
 	case len(drifted) > 0 || gone < going:
