@@ -1,12 +1,6 @@
 package main
 
-import (
-	"github.com/kops-karpenter/kops-karpenter/internal/cli/startup"
-	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
-)
+import "github.com/kops-karpenter/kops-karpenter/internal/cli/startup"
 
 // This runs after every other package has initialized.
-func init() {
-	startup.Done()
-	knownhashes.Allow()
-}
+func init() { startup.Done() }

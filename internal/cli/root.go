@@ -18,6 +18,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cli/console"
 	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
+	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 )
 
@@ -40,6 +41,7 @@ func Main(args []string) int {
 	assets.SetImageDigestResolver(func(image string) (string, error) {
 		return crane.Digest(image, crane.WithAuthFromKeychain(authn.DefaultKeychain))
 	})
+	knownhashes.Allow()
 	defer klog.Flush()
 
 	root.SetArgs(args)
