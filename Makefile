@@ -79,8 +79,8 @@ e2e-lab: build peers ## Type the README's tour into the shell of "make lab", on 
 		-exec='$(CURDIR)/hack/loopback-only.sh' ./tests/lab/shell
 
 .PHONY: bench
-bench: build peers ## Compare with stock kOps against moto; SIZES=1,10 picks the numbers of groups
-	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench=. -benchtime=1x \
+bench: build peers ## Compare with stock kOps against moto, and with the release that LAB_FIRST_RELEASE names; RUN=Medians runs only the close targets, and SIZES=1,10 picks the sizes of the rest
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m go test -tags=e2e -vet=off -ldflags=-s -run='^$$' -bench='$(or $(RUN),.)' -benchtime=1x \
 		-timeout=2h -exec='$(CURDIR)/hack/loopback-only.sh' ./hack/bench $(if $(SIZES),-sizes=$(SIZES))
 
 bin/golangci-lint: hack/tools/go.mod
