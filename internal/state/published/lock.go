@@ -113,7 +113,8 @@ func lock(ctx context.Context, w writer, timing lockTiming) (*Lease, error) {
 			return l, nil
 		case time.Now().After(deadline):
 			return nil, fmt.Errorf("%w: process %d on %q. Run the command again when it has ended", ErrLocked, rival.PID, rival.Host)
-		case attempt == 0:
+		case attempt == 0 && (rival.PID != l.self.PID || rival.Host != l.self.Host):
+			// A run may also wait for its own work in the background.
 			klog.Infof("Waiting for process %d on %q, which holds the lock on this cluster", rival.PID, rival.Host)
 		}
 		select {
