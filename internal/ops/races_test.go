@@ -252,7 +252,7 @@ func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
 	ann := &override.Pause{By: "ann"}
 	for _, c := range []struct{ wanted, killed *override.Pause }{{ann, nil}, {nil, ann}} {
 		inWorld(t, static, "", func(w *world) {
-			read := func(path string) []byte { return must(w.base.Join(path).ReadFile(t.Context())) }
+			read := func(path string) []byte { return must(w.base.Join(path).ReadFile(w.t.Context())) }
 			w.expect(w.setPause(c.wanted))
 			channel, journal := read(api.ChannelPath), must(json.Marshal(published.Files{api.ManifestPath: read(api.ManifestPath)}))
 			// It got as far as the manifest.
@@ -261,10 +261,10 @@ func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
 			w.write(api.JournalPath, string(journal))
 
 			w.expect(w.setPause(c.wanted))
-			if got := must(pause.Groups(t.Context(), w.fleet(), nil))[0].Pause; (got == nil) != (c.wanted == nil) {
+			if got := must(pause.Groups(w.t.Context(), w.fleet(), nil))[0].Pause; (got == nil) != (c.wanted == nil) {
 				t.Errorf("the published pause is %v, want %v", got, c.wanted)
 			}
-			if must(published.AnnouncedHash(t.Context(), w.base)) != published.HashOfManifest(read(api.ManifestPath)) {
+			if must(published.AnnouncedHash(w.t.Context(), w.base)) != published.HashOfManifest(read(api.ManifestPath)) {
 				t.Error("the channel does not match the manifest")
 			}
 		})
@@ -275,7 +275,7 @@ func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
 	for _, applied := range []bool{true, false} {
 		inWorld(t, static, "", func(w *world) {
 			w.expect(w.setPause(&override.Pause{By: "ann"}))
-			good := must(published.ReadManifest(t.Context(), w.base)).Groups["web"].NodeClass.Object["spec"]
+			good := must(published.ReadManifest(w.t.Context(), w.base)).Groups["web"].NodeClass.Object["spec"]
 			w.edit(func() { w.patch("ec2nodeclasses", "web", `{"spec":{"userData":"bad"}}`) })
 			done := make(chan error, 1)
 			go func() { done <- w.setPause(nil) }()
@@ -288,11 +288,22 @@ func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
 				return
 			}
 			w.expect(<-done, "the end of the pause is published", "EC2NodeClass web differs")
-			if w.expectPaused(); must(pause.Groups(t.Context(), w.fleet(), nil))[0].Pause != nil {
+			if w.expectPaused(); must(pause.Groups(w.t.Context(), w.fleet(), nil))[0].Pause != nil {
 				t.Error("the published pools are still paused")
 			}
 		})
 	}
+}
+
+func TestRollNamesAPauseThatWasNotPublished(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.drift()
+		must(w.fleet().EditPool(w.t.Context(), "web", func(pool *unstructured.Unstructured) { override.SetPause(pool, &override.Pause{By: "ann"}) }))
+		w.expect(w.roll(), "web was paused by ann")
+		w.expect(w.setPause(nil))
+		w.expect(w.roll())
+		w.expectAtRest(0)
+	})
 }
 
 func TestPauseRefusesOtherGroups(t *testing.T) {

@@ -88,7 +88,8 @@ func Roll(ctx context.Context, f *fleet.Fleet, o Options) error {
 	controlPlaneFirst := slices.ContainsFunc(slices.Collect(maps.Values(plan.ordinary)), func(g *cloudinstances.CloudInstanceGroup) bool {
 		return !isWorker(g.InstanceGroup) && (o.Force || len(g.NeedUpdate) > 0)
 	})
-	if o.Yes && !controlPlaneFirst {
+	// A pause that was killed before it was published would be waited for as a difference.
+	if o.Yes && !controlPlaneFirst && plan.checkPauses(o.Force) == nil {
 		if plan, err = replan(ctx, f, plan, &o); err != nil {
 			return err
 		}
