@@ -105,7 +105,7 @@ vet: ## Type-check and vet all code
 .PHONY: e2e-rollout
 e2e-rollout: build peers ## Run the long stories of bad changes and of commands that overlap; SEED=2 draws other pairs
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=10m go test -tags=e2e,long -vet=off -ldflags=-s -count=1 $(if $(V),-v) -timeout=2h \
-		-run='^Test(CanaryPauseAndChannels|PauseHaltsDrift|PairsOfCommands)$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e $(if $(SEED),-seed=$(SEED))
+		-run='^Test(BadImageCostsOneNodeOfTen|PauseHaltsDrift|Canary.*|Reshape|StalledRoll|PairsOfCommands)$$' -exec='$(CURDIR)/hack/loopback-only.sh' ./tests/e2e $(if $(SEED),-seed=$(SEED))
 
 .PHONY: e2e-runbooks
 e2e-runbooks: build peers ## Run the commands of the manual's runbooks, and check what they lead to
