@@ -21,6 +21,7 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
@@ -224,15 +225,9 @@ func parseLifecycleOverrides(entries []string) (map[string]fi.Lifecycle, error) 
 
 // groupFilter is nil for all groups. As in kOps, names win over roles.
 func groupFilter(names, roleNames []string) (predicates.Predicate[*kops.InstanceGroup], error) {
-	var roles []kops.InstanceGroupRole
-	for _, name := range roleNames {
-		role, known := kops.ParseInstanceGroupRole(name, true)
-		if !known {
-			return nil, fmt.Errorf("--instance-group-roles: %q is no role", name)
-		}
-		roles = append(roles, role)
-	}
-	switch {
+	switch roles, err := rolling.ParseRoles(roleNames); {
+	case err != nil:
+		return nil, err
 	case len(names) > 0:
 		return func(ig *kops.InstanceGroup) bool { return slices.Contains(names, ig.Name) }, nil
 	case len(roles) > 0:
@@ -280,7 +275,7 @@ func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, 
 	if err != nil {
 		return fmt.Errorf("exporting the kubeconfig: %w", err)
 	}
-	if o.Admin == 0 && o.User == "" {
+	if access := fi.ValueOf(contextAccess(cluster, "")); o.Admin == 0 && o.User == "" && access.CertData == nil && access.ExecProvider == nil && access.BearerToken == "" {
 		fmt.Fprintln(a.errOut, "No credentials were exported. If the kubeconfig has none yet, add them with `kops export kubeconfig --admin`.")
 	}
 	return nil

@@ -140,17 +140,25 @@ func choose(f *fleet.Fleet, names, roleNames []string) ([]*kops.InstanceGroup, e
 			return nil, err
 		}
 	}
-	var roles []kops.InstanceGroupRole
-	for _, name := range roleNames {
-		role, ok := kops.ParseInstanceGroupRole(name, true)
-		if !ok {
-			return nil, fmt.Errorf("invalid instance group role %q", name)
-		}
-		roles = append(roles, role)
+	roles, err := ParseRoles(roleNames)
+	if err != nil {
+		return nil, err
 	}
 	return lists.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
 		return (len(names) == 0 || slices.Contains(names, g.Name)) && (len(roles) == 0 || slices.Contains(roles, g.Spec.Role))
 	}), nil
+}
+
+// ParseRoles reads the values of --instance-group-roles.
+func ParseRoles(names []string) (roles []kops.InstanceGroupRole, _ error) {
+	for _, name := range names {
+		role, known := kops.ParseInstanceGroupRole(name, true)
+		if !known {
+			return nil, fmt.Errorf("--instance-group-roles: invalid instance group role %q", name)
+		}
+		roles = append(roles, role)
+	}
+	return roles, nil
 }
 
 // replan waits for the published objects, and looks again.
