@@ -53,6 +53,8 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 	for _, change := range c.changes {
 		switch {
 		case !strings.HasPrefix(change.Path, "spec.") || strings.HasPrefix(change.Path, requirementsPath):
+		case change.Path == "spec.limits.pods" && !before.Spec.Limits["nodes"].Equal(after.Spec.Limits["nodes"]):
+			// It only makes the limit on nodes hold.
 		case rehashed && strings.HasPrefix(change.Path, "spec.template."):
 			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, adopted))
 		default:

@@ -247,7 +247,7 @@ func (w *printer) diff(changes []Change) {
 		case c.Hidden:
 			value = freetext.Hidden
 		case strings.Contains(before+after, "\n"):
-			value = strings.ReplaceAll("\n"+strings.TrimSuffix(diff.FormatDiff(before, after), "\n"), "\n", "\n        ")
+			value = strings.NewReplacer("\n", "\n        ", "\r", "").Replace("\n" + strings.TrimSuffix(diff.FormatDiff(before, after), "\n"))
 		}
 		if c.Path == "" {
 			w.line(color, "  %s %s", sign, c.Object)
