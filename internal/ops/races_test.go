@@ -22,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/pause"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
+	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 )
@@ -300,6 +301,9 @@ func TestRollNamesAPauseThatWasNotPublished(t *testing.T) {
 		w.drift()
 		must(w.fleet().EditPool(w.t.Context(), "web", func(pool *unstructured.Unstructured) { override.SetPause(pool, &override.Pause{By: "ann"}) }))
 		w.expect(w.roll(), "web was paused by ann")
+		f := w.fleet()
+		w.expect(validate.AwaitValid(w.t.Context(), f.Begin(must(f.Group("web"))), time.Second, 1, nil))
+		w.expectFailures("in the cluster, but not in the state store")
 		w.expect(w.setPause(nil))
 		w.expect(w.roll())
 		w.expectAtRest(0)

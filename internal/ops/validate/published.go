@@ -28,6 +28,9 @@ import (
 // settleTime is how long Karpenter is given to look for drift after an object has changed. Nothing shows that it has.
 const settleTime = 10 * time.Second
 
+// kindPause is the kind of a pause that a killed run did not publish. It says nothing about the nodes' health.
+const kindPause = "Pause"
+
 // Problem is something wrong with one object.
 type Problem struct{ kind, name, message string }
 
@@ -89,6 +92,15 @@ func (e *Expected) differences(g *fleet.Group, poolPath string) []Problem {
 		if i < 0 {
 			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
 			continue
+		}
+		if pause := override.PauseOf(have[i]); pause != nil && override.PauseOf(want) == nil {
+			want = want.DeepCopy()
+			override.SetPause(want, pause)
+			if poolPath == "spec" {
+				problem := problemWith(want, `was %s in the cluster, but not in the state store: run "pause cluster" or "resume cluster" again`, pause)
+				problem.kind = kindPause
+				problems = append(problems, problem)
+			}
 		}
 		fields := lists.Filter(fieldpath.Differences("spec", e.defaults.SpecOf(override.Without(want)), have[i].Object["spec"]), func(field string) bool {
 			return want.GetKind() != api.KindNodePool || strings.HasPrefix(field, poolPath)

@@ -86,7 +86,7 @@ func AwaitValid(ctx context.Context, op *fleet.Operation, timeout time.Duration,
 		result, err := validate(ctx, op.Fleet, o, func(g *kops.InstanceGroup) bool { return g == op.Spec })
 		if err == nil {
 			result.Failures = lists.Filter(result.Failures, func(e *validation.ValidationError) bool {
-				return e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane()
+				return e.Kind != kindPause && (e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane())
 			})
 		}
 		return result, err
