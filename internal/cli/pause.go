@@ -39,8 +39,8 @@ The pause lasts through updates, until "resume cluster". It needs the state stor
 func (a *app) newResumeCommand() *cobra.Command {
 	cmd := parent("resume", "End a pause")
 	cmd.AddCommand(a.withPauseFlags(pauseOptions{resume: true}, &cobra.Command{
-		Short:   "Let drift, consolidation and rolling updates of Karpenter groups go on",
-		Long:    `Ends what "pause cluster" began. Karpenter then replaces the nodes that have drifted, unless their group has "rollout: manual".
+		Short: "Let drift, consolidation and rolling updates of Karpenter groups go on",
+		Long: `Ends what "pause cluster" began. Karpenter then replaces the nodes that have drifted, unless their group has "rollout: manual".
 It first waits until the cluster holds what an update or a rollback has published.`,
 		Example: "  " + programName + " resume cluster --yes",
 	}))
