@@ -3,10 +3,14 @@ package lab
 import (
 	"context"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 )
 
 // TrackTemplateVersions makes each instance of an autoscaling group keep the version of the launch template that it started with,
@@ -38,6 +42,34 @@ func (a *AWS) createTemplateVersion(ctx context.Context, c *call) (answer, error
 	}
 	a.olderInstances[created.Template] = append(a.olderInstances[created.Template], older)
 	return reply, err
+}
+
+// terminateInstances has moto launch a group's replacement from version 1, since it fails on the user data of any later one.
+// The kubelet's stand-in reads the user data of Karpenter's machines alone.
+func (a *AWS) terminateInstances(ctx context.Context, c *call) (answer, error) {
+	if len(a.olderInstances) == 0 {
+		return a.forward(ctx, c)
+	}
+	client := autoscaling.NewFromConfig(a.directConfig)
+	groups, err := client.DescribeAutoScalingGroups(ctx, nil)
+	if err != nil {
+		return answer{}, err
+	}
+	launchFrom := func(version string) (err error) {
+		for _, group := range groups.AutoScalingGroups {
+			_, updateErr := client.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{
+				AutoScalingGroupName: group.AutoScalingGroupName,
+				LaunchTemplate:       &types.LaunchTemplateSpecification{LaunchTemplateId: group.LaunchTemplate.LaunchTemplateId, Version: &version},
+			})
+			err = errors.Join(err, updateErr)
+		}
+		return err
+	}
+	if err := launchFrom("1"); err != nil {
+		return answer{}, err
+	}
+	reply, err := a.forward(ctx, c)
+	return reply, errors.Join(err, launchFrom("$Latest"))
 }
 
 func (a *AWS) withTemplateVersions(groups []byte) []byte {

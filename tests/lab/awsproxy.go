@@ -128,6 +128,8 @@ func (a *AWS) answer(ctx context.Context, c *call) (answer, error) {
 		a.narrowToSale(c)
 	case "CreateLaunchTemplateVersion":
 		return a.createTemplateVersion(ctx, c)
+	case "TerminateInstances":
+		return a.terminateInstances(ctx, c)
 	case "DeleteSubnet":
 		return a.deleteSubnet(ctx, c)
 	case "DeleteSecurityGroup":
