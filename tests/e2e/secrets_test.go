@@ -70,7 +70,7 @@ func noCommandPrintsSecrets(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 		shown.Says(field + "-new")
 	}
 	run(0, "replace", "-f", file)
-	t.Log(run(0, "update", "cluster", "--details", "-o", "json").Stderr)
+	run(0, "update", "cluster", "--details", "-o", "json")
 	run(0, "reconcile", "cluster", "--details")
 	run(0, "update", "cluster", "--yes")
 	run(0, "rollback", "cluster", "--details")
@@ -80,8 +80,9 @@ func noCommandPrintsSecrets(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	} {
 		run(0, append(strings.Fields(line), "--use-kubeconfig")...)
 	}
+	run(1, "delete", "instancegroup", "ingress").Says("would find no node")
 	run(2, "validate", "cluster", "--use-kubeconfig")
-	for _, line := range []string{"get assets", "delete instancegroup ingress", "delete cluster", "edit instancegroup ingress --set spec.maxSize=9"} {
+	for _, line := range []string{"get assets", "delete cluster", "edit instancegroup ingress --set spec.maxSize=9"} {
 		run(0, strings.Fields(line)...)
 	}
 	if r := l.Run("render").OK(); marker.MatchString(r.Stderr) {

@@ -64,7 +64,7 @@ func (c *conversion) reshape(g, old *kops.InstanceGroup, report finding.Reporter
 		// A patch may select other subnets, whose zones are not known.
 		c.spread(g)
 	}
-	report.Note("spec.minSize", fmt.Sprintf("the new group has exactly %d nodes, whatever its pods need", size), "Set its minSize and maxSize to change that")
+	report.Note("spec.minSize", fmt.Sprintf("the new group keeps a size of %d, whatever its pods need", size), "Set its minSize and maxSize to change that")
 	draft.Drop(&g.Spec.AutoscalePriority, report, "spec.autoscalePriority", "a static pool has no weight, so it is left out")
 	if g.Spec.MachineType == "" || len(fi.ValueOf(g.Spec.MixedInstancesPolicy).Instances) > 0 {
 		report.Warning("spec.machineType", "a static node is launched for no pod, so it is of the cheapest type that the group allows, which may be smaller than today's",
