@@ -18,7 +18,12 @@ test: ## Run the tests that need nothing but Go
 CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
 
 # Without optimization, compiling kOps again takes much less time.
-GO_RACE := CGO_ENABLED=1 go test -race -gcflags='all=-N -l -dwarf=false' -vet=off -ldflags=-s -timeout=30m
+RACE_FLAGS := -race -gcflags='all=-N -l -dwarf=false'
+GO_RACE := CGO_ENABLED=1 go test $(RACE_FLAGS) -vet=off -ldflags=-s -timeout=30m
+
+.PHONY: race-compile
+race-compile:
+	CGO_ENABLED=1 go build $(RACE_FLAGS) $(CONCURRENT)
 
 .PHONY: race
 race: ## Test the packages that start goroutines under the race detector; this needs a C compiler, and compiles kOps anew
