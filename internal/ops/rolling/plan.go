@@ -49,11 +49,6 @@ func planRoll(ctx context.Context, f *fleet.Fleet, specs []*kops.InstanceGroup, 
 	for _, spec := range lists.Filter(specs, api.IsKarpenter) {
 		plan.karpenter = append(plan.karpenter, status.Groups[spec.Name])
 	}
-	if plan.cloudOnly && !slices.ContainsFunc(plan.karpenter, func(g *fleet.Group) bool { return len(g.Machines) > 0 }) {
-		// There is nothing to hold against the NodeClasses, and only pauses to tell of.
-		plan.manifest, err = published.ReadPools(ctx, f.Base)
-		return plan, err
-	}
 	want, err := validate.ReadExpected(ctx, f)
 	if err != nil {
 		return nil, err
