@@ -48,6 +48,24 @@ func TestDeleteInstance(t *testing.T) {
 	}
 }
 
+func TestDeleteInstanceTellsAKilledUpdateFromARunningOne(t *testing.T) {
+	for _, size := range []string{static, dynamic} {
+		inWorld(t, size, "", func(w *world) {
+			w.edit(func() { w.noJoins = true })
+			w.write(api.ConfigPath("web"), "a newer config")
+			f, o, start := w.fleet(), w.options(), time.Now()
+			o.ValidationTimeout = 15 * time.Minute
+			instance, err := f.FindInstance(w.t.Context(), w.first[0])
+			w.expect(err)
+			w.expect(rolling.DeleteInstance(w.t.Context(), f, instance, true, o), "config hash is stale", "update cluster --yes")
+			if took := time.Since(start); took < 2*time.Minute || took > 5*time.Minute {
+				w.t.Errorf("it stopped after %s: an update needs time to finish, and a killed one never does", took)
+			}
+			w.expectAtRest(3)
+		})
+	}
+}
+
 func TestDeleteInstanceWaitsForTheRoomThatKarpenterIsUsing(t *testing.T) {
 	for disrupted, kept := range []int{2, 1} {
 		inWorld(t, staticSpare, "", func(w *world) {

@@ -69,7 +69,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 	}
 	claims := map[string]*share{}
 	last := ""
-	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+	err = r.watchJoins(ctx, timeout, func(g *fleet.Group) (string, error) {
 		pool := g.Pool(st.pool.Name)
 		if pool == nil {
 			return "", progress.Permanent(fmt.Errorf("someone else has deleted NodePool %s", st.pool.Name))

@@ -223,7 +223,7 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 	if r.Done == 0 {
 		return nil
 	}
-	err := r.Watch(ctx, r.o.ValidationTimeout, func(g *fleet.Group) (string, error) {
+	err := r.watchJoins(ctx, r.o.ValidationTimeout, func(g *fleet.Group) (string, error) {
 		if _, err := r.waiting(g); err != nil {
 			return "", err
 		}

@@ -76,7 +76,7 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 		return nil, err
 	}
 	idleSince := time.Now()
-	err = r.Watch(ctx, timeout, func(g *fleet.Group) (string, error) {
+	err = r.watchJoins(ctx, timeout, func(g *fleet.Group) (string, error) {
 		pool := g.Pool(st.pool.Name)
 		if pool == nil || pool.Spec.Replicas == nil {
 			return "", progress.Permanent(fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name))

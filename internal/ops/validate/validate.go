@@ -152,6 +152,16 @@ func checkDeployments(ctx context.Context, f *fleet.Fleet, manifest *published.M
 	return problems, nil
 }
 
+// Script returns why a node started with the group's published script could not join.
+func Script(ctx context.Context, f *fleet.Fleet, group *fleet.Group) ([]Problem, error) {
+	manifest, err := published.ReadManifest(ctx, f.Base)
+	if err != nil {
+		return nil, err
+	}
+	problems, err := checkScripts(ctx, f, manifest, []*fleet.Group{group})
+	return problems[0], err
+}
+
 // checkScripts returns, group by group, why a node started with the published script could not join.
 func checkScripts(ctx context.Context, f *fleet.Fleet, manifest *published.Manifest, groups []*fleet.Group) ([][]Problem, error) {
 	problems := make([][]Problem, len(groups))
