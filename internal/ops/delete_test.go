@@ -19,13 +19,13 @@ import (
 
 var quickDrain = drain.Options{Timeout: 30 * time.Second}
 
-func (w *world) deleteInstance(name string, surge bool) error {
+func (w *world) deleteInstance(name string, surge bool, change ...func(*rolling.Options)) error {
 	f := w.fleet()
 	instance, err := f.FindInstance(w.t.Context(), name)
 	if err != nil {
 		return err
 	}
-	return rolling.DeleteInstance(w.t.Context(), f, instance, surge, w.options())
+	return rolling.DeleteInstance(w.t.Context(), f, instance, surge, w.options(change...))
 }
 
 func TestDeleteInstance(t *testing.T) {
@@ -48,16 +48,14 @@ func TestDeleteInstance(t *testing.T) {
 	}
 }
 
-func TestDeleteInstanceTellsAKilledUpdateFromARunningOne(t *testing.T) {
+func TestDeleteInstanceStopsAfterAKilledUpdate(t *testing.T) {
 	for _, size := range []string{static, dynamic} {
 		inWorld(t, size, "", func(w *world) {
 			w.edit(func() { w.noJoins = true })
 			w.write(api.ConfigPath("web"), "a newer config")
-			f, o, start := w.fleet(), w.options(), time.Now()
-			o.ValidationTimeout = 15 * time.Minute
-			instance, err := f.FindInstance(w.t.Context(), w.first[0])
-			w.expect(err)
-			w.expect(rolling.DeleteInstance(w.t.Context(), f, instance, true, o), "config hash is stale", "update cluster --yes")
+			start := time.Now()
+			err := w.deleteInstance(w.first[0], true, func(o *rolling.Options) { o.ValidationTimeout = 15 * time.Minute })
+			w.expect(err, "config hash is stale", "update cluster --yes")
 			if took := time.Since(start); took < 2*time.Minute || took > 5*time.Minute {
 				w.t.Errorf("it stopped after %s: an update needs time to finish, and a killed one never does", took)
 			}

@@ -204,17 +204,17 @@ func (d modelDriver) Instances(context.Context, fi.Cloud, string) (provider.Inst
 	return d.model, nil
 }
 
-func (w *world) options() rolling.Options {
+func (w *world) options(change ...func(*rolling.Options)) rolling.Options {
 	o := rolling.DefaultOptions()
 	o.Yes, o.Out, o.NodeInterval, o.ValidateCount, o.DrainTimeout, o.ValidationTimeout = true, &w.log, 0, 1, 30*time.Second, 30*time.Second
+	for _, c := range change {
+		c(&o)
+	}
 	return o
 }
 
 func (w *world) roll(change ...func(*rolling.Options)) error {
-	o := w.options()
-	for _, c := range change {
-		c(&o)
-	}
+	o := w.options(change...)
 	return rolling.Roll(w.t.Context(), w.fleet(), o)
 }
 
