@@ -30,10 +30,6 @@ race: ## Test the packages that start goroutines under the race detector; this n
 	$(GO_RACE) $(CONCURRENT)
 	$(GO_RACE) -run='Stalled|PauseActs|Evacuation|Validate' ./internal/ops
 
-.PHONY: apidiff
-apidiff: ## Check the exported Go API against the released one; WRITE=1 records it as released
-	cd hack/tools && go test -ldflags=-s ./apidiff && go run ./apidiff $(if $(WRITE),-write) ../.. apidiff/released.txt
-
 .PHONY: demo
 demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/aws.yaml

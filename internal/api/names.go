@@ -26,8 +26,8 @@ const (
 const (
 	// GroupLabel names the InstanceGroup that owns a NodeClass or NodePool. Stock kOps does not write it.
 	GroupLabel = Prefix + "instance-group"
-	// RevisionAnnotation holds, on a NodeClass, the revision that its group was rendered at. The first revision has none.
-	RevisionAnnotation = Prefix + "revision"
+	// RenderingAnnotation says on a NodeClass how its group was rendered: by Rendering's rules, or as stock kOps would.
+	RenderingAnnotation = Prefix + "rendering"
 	// EarlierPodsAnnotation holds, on a NodePool, how many pods its earlier nodes could take, where that is more than new ones can.
 	EarlierPodsAnnotation = Prefix + "earlier-max-pods"
 	// BurstSuffix ends the name of the dynamic pool of a group with "scaling: floor".

@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	acceptReplacementUsage  = "replace the nodes of groups that are taken over from stock kOps"
+	acceptReplacementUsage  = "replace the nodes of groups that are taken over from stock kOps, or that this release renders differently"
 	acceptPoolDeletionUsage = "delete NodePools that still have nodes, and so drain these all at once"
 )
 

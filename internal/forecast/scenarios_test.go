@@ -290,19 +290,19 @@ func ratherApart(rolled bool) func(*cluster) forecast.GroupChange {
 }
 
 // withKubeProxy shrinks nodes until the pods fit only if kube-proxy is forgotten, or counted once where the class has it.
-func withKubeProxy(c *cluster, revision string) forecast.GroupChange {
+func withKubeProxy(c *cluster, rendering string) forecast.GroupChange {
 	nodes := c.add(edge, "c5.xlarge", zoneA, zoneB)
 	for _, pod := range c.run("kube-proxy", "100m", "{}", nodes...) {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: pod.Spec.NodeName, Controller: new(true)}}
 	}
 	pods := c.run("web", "1850m", spec(onEdge), nodes...)
-	if revision == "" {
+	if rendering == "" {
 		return c.replace(edge)
 	}
 	for _, pod := range pods {
 		pod.Spec.Containers[0].Resources.Requests["cpu"] = resource.MustParse("1750m")
 	}
 	change := c.replace(edge.with(func(g *group) { g.class = `kubelet: {kubeReserved: {cpu: 100m}}` }))
-	change.Objects[0].SetAnnotations(map[string]string{api.RevisionAnnotation: revision})
+	change.Objects[0].SetAnnotations(map[string]string{api.RenderingAnnotation: rendering})
 	return change
 }

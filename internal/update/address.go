@@ -61,7 +61,7 @@ func beforeLoadBalancer(p *Prepared) *Prepared {
 func withoutGroups(a *rendered) *rendered {
 	bare := *a.Addon
 	bare.Manifest = &published.Manifest{Controller: a.Manifest.Controller}
-	bare.Configs, bare.Scripts, bare.Fixes, bare.Findings = nil, nil, nil, slices.Clone(a.Findings)
+	bare.Configs, bare.Scripts, bare.Findings = nil, nil, slices.Clone(a.Findings)
 	bare.Findings.For(api.KindCluster, a.input.Cluster.Name).Warning("spec.topology.dns.type",
 		"is None and the API's load balancer does not exist yet, so no node could join. This output leaves out the Karpenter groups: "+
 			strings.Join(slices.Sorted(maps.Keys(a.Manifest.Groups)), ", "),

@@ -80,7 +80,7 @@ func show(o Options, p *plan.Plan) error {
 
 func sameEffect(a, b *plan.Plan) bool {
 	return slices.EqualFunc(a.Groups, b.Groups, func(a, b plan.Group) bool {
-		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes && a.RemovesNodes == b.RemovesNodes && slices.Equal(a.Fixes, b.Fixes)
+		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes && a.RemovesNodes == b.RemovesNodes && a.ByRelease == b.ByRelease
 	})
 }
 
@@ -103,6 +103,9 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		return current, err
 	}
 	in.Facts = current.facts
+	if in.OtherRelease, err = fromOtherRelease(ctx, p, in.Old.Manifest); err != nil {
+		return current, err
+	}
 	if earlier == nil && !p.addonOnly && len(in.Old.Manifest.Groups) > 0 && p.Target != stock.TargetTerraform {
 		if in.AddressesChange, err = p.driver.AddressesWillChange(ctx, p.graph.Graph); err != nil {
 			return current, err

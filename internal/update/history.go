@@ -2,15 +2,21 @@ package update
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/rollback"
 )
 
 // driftDelay is how long channels and Karpenter may take to mark the nodes that a change has put out of date.
@@ -39,4 +45,30 @@ func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) 
 		})
 	}
 	return current.state.WantHistory(ctx, p.graph.Base, h)
+}
+
+// fromOtherRelease returns plan.Input's OtherRelease.
+func fromOtherRelease(ctx context.Context, p *Prepared, old *published.Manifest) (map[string][]string, error) {
+	groups := lo.Filter(p.InstanceGroups, func(ig *kops.InstanceGroup, _ int) bool {
+		before, after := old.Groups[ig.Name], p.addon.Manifest.Groups[ig.Name]
+		return p.addon.Configs[ig.Name] != nil && before != nil && after != nil && before.NodeClass != nil && !before.WrittenByStock() &&
+			api.RenderingOf(after.NodeClass) == api.Rendering && !slices.Contains([]string{api.Rendering, settings.CompatibilityKops137}, api.RenderingOf(before.NodeClass))
+	})
+	if len(groups) == 0 || p.addonOnly {
+		return nil, nil
+	}
+	sources, err := published.ReadSources(ctx, p.graph.Base, old)
+	if err != nil {
+		return nil, err
+	}
+	edited := map[string][]string{}
+	for _, ig := range groups {
+		ofGroup, groupErr := rollback.Changes(sources[ig.Name].InstanceGroup, ig)
+		ofCluster, clusterErr := rollback.Changes(sources[ig.Name].Cluster, p.Cluster)
+		if err := errors.Join(groupErr, clusterErr); err != nil {
+			return nil, err
+		}
+		edited[ig.Name] = slices.Concat(ofGroup, ofCluster)
+	}
+	return edited, nil
 }

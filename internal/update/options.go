@@ -21,7 +21,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -76,8 +75,8 @@ type Request struct {
 	Store func(context.Context) (undo func(context.Context) error, err error)
 	// Report receives what a dry run would change beside the plan. If it is nil, that is printed to Out in full, less the secrets.
 	Report func(*report.Report) error
-	// Assume is for the spec that a diff starts from.
-	Assume groups.Assumption
+	// Static is groups.Input's, for the spec that a diff starts from.
+	Static map[string]bool
 
 	Now func() time.Time
 	// Retries says how long a failing task is tried again.

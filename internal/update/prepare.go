@@ -121,16 +121,8 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, found facts.Result) (_ *rendered, findings finding.List, err error) {
 	a := rendered{input: groups.Input{
 		Driver: p.driver, Cluster: p.Cluster, Completed: p.graph.Model.Cluster, InstanceGroups: p.InstanceGroups, Filter: p.GroupFilter,
-		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Assume: p.Assume,
+		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static,
 	}}
-	if a.input.Running, err = published.ReadRunning(ctx, p.graph.Base, p.stored); err != nil {
-		return nil, nil, err
-	}
-	var answers cloud.PlanFacts
-	a.input.Ask = func(questions cloud.Questions) (_ cloud.PlanFacts, err error) {
-		answers, err = p.driver.PlanFacts(ctx, p.Cloud, questions, answers)
-		return answers, err
-	}
 	if a.channel, err = p.graph.TakeChannel(); err != nil {
 		return nil, nil, err
 	}

@@ -22,7 +22,7 @@ func (p *Prepared) Findings() finding.List {
 	if p.addon == nil {
 		return p.findings.Sorted()
 	}
-	return check.Join(p.addon.Tolerate(p.findings), p.addon.Findings).Sorted()
+	return check.Join(p.findings, p.addon.Findings).Sorted()
 }
 
 // Manifest returns what the update publishes, which is nothing for a cluster without Karpenter.
@@ -58,7 +58,7 @@ func (p *Prepared) side() plan.Side {
 	if p.addon == nil {
 		return plan.Side{Manifest: &published.Manifest{}}
 	}
-	return plan.Side{Manifest: p.addon.Manifest, Configs: p.addon.Configs, Fixes: p.addon.Fixes}
+	return plan.Side{Manifest: p.addon.Manifest, Configs: p.addon.Configs}
 }
 
 // managers tells for each group whether Karpenter manages it. One that a partial update keeps counts as managed.

@@ -15,7 +15,6 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
@@ -117,10 +116,9 @@ var ErrNoEarlierVersion = errors.New("there is no earlier version")
 // prepareRollback renders the earlier specs for the cluster as it is now, to check the earlier versions against, and then puts those in their place.
 func prepareRollback(ctx context.Context, r Request, versions map[string]version) (*Prepared, error) {
 	r.InstanceGroups = slices.Clone(r.InstanceGroups)
-	r.Assume = groups.Assumption{Published: true, Revisions: map[string]revision.Number{}}
 	for i, ig := range r.InstanceGroups {
 		if v, found := versions[ig.Name]; found {
-			r.InstanceGroups[i], r.Assume.Revisions[ig.Name] = cmp.Or(v.spec, ig), v.group.Revision()
+			r.InstanceGroups[i] = cmp.Or(v.spec, ig)
 		}
 	}
 	r.GroupFilter = func(ig *kops.InstanceGroup) bool { return versions[ig.Name].Earlier != nil }

@@ -32,8 +32,6 @@ type Finding struct {
 	Line   int    `json:"line,omitempty"`
 	Cause  string `json:"cause"`
 	Remedy string `json:"remedy,omitempty"`
-	// Recent marks an error that an earlier release did not raise. An update makes it a warning for a published group that has not changed.
-	Recent bool `json:"-"`
 }
 
 // String formats the finding on one line.
@@ -106,11 +104,6 @@ func (r Reporter) Add(severity Severity, field, cause, remedy string) {
 
 // Error reports a finding that stops the command.
 func (r Reporter) Error(field, cause, remedy string) { r.Add(Error, field, cause, remedy) }
-
-// Refuse reports an error that is Recent.
-func (r Reporter) Refuse(field, cause, remedy string) {
-	*r.list = append(*r.list, Finding{Severity: Error, Object: r.object, Field: field, Cause: cause, Remedy: remedy, Recent: true})
-}
 
 // Warning reports a field that does not take effect as written.
 func (r Reporter) Warning(field, cause, remedy string) { r.Add(Warning, field, cause, remedy) }

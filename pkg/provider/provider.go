@@ -11,7 +11,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -97,8 +96,6 @@ type Group struct {
 	FollowImage bool
 	// Compatible asks for what kOps 1.37 renders wherever a difference would replace nodes.
 	Compatible bool
-	// Fixes says which corrections the group's revision has. Only this module sets it, and its type may change. Nil has all.
-	Fixes *revision.Set
 	// Patch applies the user's patches to the class.
 	Patch func(class *unstructured.Unstructured)
 	// Report takes findings about the group, and ReportCluster those about the Cluster.

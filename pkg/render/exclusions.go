@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -37,7 +36,7 @@ func (r *Renderer) exclusions(g *provider.Group, entries []string) (requirements
 	for i, entry := range entries {
 		entry = strings.TrimSpace(entry)
 		name, isFamily, ok := parseExclusion(entry)
-		if isFamily && strings.HasSuffix(entry, "-*") && r.types.KnowsTypes() && g.Fixes.Has(revision.Wildcards) {
+		if isFamily && strings.HasSuffix(entry, "-*") && r.types.KnowsTypes() && !g.Compatible {
 			// Where a dot ends the family, m7i-* means m7i-flex.
 			ok = false
 		}

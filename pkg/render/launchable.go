@@ -134,7 +134,7 @@ func (r *Renderer) allowedTypes(g *provider.Group, pool *unstructured.Unstructur
 // checkLaunchable refuses a pool that Karpenter would call ready, though no type, zone and image satisfy it together.
 func (r *Renderer) checkLaunchable(g *provider.Group, s site, pool string, wanted scheduling.Requirements) {
 	refuse := func(cause, remedy string) {
-		g.Report.Refuse(s.field, fmt.Sprintf("NodePool %s would never launch a node: %s", pool, cause), remedy)
+		g.Report.Error(s.field, fmt.Sprintf("NodePool %s would never launch a node: %s", pool, cause), remedy)
 	}
 	if !s.reserved && needsReservation(wanted) {
 		refuse("it allows only reserved capacity, and its NodeClass selects no reservation", r.reservationRemedy())

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -16,7 +17,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -57,9 +57,6 @@ func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGrou
 			options.Compatibility = ""
 			report.Warning(settings.Field(api.SettingsAnnotation, "compatibility"), "has no effect: stock kOps runs no Karpenter groups on this cloud", "Remove the setting")
 		}
-		if options.Compatibility != "" && options.LatestRevision && options.SetBy("revision") == kindGroup+"/"+ig.Name {
-			report.Warning(settings.Field(api.SettingsAnnotation, "revision"), "has no effect under compatibility: kops-1.37", "Remove one of the two settings")
-		}
 		r.groups[ig.Name] = options
 		r.checkGroup(cluster, ig, report)
 		findings = append(findings, options.Accepted(own)...)
@@ -93,8 +90,6 @@ type Input struct {
 	// Published holds the group's objects as they are published, or is nil. A static pool stays one while maxSize is 0,
 	// and a limit allows for the nodes that were launched from them.
 	Published *Output
-	// Fixes is nil for the newest rendering. Only this module sets it, and its type may change.
-	Fixes *revision.Set
 }
 
 // Output holds a group's objects.
@@ -123,11 +118,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	}
 	out, patched := &Output{}, sets.New[string]()
 	compatible := r.Compatible(ig)
-	if compatible {
-		in.Fixes = revision.At(revision.First)
-	}
 	g := &provider.Group{
-		Fixes:   in.Fixes,
 		Cluster: in.Cluster, InstanceGroup: ig, Script: in.Script, SSHPublicKeys: in.SSHPublicKeys,
 		Kubelet: kubeletFigures(ig.Spec.Kubelet), Compatible: compatible, FollowImage: options.FollowImage || compatible,
 		Patch: func(class *unstructured.Unstructured) {
@@ -165,6 +156,8 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	for _, object := range append([]*unstructured.Unstructured{out.NodeClass}, out.NodePools...) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(addon.Labels(), labels.Set{api.GroupLabel: ig.Name})))
 	}
+	rendering := lo.Ternary(compatible, settings.CompatibilityKops137, api.Rendering)
+	out.NodeClass.SetAnnotations(labels.Merge(out.NodeClass.GetAnnotations(), labels.Set{api.RenderingAnnotation: rendering}))
 	out.Findings = options.Accepted(out.Findings)
 	return out, nil
 }

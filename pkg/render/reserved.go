@@ -20,7 +20,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -34,13 +33,13 @@ const (
 
 // reserveForNode adds to the class's kubeReserved what a node has less than Karpenter would think. The node's kubelet is told none of it.
 func (r *Renderer) reserveForNode(g *provider.Group) {
-	if g.Fixes.Has(revision.FreeResources) {
+	if !g.Compatible {
 		taken := staticPodRequests(g)
 		reserve(g.Kubelet.KubeReserved, corev1.ResourceCPU, *resource.NewMilliQuantity(taken.Cpu().MilliValue()-r.types.ReservedMilliCPU, resource.DecimalSI))
 		reserve(g.Kubelet.KubeReserved, corev1.ResourceMemory, *taken.Memory())
 		completeEviction(g.Kubelet.EvictionHard, g.InstanceGroup.Spec.Kubelet)
 	}
-	if pages := hugePages(g); pages > 0 && g.Fixes.Has(revision.HugePages) {
+	if pages := hugePages(g); pages > 0 && !g.Compatible {
 		reserve(g.Kubelet.KubeReserved, corev1.ResourceMemory, *resource.NewQuantity(pages*hugePage, resource.BinarySI))
 		g.Report.Note("spec.sysctlParameters", "Karpenter does not know that the nodes have huge pages, so it launches none for a pod that requests them",
 			"Give the group a minSize, or declare the pages in a NodeOverlay")
@@ -136,7 +135,7 @@ func (r *Renderer) reserveForFileSystem(g *provider.Group, class *unstructured.U
 	table := r.traits.Fields
 	reserved, _ := fieldpath.Get(class.Object, table.Path("kubelet")+".kubeReserved").(map[string]any)
 	list, sizePath, found := strings.Cut(table.Path("rootVolumeSize"), "["+fields.RootVolume+"].")
-	if !found || reserved[name] != g.Kubelet.KubeReserved[name] || !g.Fixes.Has(revision.FreeResources) {
+	if !found || reserved[name] != g.Kubelet.KubeReserved[name] || g.Compatible {
 		return
 	}
 	for _, disk := range fieldpath.List(class.Object, list) {

@@ -11,7 +11,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -36,7 +35,7 @@ func (r *Renderer) sizeFloor(g *provider.Group, requirements []requirement) []re
 
 // dynamicSizeFloor keeps one small pod from getting a node too small for the system and the DaemonSets that come with it.
 func (r *Renderer) dynamicSizeFloor(g *provider.Group, requirements []requirement) []requirement {
-	if slices.ContainsFunc(requirements, choosesSize) || !g.Fixes.Has(revision.SizeFloor) {
+	if slices.ContainsFunc(requirements, choosesSize) || g.Compatible {
 		return nil
 	}
 	return r.sizeFloor(g, requirements)
@@ -69,7 +68,7 @@ func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement) bool 
 
 // dropSharedCores completes the floor, which a shared-core type can meet on paper. It follows the patches, so that an exclusion of theirs does not undo it.
 func (r *Renderer) dropSharedCores(g *provider.Group, pool *unstructured.Unstructured) {
-	if len(r.types.SharedCore) == 0 || !g.Fixes.Has(revision.SharedCores) {
+	if len(r.types.SharedCore) == 0 {
 		return
 	}
 	items := fieldpath.List(pool.Object, requirementsPath)

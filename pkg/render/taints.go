@@ -15,7 +15,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -73,7 +72,7 @@ func taints(g *provider.Group) (permanent, startup []corev1.Taint) {
 		case g.Compatible && slices.Contains(spec.Taints, text):
 			permanent = append(permanent, taint)
 		case taint.Key == karpv1.UnregisteredTaintKey || g.HeldBack("spec.kubelet.taints"):
-		case strings.HasSuffix(taint.Key, "/agent-not-ready"), isStartupTaint(taint) && g.Fixes.Has(revision.StartupTaints):
+		case strings.HasSuffix(taint.Key, "/agent-not-ready"), isStartupTaint(taint) && !g.Compatible:
 			startup = append(startup, taint)
 		default:
 			permanent = append(permanent, taint)

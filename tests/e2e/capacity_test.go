@@ -1,11 +1,10 @@
-//go:build e2e
+//go:build e2e && long
 
 package e2e
 
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -18,34 +17,19 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
-var proveCapacity = flag.Bool("prove-capacity", false, "run TestRevisionsAndCapacity, which takes minutes")
-
-// firstRelease is the first release's binary, which LAB_FIRST_RELEASE may name.
-const firstRelease lab.Program = "first-release"
-
-// publishAsFirstRelease publishes the example with that release's binary if there is one, and else replays the objects that it wrote.
-// Those get this lab's root device, and its script, which holds its CA and addresses. TestReleasedStateReplacesNoNode shows that the script is the same.
+// publishAsFirstRelease publishes the example, and puts the objects that v0.1 wrote in the place of today's.
+// Those get this lab's root device, and its script, which holds its CA and addresses.
 func publishAsFirstRelease(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	t.Helper()
-	program := lab.KopsKarpenter
-	if _, err := firstRelease.Path(); err == nil {
-		program = firstRelease
-	}
-	t.Log("publishing with", program)
-	l.Exec(lab.Command{Program: program, Args: []string{"create", "-f", spec.File()}}).Wait().OK()
-	l.Exec(lab.Command{Program: program, Args: []string{"update", "cluster", "--yes"}}).Wait().OK()
-	if program == firstRelease {
-		return
-	}
+	l.Run("create", "-f", spec.File()).OK()
+	l.Run("update", "cluster", "--yes").OK()
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -124,11 +108,8 @@ func awaitDrift(l *lab.Lab, group string, before []string) {
 	l.Settle()
 }
 
-// TestRevisionsAndCapacity takes a cluster of the first release to the latest revision, and then tries what Karpenter has been told.
-func TestRevisionsAndCapacity(t *testing.T) {
-	if !*proveCapacity {
-		t.Skip("run it with make prove-capacity")
-	}
+// TestUpgradeAndCapacity takes a cluster of v0.1 to today's rendering, and then tries what Karpenter has been told.
+func TestUpgradeAndCapacity(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	l.StartAWS()
@@ -150,31 +131,23 @@ func TestRevisionsAndCapacity(t *testing.T) {
 		return memory
 	}
 	if memory := memoryOfGeneral(); memory >= 4096 {
-		t.Fatalf("the first revision gave a small pod %d MiB", memory)
+		t.Fatalf("v0.1 gave a small pod %d MiB", memory)
 	}
 
-	t.Log("today's build leaves the nodes, and adds the limit")
-	update().Says("stays at revision 1", revision.SizeFloor.Row().Fault).Omits("nodes replaced")
+	t.Log("today's build asks before it replaces the nodes")
+	l.Run("update", "cluster", "--yes").Exits(1).Says("renders the group differently", "--accept-replacement")
+	expectRunning(t, l, "general", general)
+	l.Run("update", "cluster", "--yes", "--accept-replacement").OK().Says("this release of kops-karpenter renders it differently")
+	l.ApplyChannel()
 	if limit := l.Kube.NodePool("general").Spec.Limits[corev1.ResourcePods]; limit.Value() != 2200 {
 		t.Errorf("limits.pods is %s", &limit)
 	}
-	l.Run("validate", "cluster", "--use-kubeconfig", "--wait=2m", "--interval=1s").OK()
-	for _, claim := range l.Kube.NodeClaims("") {
-		if claim.StatusConditions().Get(karpv1.ConditionTypeDrifted).IsTrue() {
-			t.Errorf("NodeClaim %s has drifted", claim.Name)
-		}
-	}
-	l.Run("rolling-update", "cluster", "--use-kubeconfig", "--instance-group=general,ingress").OK().Says("No rolling-update required")
-	expectRunning(t, l, "general", general)
-
-	t.Log("one real change takes the fixes along")
-	spec.Patch("general", "spec: {cloudLabels: {team: shop}}")
-	update().Says("cloudLabels changed; fix: ", revision.SizeFloor.Row().Cause)
 	awaitDrift(l, "general", general)
+	awaitDrift(l, "ingress", ingress)
 	if memory, n := memoryOfGeneral(), everLaunched(t, l, "general"); memory < 4096 || n != 2 {
 		t.Errorf("after %d launches the small pod has a node of %d MiB", n, memory)
 	}
-	general = runningIDs(l, "general")
+	general, ingress = runningIDs(l, "general"), runningIDs(l, "ingress")
 
 	t.Log("a pod that fits only without kube-proxy")
 	spec.Copy("general", "capped").Patch("capped", "spec: {machineType: c5.large, maxSize: 3}").Patch("capped", steady)
@@ -204,13 +177,12 @@ func TestRevisionsAndCapacity(t *testing.T) {
 		t.Fatalf("a group of at most 3 launched %d instances", n)
 	}
 
-	// The fixes cost general one roll, and ingress none.
 	expectRunning(t, l, "general", general)
 	expectRunning(t, l, "ingress", ingress)
 
 	t.Log("drift gets through at the cap")
 	spec.Patch("capped", "spec: {cloudLabels: {team: other}}")
-	update().Says("nodes replaced").Omits("fix: ")
+	update().Says("nodes replaced").Omits("renders it differently")
 	awaitDrift(l, "capped", capped)
 
 	t.Log("so does a rolling update, which takes a group's zones as one")

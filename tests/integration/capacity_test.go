@@ -6,12 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/kops/pkg/apis/kops"
-	stock "k8s.io/kops/upup/pkg/fi/cloudup"
-
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
@@ -194,40 +190,11 @@ func TestStaticGroupGoesToZeroAndBack(t *testing.T) {
 	}
 }
 
-// These patches change only requirements, so that the released state can be given them as if it had been published with them.
-func TestLaterRevisionOfAPublishedGroup(t *testing.T) {
-	if _, err := cloudup.Diff(t.Context(), example(t, "aws", `general: {`+requiring(onAWS+"family In m7g")+`}`), example(t, "aws")); err != nil {
-		t.Errorf("the diff that mends a refused group: %v", err)
-	}
-	w, reset := releasedWorld(t, "aws")
-	publishedWith := func(key, value string) {
-		reset()
-		w.group("general").Annotations = map[string]string{api.NodePoolAnnotation: requirementsPatch(key + " In " + value)}
-		manifest := w.manifest()
-		template := fieldpath.Get(manifest.Groups["general"].NodePools[0].Object, "spec.template.spec").(map[string]any)
-		template["requirements"] = append(template["requirements"].([]any), map[string]any{"key": key, "operator": "In", "values": []any{value}})
-		data := must(manifest.Bytes())
-		w.put(api.ChannelPath, string(must(published.WithManifest([]byte(w.files()[api.ChannelPath]), data))))
-		w.put(api.ManifestPath, string(data))
-	}
-
-	t.Log("a new refusal")
-	publishedWith(onAWS+"family", "m7g")
-	if err := warns(patchedRequirements, "never launch")(outcome{findings: w.apply(cloudup.ApplyOptions{}).Findings}); err != nil {
-		t.Error(err)
-	}
-	w.group("general").Spec.MaxSize = new(int32(9))
-	w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun, GroupFilter: only("ingress")})
-	w.refuses(cloudup.ApplyOptions{}, "never launch")
-
-	t.Log("a fix to nodeup's config")
-	publishedWith(onAWS+"family", "g5")
-	w.group("general").Spec.Containerd = &kops.ContainerdConfig{NvidiaGPU: &kops.NvidiaGPUConfig{Enabled: new(true)}}
-	_, reasons := planFor(w.apply(cloudup.ApplyOptions{}).Plan, "general")
+// The marks are in nodeup's config, which is built before the patched pools show that every type has a GPU.
+func TestGPUMarksFollowAPatch(t *testing.T) {
+	w := start(t, example(t, "aws", `general: {`+requiring(onAWS+"family In g5")+`, spec: {containerd: {nvidiaGPU: {enabled: true}}}}`))
+	w.apply(cloudup.ApplyOptions{})
 	config := w.files()[api.ConfigPath("general")]
-	if !strings.HasPrefix(reasons, "containerd.nvidiaGPU changed; fix: ") || !strings.Contains(reasons, revision.GPUMarks.Row().Cause) {
-		t.Errorf("the causes are %q", reasons)
-	}
 	if hash := must(published.ConfigHash(w.manifest().Groups["general"].Script())); hash != published.HashOfConfig([]byte(config)) ||
 		!strings.Contains(config, "nvidia.com/gpu:NoSchedule") || !strings.Contains(config, "kops.k8s.io/gpu") {
 		t.Errorf("the script does not lead to a config with the GPU marks:\n%s", config)

@@ -15,6 +15,7 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
@@ -28,6 +29,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -191,4 +193,13 @@ func findingsOf(t testing.TB, result *cloudup.RenderResult, err error) finding.L
 		t.Fatalf("the error is no list of findings: %v", err)
 	}
 	return findings
+}
+
+func (w *world) group(name string) *kops.InstanceGroup {
+	return w.InstanceGroups[slices.IndexFunc(w.InstanceGroups, only(name))]
+}
+
+func planFor(p *cloudup.Plan, name string) (replaces bool, reasons string) {
+	g, _ := lo.Find(p.Groups, func(g plan.Group) bool { return g.Name == name })
+	return g.ReplacesNodes, strings.Join(g.Reasons, "; ")
 }

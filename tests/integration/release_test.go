@@ -21,8 +21,9 @@ import (
 // This is not -update: the point of these files is that a change of the code does not rewrite them.
 var recordRelease = flag.String("record-release", "", "write the state of the release in this folder of released/, from its spec.yaml")
 
-// TestReleasedStateReplacesNoNode opens what each release wrote for a spec, and updates it with today's code.
-func TestReleasedStateReplacesNoNode(t *testing.T) {
+// TestReleasedState opens what each release wrote for a spec, and updates it with today's code.
+// Only a group of another rendering may lose nodes, and only with consent.
+func TestReleasedState(t *testing.T) {
 	specs := must(filepath.Glob("released/*/*/spec.yaml"))
 	if len(specs) == 0 {
 		t.Fatal("there is no released state")
@@ -51,14 +52,21 @@ func TestReleasedStateReplacesNoNode(t *testing.T) {
 			}
 
 			released := must(published.ParseManifest([]byte(files[api.ManifestPath])))
-			p := w.apply(cloudup.ApplyOptions{}).Plan
+			if w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun}).Plan.LosesNodes() {
+				w.refuses(cloudup.ApplyOptions{}, "--accept-replacement")
+			}
+			p := w.apply(cloudup.ApplyOptions{AcceptReplacement: true}).Plan
 			if len(p.Groups) != len(released.Groups) || p.Overwritten != nil {
 				t.Errorf("got %s for %d groups, and overwritten: %v", actions(p), len(released.Groups), p.Overwritten)
 			}
 			for _, g := range p.Groups {
-				if len(g.Pools) > 0 || g.Stranded || g.Adopted {
+				same := api.RenderingOf(released.Groups[g.Name].NodeClass) == api.Rendering || api.RenderingOf(w.manifest().Groups[g.Name].NodeClass) != api.Rendering
+				if loses := len(g.Pools) > 0 || g.RemovesNodes; loses && same || loses != g.ByRelease || g.Stranded || g.Adopted {
 					t.Errorf("%s: %s for %q: %+v", g.Name, g.Action, g.Reasons, g.Changes)
 				}
+			}
+			if again := w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun}); again.Changed {
+				t.Errorf("a second update has changes: %s", actions(again.Plan))
 			}
 			if files[api.EarlierPath("ingress")] != "" {
 				rollBackReleasedState(t, w)
@@ -101,5 +109,50 @@ func writeReleasedState(t *testing.T, w *world, dir string) {
 	}
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// releasedWorld is a cloud's cluster as v0.1 published it. reset goes back to that.
+func releasedWorld(t *testing.T, cloud string) (w *world, reset func()) {
+	t.Helper()
+	dir := "released/v0.1/" + cloud
+	text := must(os.ReadFile(dir + "/spec.yaml"))
+	w = start(t, parseSpec(t, text))
+	w.apply(cloudup.ApplyOptions{})
+	reset = func() {
+		w.load(parseSpec(t, text))
+		for location, content := range readTree(t, dir+"/state") {
+			w.put(location, content)
+		}
+	}
+	reset()
+	return w, reset
+}
+
+func TestAnotherRenderingNeedsConsent(t *testing.T) {
+	const cause = "this release of kops-karpenter renders it differently"
+	w, reset := releasedWorld(t, "aws")
+	general := cloudup.ApplyOptions{GroupFilter: only("general")}
+
+	w.group("general").Spec.MaxSize = new(int32(7))
+	w.refuses(general, `"rollout: manual"`)
+
+	w.group("general").Annotations = map[string]string{api.SettingsAnnotation: "{rollout: manual, revision: latest}"}
+	result := w.apply(general)
+	if _, reasons := planFor(result.Plan, "general"); !strings.HasPrefix(reasons, cause) || !strings.Contains(result.Findings.Error(), "revision: is no longer needed") {
+		t.Errorf("under rollout: manual the causes are %q, and the findings:\n%v", reasons, result.Findings)
+	}
+	// The groups that the update left out are still as v0.1 rendered them.
+	w.refuses(cloudup.ApplyOptions{}, "InstanceGroup/ingress")
+
+	// A change that replaces the nodes anyway needs no consent, where the earlier spec is known.
+	reset()
+	w.apply(cloudup.ApplyOptions{AcceptReplacement: true})
+	manifest := strings.ReplaceAll(w.files()[api.ManifestPath], api.RenderingAnnotation+`: "`+api.Rendering+`"`, api.RenderingAnnotation+`: "1"`)
+	w.put(api.ChannelPath, string(must(published.WithManifest([]byte(w.files()[api.ChannelPath]), []byte(manifest)))))
+	w.put(api.ManifestPath, manifest)
+	w.group("general").Spec.Image = "ami-0aaaaaaaaaaaaaaa2"
+	if replaces, reasons := planFor(w.apply(general).Plan, "general"); !replaces || reasons != "image changed" {
+		t.Errorf("a new image has the causes %q", reasons)
 	}
 }

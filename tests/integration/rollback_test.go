@@ -111,11 +111,13 @@ func TestRollbackToWhatTheFirstReleasePublished(t *testing.T) {
 			apply := func(sysctls ...string) {
 				w.group("ingress").Spec.SysctlParameters = sysctls
 				must(w.Clientset.InstanceGroupsFor(w.Cluster).Update(t.Context(), w.group("ingress").DeepCopy(), metav1.UpdateOptions{}))
-				must(update.Apply(t.Context(), w.request(stock.TargetDirect)))
+				request := w.request(stock.TargetDirect)
+				request.AcceptReplacement = true
+				must(update.Apply(t.Context(), request))
 			}
-			rollBack := func() string {
+			rollBack := func(sysctls ...string) string {
 				class := w.manifest().Groups["ingress"].NodeClass
-				apply("vm.swappiness=1")
+				apply(sysctls...)
 				findings := must(update.Rollback(t.Context(), w.request(stock.TargetDirect), nil)).Findings
 				if diff := cmp.Diff(class, w.manifest().Groups["ingress"].NodeClass); diff != "" {
 					t.Errorf("the class is not back:\n%s", diff)
@@ -123,13 +125,12 @@ func TestRollbackToWhatTheFirstReleasePublished(t *testing.T) {
 				return findings.Error()
 			}
 			// That release kept no specs.
-			if said := rollBack(); !strings.Contains(said, "Revert the spec by hand") {
+			if said := rollBack("vm.swappiness=1"); !strings.Contains(said, "Revert the spec by hand") {
 				t.Errorf("as the first update: %s", said)
 			}
 			reset()
-			apply()
-			if said := rollBack(); strings.Contains(said, "warning") {
-				t.Errorf("after an update that changed no node: %s", said)
+			if said := rollBack(); !strings.Contains(said, "InstanceGroup/general: it goes back") {
+				t.Errorf("after an update that only changed the rendering: %s", said)
 			}
 		})
 	}

@@ -45,9 +45,9 @@ func (Driver) CheckReferences(ctx context.Context, c fi.Cloud, _ provider.Catalo
 		for field, id := range securityGroupsOf(g.Group) {
 			switch vpc, exists := vpcs[id]; {
 			case !exists:
-				g.Report.Refuse(field, fmt.Sprintf("there is no security group %s in %s, and Karpenter would launch the nodes without it", id, c.Region()), "Correct the ID")
+				g.Report.Error(field, fmt.Sprintf("there is no security group %s in %s, and Karpenter would launch the nodes without it", id, c.Region()), "Correct the ID")
 			case cluster.SharedVPC() && vpc != cluster.Spec.Networking.NetworkID:
-				g.Report.Refuse(field, fmt.Sprintf("the security group %s is in %s, and the cluster in %s", id, vpc, cluster.Spec.Networking.NetworkID), "Name one of the cluster's VPC")
+				g.Report.Error(field, fmt.Sprintf("the security group %s is in %s, and the cluster in %s", id, vpc, cluster.Spec.Networking.NetworkID), "Name one of the cluster's VPC")
 			}
 		}
 	}

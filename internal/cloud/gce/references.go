@@ -25,7 +25,7 @@ func (Driver) CheckReferences(_ context.Context, _ fi.Cloud, catalog provider.Ca
 	for _, g := range groups {
 		for field, name := range g.Images {
 			if fault := seen.ImageFault(name); fault != "" {
-				g.Report.Refuse(field, fmt.Sprintf("the image %s %s", name, fault), "Name a current image that has the feature UEFI_COMPATIBLE")
+				g.Report.Error(field, fmt.Sprintf("the image %s %s", name, fault), "Name a current image that has the feature UEFI_COMPATIBLE")
 			}
 		}
 		for name, field := range g.MachineTypes {
@@ -33,7 +33,7 @@ func (Driver) CheckReferences(_ context.Context, _ fi.Cloud, catalog provider.Ca
 			switch without := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return slices.Contains(sold, zone) }); {
 			case len(sold) == 0 || len(without) == 0:
 			case len(without) == len(zones):
-				g.Report.Refuse(field, fmt.Sprintf("none of the group's zones sells %s", name), "Choose another type, or other zones")
+				g.Report.Error(field, fmt.Sprintf("none of the group's zones sells %s", name), "Choose another type, or other zones")
 			default:
 				g.Report.Warning(field, fmt.Sprintf("%s is not sold in %s, so no node of that type launches there", name, strings.Join(without, ", ")), "Add a type that is, or remove the zone")
 			}

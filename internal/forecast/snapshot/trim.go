@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -129,8 +130,9 @@ func trimConditions(conditions []status.Condition) []status.Condition {
 func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, live *cloud.NodeClass) (*cloud.NodeClass, error) {
 	class, err := driver.ReadNodeClass(object, cluster, live)
 	if err == nil {
-		// Only the first revision has no annotation, and only it leaves static pods out.
-		class.ReservesStaticPods = object.GetAnnotations()[api.RevisionAnnotation] != ""
+		// Stock kOps, groups that are rendered as it would, and v0.1 leave static pods out.
+		_, unnumbered := strconv.Atoi(api.RenderingOf(object))
+		class.ReservesStaticPods = unnumbered == nil
 	}
 	return class, err
 }

@@ -170,13 +170,7 @@ func (h *Hold) set(ctx context.Context, next changes) error {
 
 func (h *Hold) applyLive(ctx context.Context) (changed bool, err error) {
 	for _, name := range slices.Sorted(maps.Keys(h.inCluster)) {
-		edited, err := h.EditPool(ctx, name, func(pool *unstructured.Unstructured) {
-			h.inCluster[name].Apply(pool)
-			// An older release's run that died has left it.
-			if until := AnnotatedUntil(pool); !until.IsZero() && until.Before(time.Now()) {
-				unstructured.RemoveNestedField(pool.Object, "metadata", "annotations", api.HoldAnnotation)
-			}
-		})
+		edited, err := h.EditPool(ctx, name, h.inCluster[name].Apply)
 		if changed = changed || edited; err != nil {
 			return changed, err
 		}

@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -40,7 +39,7 @@ func Groups(ctx context.Context, reader client.Reader) (map[string]time.Time, er
 	return expiries, err
 }
 
-// AnnotatedUntil returns the time in a NodePool's hold annotation, which users and older releases write, or the zero time.
+// AnnotatedUntil returns the time in a NodePool's hold annotation, which a user writes, or the zero time.
 func AnnotatedUntil(pool metav1.Object) time.Time {
 	until, _ := time.Parse(time.RFC3339, pool.GetAnnotations()[api.HoldAnnotation])
 	return until
@@ -70,10 +69,6 @@ func acquire(ctx context.Context, op *fleet.Operation) (*lease, error) {
 	}
 	var earlier, free time.Time
 	return l, op.Until(ctx, leaseDuration+progress.RetryTimeout, func() (string, error) {
-		group, err := op.Observe(ctx, op.Spec)
-		if err != nil {
-			return "", err
-		}
 		current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			current = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name(), Labels: map[string]string{api.GroupLabel: l.group}}}
@@ -83,19 +78,13 @@ func acquire(ctx context.Context, op *fleet.Operation) (*lease, error) {
 		// An earlier try may have succeeded though its answer was lost.
 		if holder := ptr.Deref(current.Spec.HolderIdentity, ""); holder != l.identity {
 			until := expiry(current)
-			for _, pool := range group.Pools {
-				// A time further off is a user's, and meant for the operator.
-				if annotated := AnnotatedUntil(pool); annotated.After(until) && time.Until(annotated) < 2*leaseDuration {
-					until = annotated
-				}
-			}
 			if free.IsZero() {
 				// No hold outlasts its duration, whatever its writer's clock said.
 				earlier, free = until, time.Now().Add(min(max(time.Until(until), 0), leaseDuration))
 			}
 			switch {
 			case until.After(earlier):
-				return "", progress.Permanent(fmt.Errorf("another rolling update or deletion is working on NodePool %s (%s)", l.group, cmp.Or(holder, "an older release")))
+				return "", progress.Permanent(fmt.Errorf("another rolling update or deletion is working on NodePool %s (%s)", l.group, holder))
 			case !until.IsZero() && time.Now().Before(free):
 				return "an earlier run's hold on NodePool " + l.group + " to expire", nil
 			}

@@ -142,7 +142,7 @@ func (e *Expected) LeftChanged(ctx context.Context, f *fleet.Fleet, g *fleet.Gro
 	var problems []Problem
 	for _, pool := range changed {
 		fields := fieldpath.Differences("spec", override.Without(pool).Object["spec"], pool.Object["spec"])
-		if len(fields) > 0 && hold.AnnotatedUntil(pool).Before(time.Now()) {
+		if len(fields) > 0 {
 			problems = append(problems, problemWith(pool,
 				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, progress.Brief(fields, ", ")))
 		}

@@ -58,8 +58,6 @@ type Group struct {
 	FollowImage bool
 	// Compatibility is empty or CompatibilityKops137.
 	Compatibility string
-	// LatestRevision takes every correction of the rendering at once, even if that replaces nodes.
-	LatestRevision bool
 	// Accept lists the fields whose warnings and notes the user has read.
 	Accept []string
 
@@ -169,7 +167,9 @@ func (g *Group) fields(d *decoder) readers {
 				g.Compatibility = ""
 			}
 		},
-		"revision": func(at place, value any) { g.LatestRevision = d.choice(at, value, "published", "latest") == "latest" },
+		"revision": func(at place, _ any) {
+			d.report(finding.Warning, at, "is no longer needed, as every group gets this release's rendering", "Remove it")
+		},
 		"images": func(at place, value any) {
 			if value == nil {
 				g.Images = nil

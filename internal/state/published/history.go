@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
@@ -180,8 +181,8 @@ func (s *State) keepRunning(name string, stored specs, h History) error {
 	} else if err == nil && !h.RolledOut(name, last.Replaced) {
 		return nil
 	}
-	if entry := stored.Groups[name]; entry.NodeClass == classDigest(running) {
-		next.Source = Source{InstanceGroup: entry.InstanceGroup, Cluster: stored.Clusters[entry.Cluster]}
+	if source := stored.sourceOf(running); source.InstanceGroup != nil {
+		next.Source = source
 	}
 	data, err := json.Marshal(next)
 	s.want(path, data)
@@ -220,4 +221,24 @@ func (s *State) WantStoredChannel() error {
 		s.WantChannel(channel)
 	}
 	return err
+}
+
+// ReadSources returns what the manifest's groups were rendered from, where that is known.
+func ReadSources(ctx context.Context, base vfs.Path, manifest *Manifest) (map[string]Source, error) {
+	data, err := readFile(ctx, base.Join(api.SpecsPath))
+	if err != nil {
+		return nil, err
+	}
+	var stored specs
+	if err := parseHistory(api.SpecsPath, data, &stored); err != nil && !errors.Is(err, errDamaged) {
+		return nil, err
+	}
+	return lo.MapValues(manifest.Groups, func(group *Group, _ string) Source { return stored.sourceOf(group) }), nil
+}
+
+func (s specs) sourceOf(group *Group) Source {
+	if entry := s.Groups[group.Name]; entry.NodeClass == classDigest(group) {
+		return Source{InstanceGroup: entry.InstanceGroup, Cluster: s.Clusters[entry.Cluster]}
+	}
+	return Source{}
 }

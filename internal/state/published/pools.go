@@ -67,7 +67,7 @@ func (l *Lease) EditPools(ctx context.Context, edit func(pool *unstructured.Unst
 	if !changed {
 		return nil
 	}
-	if err := s.announce(bytes.Join(documents, separator), s.Record, ""); err != nil {
+	if err := s.announce(bytes.Join(documents, separator), ""); err != nil {
 		return err
 	}
 	return l.Publish(ctx, s)
@@ -80,7 +80,7 @@ func (r *Record) describe(pool *unstructured.Unstructured) {
 	}
 	if digests := r.Groups[OwnerOf(pool)][Key(pool)]; digests != nil {
 		clear(digests)
-		digests.add("spec", pool.Object["spec"], sections)
+		digests.add("spec", pool.Object["spec"])
 	}
 }
 

@@ -175,15 +175,14 @@ func (s *State) dropGroup(group string) error {
 	if err != nil {
 		return err
 	}
-	record := s.Record
-	if record != nil {
-		record = record.without(group)
+	if s.Record != nil {
+		delete(s.Record.Groups, group)
 	}
-	return s.announce(manifest, record, group)
+	return s.announce(manifest, group)
 }
 
 // announce adds to the changes an edited copy of the announced manifest. dropped names a group that it has lost, if any.
-func (s *State) announce(manifest []byte, record *Record, dropped string) (err error) {
+func (s *State) announce(manifest []byte, dropped string) (err error) {
 	s.Changes[api.ManifestPath] = manifest
 	if channel := s.files[api.ChannelPath]; announcedHash(channel) != "" {
 		if s.Changes[api.ChannelPath], err = WithManifest(channel, manifest); err != nil {
@@ -196,8 +195,8 @@ func (s *State) announce(manifest []byte, record *Record, dropped string) (err e
 			s.Changes[api.ConfigPath(name)] = config
 		}
 	}
-	if record != nil {
-		s.Changes[api.RecordPath], err = record.Bytes()
+	if s.Record != nil {
+		s.Changes[api.RecordPath], err = s.Record.Bytes()
 	}
 	return err
 }

@@ -9,13 +9,10 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 )
 
-// recordVersion rises only when an older release would misread the record. One that does not know a group's revision
-// would take its fixes back and replace its nodes, so a record's version is that of its highest revision.
-const recordVersion = int(revision.Latest)
+// recordVersion rises when an older release would misread the record, or the objects that it describes.
+const recordVersion = 3
 
 // Record describes the manifest that this project last published, so that a later run can tell what stock kOps has
 // overwritten. It holds digests and never a value, since user data and the controller's settings may be secret.
@@ -27,8 +24,6 @@ type Record struct {
 	Controller map[string]string `json:"controller"`
 	// Groups holds each group's objects, by "Kind/name".
 	Groups map[string]map[string]Digests `json:"groups"`
-	// Revisions holds the revision of each group that is past the first.
-	Revisions map[string]revision.Number `json:"revisions,omitempty"`
 }
 
 // Digests holds a digest of each field of an object's spec, by the field's path.
@@ -39,27 +34,18 @@ var sections = []string{"spec", "spec.disruption", "spec.template", "spec.templa
 
 // NewRecord describes a manifest.
 func NewRecord(m *Manifest) *Record {
-	r := &Record{Version: int(revision.First), Controller: map[string]string{}, Groups: map[string]map[string]Digests{}, Revisions: map[string]revision.Number{}}
+	r := &Record{Version: recordVersion, Controller: map[string]string{}, Groups: map[string]map[string]Digests{}}
 	for _, object := range m.Controller {
 		r.Controller[controllerKey(object)] = digest(object.Object)
 	}
 	for name, group := range m.Groups {
-		r.Groups[name] = digestsOf(group)
-		if number := group.Revision(); number > revision.First {
-			r.Revisions[name], r.Version = number, max(r.Version, int(number))
+		r.Groups[name] = map[string]Digests{}
+		for _, object := range group.Objects() {
+			r.Groups[name][Key(object)] = Digests{}
+			r.Groups[name][Key(object)].add("spec", object.Object["spec"])
 		}
 	}
 	return r
-}
-
-// digestsOf describes a group's objects, and further sections of them part by part.
-func digestsOf(group *Group, further ...string) map[string]Digests {
-	objects := map[string]Digests{}
-	for _, object := range group.Objects() {
-		objects[Key(object)] = Digests{}
-		objects[Key(object)].add("spec", object.Object["spec"], slices.Concat(sections, further))
-	}
-	return objects
 }
 
 // Key names an object as "Kind/name".
@@ -72,14 +58,14 @@ func controllerKey(object *unstructured.Unstructured) string {
 	return Key(object)
 }
 
-func (d Digests) add(path string, value any, split []string) {
+func (d Digests) add(path string, value any) {
 	fields, ok := value.(map[string]any)
-	if !ok || !slices.Contains(split, path) {
+	if !ok || !slices.Contains(sections, path) {
 		d[path] = digest(value)
 		return
 	}
 	for name, field := range fields {
-		d.add(path+"."+name, field, split)
+		d.add(path+"."+name, field)
 	}
 }
 
@@ -110,16 +96,6 @@ func parseRecord(data []byte) (*Record, error) {
 		return nil, nil
 	}
 	return record, nil
-}
-
-func (r *Record) without(group string) *Record {
-	rest := &Record{Version: int(revision.First), Controller: r.Controller, Groups: maps.Clone(r.Groups), Revisions: maps.Clone(r.Revisions)}
-	delete(rest.Revisions, group)
-	delete(rest.Groups, group)
-	for _, number := range rest.Revisions {
-		rest.Version = max(rest.Version, int(number))
-	}
-	return rest
 }
 
 // Loss is an object that is no longer as it was published.

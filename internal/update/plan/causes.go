@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,4 +50,20 @@ func (p *planner) requirementCause(key string, relisted bool) string {
 	}
 	source, _ := p.table.Source(fieldpath.Split(fields.Requirement(key)))
 	return cmp.Or(source.Cause, "the requirement on "+key) + " changed"
+}
+
+// blameRelease names this release as the cause if a group loses running nodes, and none of the causes is a field that the user changed.
+func (p *planner) blameRelease(g *Group) {
+	edited, other := p.OtherRelease[g.Name]
+	replaces := slices.ContainsFunc(g.Pools, func(pool Pool) bool { return !pool.Deleted && (pool.Replaced == nil || *pool.Replaced > 0) })
+	asked := slices.ContainsFunc(edited, func(field string) bool {
+		field, _, _ = strings.Cut(strings.TrimPrefix(field, "spec."), "[")
+		return slices.ContainsFunc(g.Reasons, func(reason string) bool {
+			cause, _, _ := strings.Cut(reason, " ")
+			return strings.HasPrefix(field+".", cause+".")
+		})
+	})
+	if g.ByRelease = other && !asked && (replaces || g.RemovesNodes); g.ByRelease {
+		g.Reasons = slices.Insert(g.Reasons, 0, "this release of kops-karpenter renders it differently")
+	}
 }

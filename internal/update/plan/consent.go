@@ -16,7 +16,7 @@ const (
 
 // Consent is what the user has agreed to beyond the update itself.
 type Consent struct {
-	// Replacement lets the adoption of stock kOps's groups replace their nodes.
+	// Replacement lets a new release, or the adoption of stock kOps's groups, replace nodes.
 	Replacement bool
 	// PoolDeletion lets the update delete a pool that has nodes, or may have.
 	PoolDeletion bool
@@ -43,6 +43,10 @@ func (p *Plan) Refusals(consent Consent, compatible func(group string) bool) fin
 		report := refusals.For("InstanceGroup", g.Name)
 		if g.Adopted && g.ReplacesNodes && !consent.Replacement {
 			g.refuseAdoption(report, compatible(g.Name))
+		}
+		if g.ByRelease && !consent.Replacement && (g.RemovesNodes || slices.ContainsFunc(g.Pools, func(pool Pool) bool { return !pool.Held || pool.Paused })) {
+			report.Error("", "this release of kops-karpenter renders the group differently, which would replace or remove its nodes",
+				`To choose the moment, add the setting "rollout: manual" and run rolling-update then. To go ahead now, pass --`+ReplacementFlag)
 		}
 		for _, pool := range g.Pools {
 			if !pool.Deleted || consent.PoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {

@@ -59,8 +59,8 @@ type Group struct {
 	NodesRemoved *int `json:"nodesRemoved,omitempty"`
 	// Reasons holds the causes of the action. Changes that are milder than the action are only in Changes.
 	Reasons []string `json:"reasons"`
-	// Fixes names the corrections of a later revision that the group takes. They are among the Reasons too.
-	Fixes []string `json:"fixes,omitempty"`
+	// ByRelease says that the nodes go because this release renders the group differently, and not for a change of its spec.
+	ByRelease bool `json:"byRelease,omitempty"`
 	// Adopted says that stock kOps wrote the objects that this update takes over.
 	Adopted bool `json:"adopted,omitempty"`
 	// Stranded says that new nodes cannot join until the update has run.
@@ -93,8 +93,6 @@ type Side struct {
 	// Configs holds each group's nodeup config. Without the old one, a plan cannot name what changed in it.
 	// A group without a new one is not part of the update.
 	Configs map[string][]byte
-	// Fixes holds what each group takes of a later revision.
-	Fixes map[string]Fixes
 }
 
 // Input is all that a plan depends on.
@@ -111,6 +109,9 @@ type Input struct {
 
 	// Stranded lists the groups whose stored config is not the one that their script expects.
 	Stranded []string
+	// OtherRelease holds the groups that a release with another rendering published, each with the fields of its spec
+	// and of the Cluster that are known to have changed since.
+	OtherRelease map[string][]string
 	// OldIsUnannounced says that the cluster still runs on something earlier than Old, which is lost.
 	OldIsUnannounced bool
 	// AddressesChange says that the API's addresses, which are in the scripts, will no longer be those in New.
@@ -139,6 +140,7 @@ func Compute(in Input) (*Plan, error) {
 			return nil, fmt.Errorf("planning group %s: %w", name, err)
 		}
 		planner.countRemoved(&group)
+		planner.blameRelease(&group)
 		p.Groups = append(p.Groups, group)
 	}
 	return p, nil
@@ -191,9 +193,6 @@ func (p *planner) group(name string) (Group, error) {
 	g.Adopted = before.WrittenByStock() && !after.WrittenByStock()
 	if p.OldIsUnannounced || p.AddressesChange || !reflect.DeepEqual(before, after) {
 		if err := p.compare(&g, before, after); err != nil {
-			return g, err
-		}
-		if err := p.nameFixes(&g, before); err != nil {
 			return g, err
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -44,10 +43,10 @@ func useInstanceStore(g *provider.Group, class *provider.NodeClass) string {
 	const field = patchedSpec + ".instanceStorePolicy"
 	for name := range g.MachineTypes {
 		if family, _, _ := strings.Cut(name, "."); slices.Contains(familiesWithoutNVMe(), family) {
-			g.Report.Refuse(field, "the disks of "+name+" are not NVMe, so they would stay unused while Karpenter counts them", "Use a newer type, or remove the policy")
+			g.Report.Error(field, "the disks of "+name+" are not NVMe, so they would stay unused while Karpenter counts them", "Use a newer type, or remove the policy")
 		}
 	}
-	if !g.Fixes.Has(revision.InstanceStore) {
+	if g.Compatible {
 		return withInstanceStore(g.Script, defaultFolders(), "")
 	}
 	if len(g.MachineTypes) == 0 {
@@ -64,7 +63,7 @@ func useInstanceStore(g *provider.Group, class *provider.NodeClass) string {
 		case plainPath.MatchString(own.folder):
 			folders[i] = path.Clean(own.folder)
 		case own.folder != "":
-			g.Report.Refuse(own.field, fmt.Sprintf("%q cannot be mounted from the instance store", own.folder), "Use an absolute path of letters, digits, dots and dashes")
+			g.Report.Error(own.field, fmt.Sprintf("%q cannot be mounted from the instance store", own.folder), "Use an absolute path of letters, digits, dots and dashes")
 		}
 	}
 	// A folder is mounted after any that holds it.

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -45,7 +44,7 @@ func markKubeletDisk(g *provider.Group, class *unstructured.Unstructured) {
 		g.Report.Warning(fmt.Sprintf("spec.volumeMounts[%d].device", mount),
 			device+" holds the kubelet's folder and is the device of no volume, so Karpenter takes the root volume's size for the node's ephemeral storage",
 			"If it is one of the volumes by another name, move rootVolume: true to that one in the annotation kops-karpenter/nodeclass")
-	case g.Fixes.Has(revision.KubeletDisk):
+	default:
 		delete(root, "rootVolume")
 		disk["rootVolume"] = true
 	}

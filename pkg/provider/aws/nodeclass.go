@@ -96,10 +96,10 @@ func followPatches(g *provider.Group, class *provider.NodeClass, profile string,
 			"Name an instance profile in spec.iam.profile")
 	}
 	if patched := fieldpath.Text(object, "spec.instanceProfile"); patched != "" && patched != profile {
-		g.Report.Refuse(patchedSpec+".instanceProfile", "kops-controller would not know the profile's role, so the nodes would never join", "Name the profile's ARN in spec.iam.profile")
+		g.Report.Error(patchedSpec+".instanceProfile", "kops-controller would not know the profile's role, so the nodes would never join", "Name the profile's ARN in spec.iam.profile")
 	}
 	if len(fieldpath.List(object, "spec.networkInterfaces")) > 1 && fieldpath.Get(object, "spec.associatePublicIPAddress") == true {
-		g.Report.Refuse("spec.associatePublicIp", "EC2 gives no public address to an instance with several network interfaces, and would refuse each launch", "Set associatePublicIp: false")
+		g.Report.Error("spec.associatePublicIp", "EC2 gives no public address to an instance with several network interfaces, and would refuse each launch", "Set associatePublicIp: false")
 	}
 	if family, _, _ := unstructured.NestedString(object, "spec", "amiFamily"); family != awsv1.AMIFamilyCustom {
 		g.Report.Error(patchedSpec+".amiFamily", "any family but Custom boots the node for EKS, and it would not join",

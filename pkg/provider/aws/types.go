@@ -18,7 +18,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -100,11 +99,11 @@ func withoutXen(g *provider.Group) []corev1.NodeSelectorRequirement {
 		}
 		report := g.Report.Warning
 		if len(listed) == len(g.MachineTypes) {
-			report = g.Report.Refuse
+			report = g.Report.Error
 		}
 		report(field, name+" runs on Xen, so it cannot take the address prefix that this cluster's pods get their addresses from", "Use a Nitro type")
 	}
-	if !g.Fixes.Has(revision.AddressPrefixes) {
+	if g.Compatible {
 		return nil
 	}
 	return []corev1.NodeSelectorRequirement{{Key: awsv1.LabelInstanceHypervisor, Operator: corev1.NodeSelectorOpNotIn, Values: []string{xen}}}

@@ -10,13 +10,12 @@ import (
 	"k8s.io/kops/pkg/model/resources"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // userData is the script alone, or the MIME archive that a launch template would get.
 func userData(g *provider.Group, script string, parts []kops.UserData) (string, error) {
-	if slices.ContainsFunc(parts, func(part kops.UserData) bool { return !survives7Bit(part) }) && g.Fixes.Has(revision.EncodedUserData) {
+	if slices.ContainsFunc(parts, func(part kops.UserData) bool { return !survives7Bit(part) }) && !g.Compatible {
 		return archive(append([]kops.UserData{{Name: "nodeup.sh", Type: "text/x-shellscript", Content: script}}, parts...))
 	}
 	data, err := resources.AWSMultipartMIME(script, &kops.InstanceGroup{Spec: kops.InstanceGroupSpec{AdditionalUserData: parts}})

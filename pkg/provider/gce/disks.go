@@ -14,7 +14,6 @@ import (
 	"k8s.io/kops/pkg/model/gcemodel"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/revision"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -80,7 +79,7 @@ func bootCategory(g *provider.Group, written string) string {
 	case len(common) == 0:
 		g.Report.Error(field, "is unset, and no kind of boot disk suits all of the group's machine types", "Split the types over two groups")
 		return pdStandard
-	case len(g.MachineTypes) == 0 && g.Fixes.Has(revision.BalancedDisk):
+	case len(g.MachineTypes) == 0:
 		// The most families boot from it.
 		return pdBalanced
 	case common[0] != pdStandard:

@@ -26,13 +26,13 @@ func checkLocalSSDs(g *provider.Group, class *unstructured.Unstructured) {
 	}
 	for _, disk := range disks {
 		if size := fieldpath.Get(disk, "sizeGiB"); size != nil && fmt.Sprint(size) != strconv.Itoa(localSSDGiB) {
-			g.Report.Refuse(field, fmt.Sprintf("a local SSD has %d GiB, not %v", localSSDGiB, size), "Add one entry for each disk")
+			g.Report.Error(field, fmt.Sprintf("a local SSD has %d GiB, not %v", localSSDGiB, size), "Add one entry for each disk")
 		}
 	}
 	for name := range g.MachineTypes {
 		// Later families have none, or come with their disks as part of the type.
 		if family, _, _ := strings.Cut(name, "-"); !slices.Contains([]string{"a2", "c2", "c2d", "g2", "g4", "m1", "m3", "n1", "n2", "n2d"}, family) {
-			g.Report.Refuse(field, "no local SSD can be added to "+name, "Use a family that takes them, such as n2, or a type that ends in -lssd")
+			g.Report.Error(field, "no local SSD can be added to "+name, "Use a family that takes them, such as n2, or a type that ends in -lssd")
 		}
 	}
 	mounts := "nothing formats or mounts a local SSD, so pods do not use it. "

@@ -5,13 +5,15 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/samber/lo"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -38,11 +40,13 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 		return nil, fmt.Errorf("the specs are of different clusters: %s on %s, and %s on %s",
 			from.Cluster.Name, from.Cluster.GetCloudProvider(), to.Cluster.Name, to.Cluster.GetCloudProvider())
 	}
-	before, err := prepareSimulated(ctx, from, nil, groups.AssumeBefore(from.Cluster, from.InstanceGroups, to.Cluster, to.InstanceGroups))
+	// Whether a group with no room for nodes has a static pool depends on its past, so it is taken to be of the kind that it is to have.
+	static := lo.SliceToMap(to.InstanceGroups, func(ig *kops.InstanceGroup) (string, bool) { return ig.Name, fi.ValueOf(ig.Spec.MinSize) > 0 })
+	before, err := prepareSimulated(ctx, from, nil, static)
 	if err != nil {
 		return nil, &OldSpecError{err}
 	}
-	after, err := prepareSimulated(ctx, to, before.Manifest(), groups.Assumption{})
+	after, err := prepareSimulated(ctx, to, before.Manifest(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 }
 
 // prepareSimulated prepares an update on a simulated cloud whose store holds the manifest, if there is one.
-func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest, assume groups.Assumption) (*update.Prepared, error) {
+func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest, static map[string]bool) (*update.Prepared, error) {
 	world, options, err := simulate(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -78,6 +82,6 @@ func prepareSimulated(ctx context.Context, spec Spec, stored *published.Manifest
 	}
 	options.Target = stock.TargetDryRun
 	request := requestFor(options)
-	request.Assume = assume
+	request.Static = static
 	return update.Prepare(ctx, request)
 }

@@ -54,7 +54,7 @@ type ApplyOptions struct {
 	Announce func(*Plan) error
 	// RESTConfig reaches the cluster, so that the plan can look at its nodes. It may be nil.
 	RESTConfig *rest.Config
-	// AcceptReplacement lets the update replace the nodes of groups that it takes over from stock kOps.
+	// AcceptReplacement lets the update replace the nodes of groups that it takes over from stock kOps, or that this release renders differently.
 	AcceptReplacement bool
 	// AcceptPoolDeletion lets the update delete a NodePool that has nodes, or whose nodes cannot be counted.
 	AcceptPoolDeletion bool

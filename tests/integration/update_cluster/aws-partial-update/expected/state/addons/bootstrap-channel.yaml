@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 70f6992ba4081ea1882ae131e010c75bf820b370d29dcef6fe7c1f0f5593f350
+    manifestHash: bb58f27076f1f1fbcc4256fd58c897692a109f132de81119f04b1951d0e539db
     name: karpenter.sh
     prune:
       kinds:

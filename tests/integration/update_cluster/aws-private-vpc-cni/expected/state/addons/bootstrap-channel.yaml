@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: c4b32d38aacfc50ce3b1a2b197230895e945c2e1c44935616b3c30e73bfd4811
+    manifestHash: 3a069510022a5991f6adce9017a06e5fb5a43cfbeb46e47353b48d28c747b03c
     name: karpenter.sh
     prune:
       kinds:

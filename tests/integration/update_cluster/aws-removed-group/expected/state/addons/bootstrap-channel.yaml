@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e84419c3a4334163fcf0325f10993210f62a8dc4e6d9108ff4678039c97afaf6
+    manifestHash: 0c6ccba7c6db667e28ae428e8946ef5a50016dbfbbcfaeec8449c829ba5eebe5
     name: karpenter.sh
     prune:
       kinds:

@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 7756d73a5ce316a6f835fda4cf06ab69312b3d135fbba346249c95b1c8667584
+    manifestHash: 21f8a14865ae51c0382ff2846898ea72d8b38a0ba9d460278eaa972cc7b73239
     name: karpenter.sh
     prune:
       kinds:

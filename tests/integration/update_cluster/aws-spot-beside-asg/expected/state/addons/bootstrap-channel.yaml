@@ -104,7 +104,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 935e525aa260301f3d4b53c47d6f5d563e1bb2a4beb1f58551865a919577a94c
+    manifestHash: cf3263138ec9ad4a91bfdc4b7100b179ce115911d079b85f19e0226164c15b52
     name: karpenter.sh
     prune:
       kinds:

@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 697327f6cd5f4fa554225a1ed9ada57baf2535cccc437a66298e6987b05f9ad1
+    manifestHash: adeef3f33555f08203493fe951785a744444f55899c46f252b1f2671782b22cb
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: ce51207406f913adf2d9fcba64badfbe228384bbc7a0ee08a5b46f67d954c033
+    manifestHash: ecf5b435521a845347752ae09086b7f750c971659ebe8ee96efdf775e8399bc3
     name: karpenter.sh
     prune:
       kinds:

@@ -137,7 +137,7 @@ spec:
       k8s-addon: gcp-cloud-controller.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: b7a50f661c82ee28d1f466dd6ed643f0723253604d53fbdb03b3dead57b89047
+    manifestHash: 64e18c682890e00d9b4ad58d81a0987a6bff64e595adedb8df9bd03895c32e30
     name: karpenter.sh
     prune:
       kinds:

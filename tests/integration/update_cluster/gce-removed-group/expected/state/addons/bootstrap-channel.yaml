@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: b8187b36f5bc64dd6dba6273f854dad273f3751b72ef72956845f3f143691de9
+    manifestHash: 437b4f9e117c5a0a68d10a036c5a61c060eecf76a2a0741ce4bde7c72b397f77
     name: karpenter.sh
     prune:
       kinds:

@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: e7684e879731184f4f78d9a3f7104f8b2c28e01887410eef93b97e30e4be926b
+    manifestHash: c978834a2411726c77d96885393d1e0fc695ab6197bf1ef7114d9e0f6ef1b4cd
     name: karpenter.sh
     prune:
       kinds:

@@ -150,7 +150,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 4b5821904898b3a8edbb48250a0e2d1a7ee1c2fdb4d88f60298d18d6fa6cabdc
+    manifestHash: 939a764f67faa97d006d9a861118fc6418ebb2e3b47b2a516b3864d64f4ef3f4
     name: karpenter.sh
     prune:
       kinds:

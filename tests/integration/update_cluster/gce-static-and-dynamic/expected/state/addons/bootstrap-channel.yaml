@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 2fd19e8560da732d8cc17eee75edf398bdb037026cdc04d9109a773a6bc9a1ef
+    manifestHash: afae1d36856d16333a02a154131b231a13447f55dfd51aef9175c2162a7d3ada
     name: karpenter.sh
     prune:
       kinds:

@@ -416,7 +416,7 @@ apiVersion: karpenter.k8s.gcp/v1alpha1
 kind: GCENodeClass
 metadata:
   annotations:
-    kops-karpenter/revision: "2"
+    kops-karpenter/rendering: "2"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -682,7 +682,7 @@ apiVersion: karpenter.k8s.gcp/v1alpha1
 kind: GCENodeClass
 metadata:
   annotations:
-    kops-karpenter/revision: "2"
+    kops-karpenter/rendering: "2"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
