@@ -20,7 +20,7 @@ for platform in ${PLATFORMS:-$(go env GOOS)/$(go env GOARCH)}; do
   mkdir "$stage/$name"
   GOOS="${platform%/*}" GOARCH="${platform#*/}" go build -o "$stage/$name/" \
     -ldflags="-s -X $(go list -m)/internal/cli.releaseVersion=$version" ./cmd/kops-karpenter
-  cp -R LICENSE README.md docs "$stage/$name/"
+  cp -R LICENSE README.md CHANGELOG.md docs "$stage/$name/"
   tar -C "$stage" -czf "$dist/$name.tar.gz" "$name"
   archives+=("$name.tar.gz")
   echo "$DIST/$name.tar.gz"

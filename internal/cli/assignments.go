@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
 
 // assignments is the value of --set: a list that is split at commas and, unlike pflag's, may have quotes inside an item.

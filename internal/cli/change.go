@@ -7,28 +7,27 @@ import (
 
 	"k8s.io/kops/pkg/client/simple"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // openCluster starts a change to a cluster that need not exist.
-func (a *app) openCluster(ctx context.Context, name string) (*edit.Change, error) {
+func (a *app) openCluster(ctx context.Context, name string) (*store.Change, error) {
 	clientset, err := a.clientset()
 	if err != nil {
 		return nil, err
 	}
-	return edit.Open(ctx, edit.Env{Clusters: store.Clusters{Clientset: clientset, Drivers: drivers.All()}, Validate: func(ctx context.Context, stored edit.Stored) finding.List {
+	return store.Open(ctx, store.Env{Clusters: store.Clusters{Clientset: clientset, Drivers: drivers.All()}, Validate: func(ctx context.Context, stored store.Stored) finding.List {
 		return validateOffline(ctx, clientset, stored)
 	}}, name)
 }
 
 // validateOffline renders a spec on the simulated cloud, and refuses a pool that could not take the place of the published one.
-func validateOffline(ctx context.Context, clientset simple.Clientset, stored edit.Stored) finding.List {
+func validateOffline(ctx context.Context, clientset simple.Clientset, stored store.Stored) finding.List {
 	spec := cloudup.Spec{Cluster: stored.Cluster, InstanceGroups: stored.Groups}
 	for _, object := range stored.Additional {
 		spec.AdditionalObjects = append(spec.AdditionalObjects, object.ToUnstructured())
@@ -45,14 +44,14 @@ func validateOffline(ctx context.Context, clientset simple.Clientset, stored edi
 	// An addon that cannot be read stops an update, and must not stop the edit that would correct its address.
 	if base, err := clientset.ConfigBaseFor(stored.Cluster); err == nil {
 		if manifest, err := published.ReadManifest(ctx, base); err == nil {
-			return append(result.Findings, check.PoolKinds(manifest, result.Objects)...)
+			return append(result.Findings, update.CheckPoolKinds(manifest, result.Objects)...)
 		}
 	}
 	return result.Findings
 }
 
 // openChange starts a change to the cluster that clusterName finds, which must exist.
-func (a *app) openChange(ctx context.Context, args []string) (*edit.Change, error) {
+func (a *app) openChange(ctx context.Context, args []string) (*store.Change, error) {
 	name, err := a.clusterName(args)
 	if err != nil {
 		return nil, err
@@ -65,7 +64,7 @@ func (a *app) openChange(ctx context.Context, args []string) (*edit.Change, erro
 }
 
 // storeChange reads the cluster afresh, since an editor may have been open for long, and checks and stores a change to it.
-func (a *app) storeChange(ctx context.Context, clusterName string, findings finding.List, set func(*edit.Change) error) error {
+func (a *app) storeChange(ctx context.Context, clusterName string, findings finding.List, set func(*store.Change) error) error {
 	change, err := a.openChange(ctx, []string{clusterName})
 	if err != nil {
 		return err
@@ -76,12 +75,12 @@ func (a *app) storeChange(ctx context.Context, clusterName string, findings find
 	if err := a.checkChange(ctx, change, withoutLines(findings)); err != nil {
 		return err
 	}
-	return edit.Write(ctx, change)
+	return store.Write(ctx, change)
 }
 
 // checkChange returns the change's findings and the given ones if any is an error, and else prints them.
-func (a *app) checkChange(ctx context.Context, change *edit.Change, findings finding.List) error {
-	own, err := change.Check(ctx, edit.Populated)
+func (a *app) checkChange(ctx context.Context, change *store.Change, findings finding.List) error {
+	own, err := change.Check(ctx, store.Populated)
 	if err != nil {
 		return err
 	}

@@ -11,12 +11,12 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/operator"
+	"github.com/kops-karpenter/kops-karpenter/internal/controller"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 )
 
 func (a *app) newControllerCommand() *cobra.Command {
-	options := operator.Options{Drivers: drivers.All()}
+	options := controller.Options{Drivers: drivers.All()}
 	var configBase string
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	cmd := &cobra.Command{
@@ -49,7 +49,7 @@ Outside a cluster it uses the kubeconfig's context that is named after the clust
 			// The controller idles on a control-plane node, where memory is scarcer than the CPU that this costs.
 			setGCPercent(25)
 			log.SetLogger(klog.Background())
-			return operator.Run(cmd.Context(), options)
+			return controller.Run(cmd.Context(), options)
 		},
 	}
 	// Karpenter's own controller takes the usual ports, and a second replica on one machine needs its own.

@@ -20,14 +20,13 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 )
 
 type createClusterOptions struct {
-	scaffold.ClusterOptions
+	store.ClusterOptions
 	edits        fieldEdits
 	dryRun       dryRunFlags
 	yes          bool
@@ -85,7 +84,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return fmt.Errorf(`cluster %q already exists; apply it with "update cluster"`, o.ClusterName)
 	}
 
-	made, err := scaffold.Cluster(clientset, drivers.All(), o.ClusterOptions)
+	made, err := store.NewCluster(clientset, drivers.All(), o.ClusterOptions)
 	if err != nil {
 		return err
 	}
@@ -94,7 +93,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return err
 	}
 	// The update that follows prints the warnings.
-	findings, err := change.Check(ctx, edit.Populated)
+	findings, err := change.Check(ctx, store.Populated)
 	if err = errors.Join(err, findings.Err()); err != nil {
 		return err
 	}
@@ -105,7 +104,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		a.report(findings)
 		return o.dryRun.print(a.out, objectsOf(change)...)
 	}
-	if err := edit.Write(ctx, change); err != nil {
+	if err := store.Write(ctx, change); err != nil {
 		return err
 	}
 
@@ -146,7 +145,7 @@ func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SS
 }
 
 // addAddons adds the objects that the channel prescribes, and those of --add.
-func (a *app) addAddons(ctx context.Context, change *edit.Change, channel *kops.Channel, paths []string) error {
+func (a *app) addAddons(ctx context.Context, change *store.Change, channel *kops.Channel, paths []string) error {
 	populated, err := change.PopulatedCluster(ctx)
 	if err != nil {
 		return err
@@ -172,7 +171,7 @@ func (a *app) addAddons(ctx context.Context, change *edit.Change, channel *kops.
 	return nil
 }
 
-func objectsOf(change *edit.Change) []runtime.Object {
+func objectsOf(change *store.Change) []runtime.Object {
 	objects := []runtime.Object{change.Cluster}
 	for _, group := range change.Groups {
 		objects = append(objects, group)

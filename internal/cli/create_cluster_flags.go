@@ -12,7 +12,7 @@ import (
 	"k8s.io/kops/pkg/zones"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 )
 
 // renamedClusterFlags maps the old names that kOps still takes to the present ones.
@@ -101,7 +101,7 @@ func (o *createClusterOptions) addFlags(cmd *cobra.Command) {
 }
 
 func (o *createClusterOptions) addMachineFlags(f optionFlags) {
-	f.text(&o.InstanceManager, "instance-manager", "what launches the nodes: cloudgroups or karpenter", scaffold.ManagerCloudGroups, scaffold.ManagerKarpenter)
+	f.text(&o.InstanceManager, "instance-manager", "what launches the nodes: cloudgroups or karpenter", store.ManagerCloudGroups, store.ManagerKarpenter)
 	f.list(&o.Zones, "zones", "the zones of the cluster")
 	f.list(&o.ControlPlaneZones, "control-plane-zones", "the zones of the control plane, an odd number of them")
 	f.number(&o.ControlPlaneCount, "control-plane-count", "how many control-plane machines (default one in each of its zones)")
@@ -115,7 +115,7 @@ func (o *createClusterOptions) addMachineFlags(f optionFlags) {
 		prefix, whose string
 		image         *string
 		sizes         *[]string
-		machines      *scaffold.MachineOptions
+		machines      *store.MachineOptions
 	}{
 		{"control-plane", "the control plane's", &o.ControlPlaneImage, &o.ControlPlaneSizes, &o.ControlPlane},
 		{"node", "the nodes'", &o.NodeImage, &o.NodeSizes, &o.Nodes},

@@ -8,8 +8,8 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -74,7 +74,7 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 	}
 
 	var (
-		changes  []*edit.Change
+		changes  []*store.Change
 		findings finding.List
 	)
 	for _, specs := range all {
@@ -87,7 +87,7 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 
 		own := mode.check(change, specs.ClusterName)
 		if !own.HasErrors() {
-			if own, err = change.Check(ctx, edit.AsWritten); err != nil {
+			if own, err = change.Check(ctx, store.AsWritten); err != nil {
 				return nil, err
 			}
 		}
@@ -100,14 +100,14 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 		return nil, err
 	}
 	a.report(findings)
-	if err := edit.Write(ctx, changes...); err != nil {
+	if err := store.Write(ctx, changes...); err != nil {
 		return nil, err
 	}
 	return all, nil
 }
 
 // check refuses the objects that exist and may not be replaced, or do not and may not be created.
-func (m storeMode) check(change *edit.Change, clusterName string) finding.List {
+func (m storeMode) check(change *store.Change, clusterName string) finding.List {
 	var findings finding.List
 	check := func(kind, name string, exists bool) {
 		if exists && !m.replace {

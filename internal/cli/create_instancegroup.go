@@ -12,14 +12,13 @@ import (
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/scaffold"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 )
 
 type createGroupOptions struct {
-	scaffold.GroupOptions
+	store.GroupOptions
 	dryRun dryRunFlags
 	edit   bool
 }
@@ -63,7 +62,7 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		return err
 	}
 	cluster := change.Stored.Cluster
-	add := func(change *edit.Change, group *kops.InstanceGroup) error {
+	add := func(change *store.Change, group *kops.InstanceGroup) error {
 		change.Groups = []*kops.InstanceGroup{group}
 		return storeMode{create: true}.check(change, cluster.Name).Err()
 	}
@@ -77,7 +76,7 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		klog.Warningf("reading the channel for the default image: %v", err)
 	}
 	o.NeedsZones = drivers.All().SpecTraits(cluster).GroupsNeedZones
-	group, err := scaffold.Group(cluster, change.Stored.Groups, cloud, channel, o.GroupOptions)
+	group, err := store.NewGroup(cluster, change.Stored.Groups, cloud, channel, o.GroupOptions)
 	if err != nil {
 		return err
 	}
@@ -96,7 +95,7 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		if !isOneGroup(specs, cluster.Name) {
 			return notTheObject("InstanceGroup", group.Name)
 		}
-		err := a.storeChange(ctx, cluster.Name, specs.Findings, func(change *edit.Change) error { return add(change, specs.Groups[0]) })
+		err := a.storeChange(ctx, cluster.Name, specs.Findings, func(change *store.Change) error { return add(change, specs.Groups[0]) })
 		if err == nil {
 			fmt.Fprintf(a.out, "Created instancegroup/%s\n", specs.Groups[0].Name)
 			a.suggestUpdate(cluster.Name)

@@ -7,11 +7,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/commands/commandutils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 )
 
 func (a *app) newDeleteInstanceCommand() *cobra.Command {
-	o := rolling.DefaultOptions()
+	o := nodes.DefaultRollOptions()
 	var reach fleetFlags
 	var surge, accept bool
 	cmd := &cobra.Command{
@@ -43,7 +43,7 @@ For one of Karpenter's, the command ends when the cloud no longer has it.`,
 				fmt.Fprintln(a.out, "\nMust specify --yes to delete instance")
 				return nil
 			}
-			if err := rolling.DeleteInstance(ctx, f, instance, surge, o); err != nil {
+			if err := nodes.DeleteInstance(ctx, f, instance, surge, o); err != nil {
 				return fmt.Errorf("deleting instance %s: %w", instance, err)
 			}
 			_, err = fmt.Fprintf(a.out, "\nDeleted instance %s\n", instance)

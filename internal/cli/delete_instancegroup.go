@@ -8,20 +8,19 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 )
 
 type deleteGroupOptions struct {
 	fleetFlags
-	drain                 drain.Options
+	drain                 nodes.DrainOptions
 	yes, failOnDrainError bool
 	acceptUnschedulable   bool
 }
 
 func (a *app) newDeleteInstanceGroupCommand() *cobra.Command {
-	o := deleteGroupOptions{drain: drain.DefaultOptions()}
+	o := deleteGroupOptions{drain: nodes.DefaultDrainOptions()}
 	cmd := &cobra.Command{
 		Use:     "instancegroup INSTANCE_GROUP",
 		Aliases: []string{"instancegroups", "ig"},
@@ -54,15 +53,15 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 	if err != nil {
 		return err
 	}
-	group, err := deletion.GroupToDelete(ctx, f, name)
+	group, err := nodes.GroupToDelete(ctx, f, name)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(a.out, "InstanceGroup %q found for deletion\n", name)
 	karpenter := group.Spec.Manager == kops.InstanceManagerKarpenter
-	var machines []*fleet.Machine
+	var machines []*live.Machine
 	if karpenter {
-		if machines, err = deletion.Machines(ctx, f, group); err != nil {
+		if machines, err = nodes.GroupMachines(ctx, f, group); err != nil {
 			return err
 		}
 		fmt.Fprintf(a.out, "Instances that go with it: %d\n", len(machines))
@@ -92,7 +91,7 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 	}
 
 	o.drain.Overrule = !o.failOnDrainError
-	if err := deletion.DeleteGroup(ctx, f, name, o.drain); err != nil {
+	if err := nodes.DeleteGroup(ctx, f, name, o.drain); err != nil {
 		return fmt.Errorf("deleting InstanceGroup %q: %w", name, err)
 	}
 	if karpenter && o.cloudOnly {
@@ -103,7 +102,7 @@ func (a *app) deleteGroup(ctx context.Context, name string, o deleteGroupOptions
 }
 
 // reachForDeletion also tries the kubeconfig, since kOps's command needs no API server and so scripts pass no flag for one.
-func (a *app) reachForDeletion(ctx context.Context, f *fleet.Fleet, cluster *kops.Cluster, o fleetFlags) (*fleet.Fleet, error) {
+func (a *app) reachForDeletion(ctx context.Context, f *live.Fleet, cluster *kops.Cluster, o fleetFlags) (*live.Fleet, error) {
 	connected, err := a.reachFleet(ctx, f, cluster, o.access)
 	if err == nil || o.access.UseKubeconfig || o.access.OverrideAPIServer != "" {
 		return connected, err

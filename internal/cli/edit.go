@@ -10,8 +10,8 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kopscodecs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -52,7 +52,7 @@ func (a *app) newEditClusterCommand() *cobra.Command {
 				if specs.Cluster == nil || specs.Cluster.Name != stored.Name || specs.Len() != 1 {
 					return notTheObject("Cluster", stored.Name)
 				}
-				return a.storeChange(cmd.Context(), stored.Name, specs.Findings, func(change *edit.Change) error {
+				return a.storeChange(cmd.Context(), stored.Name, specs.Findings, func(change *store.Change) error {
 					change.Cluster = specs.Cluster
 					return unchanged(stored, change.Stored.Cluster)
 				})
@@ -90,7 +90,7 @@ func (a *app) newEditInstanceGroupCommand() *cobra.Command {
 				if !isOneGroup(specs, clusterName) || specs.Groups[0].Name != stored.Name {
 					return notTheObject("InstanceGroup", stored.Name)
 				}
-				return a.storeChange(cmd.Context(), clusterName, specs.Findings, func(change *edit.Change) error {
+				return a.storeChange(cmd.Context(), clusterName, specs.Findings, func(change *store.Change) error {
 					change.Groups = specs.Groups
 					return unchanged(stored, change.Stored.Group(stored.Name))
 				})

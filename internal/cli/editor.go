@@ -12,7 +12,7 @@ import (
 	"k8s.io/kops/pkg/commands/commandutils"
 	"k8s.io/kubectl/pkg/cmd/util/editor"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 

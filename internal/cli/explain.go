@@ -12,9 +12,8 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 // explanation is one run of "explain".
@@ -37,7 +36,7 @@ func (e *explanation) addFlags(cmd *cobra.Command) {
 	e.access.AddCommonFlags(cmd.Flags())
 }
 
-func (e *explanation) load(ctx context.Context) (s *snapshot.Snapshot, driver cloud.Driver, err error) {
+func (e *explanation) load(ctx context.Context) (s *forecast.Snapshot, driver cloud.Driver, err error) {
 	if e.snapshot == "" {
 		var live *survey
 		if live, err = e.survey(ctx, nil, e.access); err == nil {

@@ -15,12 +15,12 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 // openFleet opens the cluster's nodes, and reaches its API server as kOps does.
-func (a *app) openFleet(ctx context.Context, cluster *kops.Cluster, access kubeconfig.CreateKubecfgOptions) (*fleet.Fleet, error) {
+func (a *app) openFleet(ctx context.Context, cluster *kops.Cluster, access kubeconfig.CreateKubecfgOptions) (*live.Fleet, error) {
 	config, err := a.factory().RESTConfig(ctx, cluster, access)
 	if err != nil {
 		return nil, fmt.Errorf("finding the way to the API server: %w", err)
@@ -29,12 +29,12 @@ func (a *app) openFleet(ctx context.Context, cluster *kops.Cluster, access kubec
 }
 
 // openFleetAt leaves the API server alone if config is nil.
-func (a *app) openFleetAt(ctx context.Context, cluster *kops.Cluster, config *rest.Config) (*fleet.Fleet, error) {
+func (a *app) openFleetAt(ctx context.Context, cluster *kops.Cluster, config *rest.Config) (*live.Fleet, error) {
 	clientset, err := a.clientset()
 	if err != nil {
 		return nil, err
 	}
-	return fleet.Open(ctx, fleet.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, REST: config, Progress: a.errOut})
+	return live.Open(ctx, live.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, REST: config, Progress: a.errOut})
 }
 
 // fleetFlags choose between the API server and the cloud alone.
@@ -43,7 +43,7 @@ type fleetFlags struct {
 	cloudOnly bool
 }
 
-func (o *fleetFlags) open(ctx context.Context, a *app, args []string) (*fleet.Fleet, error) {
+func (o *fleetFlags) open(ctx context.Context, a *app, args []string) (*live.Fleet, error) {
 	cluster, err := a.cluster(ctx, args)
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (o *fleetFlags) open(ctx context.Context, a *app, args []string) (*fleet.Fl
 }
 
 // reachFleet returns f with the API server, if that answers.
-func (a *app) reachFleet(ctx context.Context, f *fleet.Fleet, cluster *kops.Cluster, access kubeconfig.CreateKubecfgOptions) (*fleet.Fleet, error) {
+func (a *app) reachFleet(ctx context.Context, f *live.Fleet, cluster *kops.Cluster, access kubeconfig.CreateKubecfgOptions) (*live.Fleet, error) {
 	config, err := a.factory().RESTConfig(ctx, cluster, access)
 	if err != nil {
 		return nil, fmt.Errorf("finding the way to the API server: %w", err)

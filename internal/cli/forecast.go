@@ -13,13 +13,12 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -36,16 +35,16 @@ type podCheck struct {
 }
 
 // hasKarpenter is false for a cluster that must cost no more calls, and need no more rights, than with kOps.
-func hasKarpenter(f *fleet.Fleet) bool {
+func hasKarpenter(f *live.Fleet) bool {
 	return f.Driver != nil && f.Cluster.Spec.Karpenter != nil && f.Cluster.Spec.Karpenter.Enabled
 }
 
-func sourceOf(f *fleet.Fleet) snapshot.Source {
-	return snapshot.Source{Driver: f.Driver, Cluster: f.Cluster, Cloud: f.KopsCloud, REST: f.REST}
+func sourceOf(f *live.Fleet) forecast.Source {
+	return forecast.Source{Driver: f.Driver, Cluster: f.Cluster, Cloud: f.KopsCloud, REST: f.REST}
 }
 
 // run prints the forecast. It fails if the command is to go ahead and would strand pods without consent.
-func (c podCheck) run(ctx context.Context, f *fleet.Fleet, changes ...forecast.GroupChange) error {
+func (c podCheck) run(ctx context.Context, f *live.Fleet, changes ...forecast.GroupChange) error {
 	if len(changes) == 0 || !hasKarpenter(f) {
 		return nil
 	}
@@ -83,7 +82,7 @@ func replacement(spec *kops.InstanceGroup, manifest *published.Manifest, instanc
 }
 
 // replacing returns the check for a run that replaces instances, which are given by group.
-func (c podCheck) replacing(f *fleet.Fleet) func(context.Context, map[string][]string) error {
+func (c podCheck) replacing(f *live.Fleet) func(context.Context, map[string][]string) error {
 	return func(ctx context.Context, instances map[string][]string) error {
 		if len(instances) == 0 || !hasKarpenter(f) {
 			return nil
@@ -105,7 +104,7 @@ func (c podCheck) replacing(f *fleet.Fleet) func(context.Context, map[string][]s
 }
 
 // instance checks the deletion of one instance.
-func (c podCheck) instance(ctx context.Context, f *fleet.Fleet, instance *fleet.Instance) error {
+func (c podCheck) instance(ctx context.Context, f *live.Fleet, instance *live.Instance) error {
 	group := instance.InstanceGroup
 	if instance.Ordinary != nil {
 		group = instance.Ordinary.CloudInstanceGroup.InstanceGroup.Name
@@ -119,7 +118,7 @@ func (c podCheck) instance(ctx context.Context, f *fleet.Fleet, instance *fleet.
 }
 
 // groupDeletion checks the deletion of a group. As kOps needs no API server for that, one that does not answer is no error.
-func (c podCheck) groupDeletion(ctx context.Context, f *fleet.Fleet, group *kops.InstanceGroup, reach fleetFlags) error {
+func (c podCheck) groupDeletion(ctx context.Context, f *live.Fleet, group *kops.InstanceGroup, reach fleetFlags) error {
 	if !hasKarpenter(f) || !group.Spec.Role.HasNode() {
 		return nil
 	}
@@ -132,7 +131,7 @@ func (c podCheck) groupDeletion(ctx context.Context, f *fleet.Fleet, group *kops
 }
 
 // deletionOf asks the cloud for an ordinary group's instances. Failing that, the forecast goes by the nodes' labels.
-func deletionOf(ctx context.Context, f *fleet.Fleet, name string) forecast.GroupChange {
+func deletionOf(ctx context.Context, f *live.Fleet, name string) forecast.GroupChange {
 	change := forecast.GroupChange{Name: name, Deleted: true}
 	if spec, err := f.Group(name); err == nil && !api.IsKarpenter(spec) && f.REST != nil {
 		machines, _ := f.OrdinaryMachines(ctx, spec)
@@ -146,7 +145,7 @@ func deletionOf(ctx context.Context, f *fleet.Fleet, name string) forecast.Group
 }
 
 // migration checks the whole of a migration: the old nodes go, and the new groups are there.
-func (c podCheck) migration(ctx context.Context, o live.Options, groups []*kops.InstanceGroup) error {
+func (c podCheck) migration(ctx context.Context, o migrate.Options, groups []*kops.InstanceGroup) error {
 	f, err := c.openFleetAt(ctx, o.Cluster, o.REST)
 	if err != nil || len(groups) == 0 {
 		return err
@@ -190,29 +189,29 @@ func (a *app) forecastDiff(ctx context.Context, file string, result *cloudup.Dif
 	if err != nil {
 		return err
 	}
-	nodes := &plan.Live{Now: s.Time}
+	nodes := &planner.Live{Now: s.Time}
 	for _, claim := range s.NodeClaims {
 		nodes.Claims = append(nodes.Claims, *claim)
 	}
-	if result.Plan, err = plan.WithNodes(result.Plan, nodes); err != nil {
+	if result.Plan, err = planner.WithNodes(result.Plan, nodes); err != nil {
 		return err
 	}
-	if change, losing := plan.ChangeOf(result.Plan, to.Cluster, to.InstanceGroups); len(losing) > 0 {
-		plan.SetForecast(result.Plan, forecast.Try(ctx, func(context.Context) (*snapshot.Snapshot, error) { return s, nil }, driver, change, losing...))
+	if change, losing := planner.ChangeOf(result.Plan, to.Cluster, to.InstanceGroups); len(losing) > 0 {
+		planner.SetForecast(result.Plan, forecast.Try(ctx, func(context.Context) (*forecast.Snapshot, error) { return s, nil }, driver, change, losing...))
 	}
-	refusals, warnings := plan.ForecastOf(result.Plan).Findings()
-	result.Refusals = append(result.Plan.Refusals(plan.Consent{}, func(string) bool { return false }), refusals...)
+	refusals, warnings := planner.ForecastOf(result.Plan).Findings()
+	result.Refusals = append(result.Plan.Refusals(planner.Consent{}, func(string) bool { return false }), refusals...)
 	result.Findings = append(result.Findings, warnings...)
 	return ctx.Err()
 }
 
 // warnOfPendingPods names the workloads that no group can hold. It reads the whole cluster only if a pod waits.
-func (a *app) warnOfPendingPods(ctx context.Context, f *fleet.Fleet) {
+func (a *app) warnOfPendingPods(ctx context.Context, f *live.Fleet) {
 	if !hasKarpenter(f) {
 		return
 	}
 	var (
-		s       *snapshot.Snapshot
+		s       *forecast.Snapshot
 		pending []forecast.Pods
 	)
 	waiting, err := sourceOf(f).HasPendingPods(ctx)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/assets/assetcopy"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -99,7 +99,7 @@ func (l assetList) printTables(out io.Writer) error {
 	}
 	for _, table := range [][][]string{images, files} {
 		fmt.Fprintln(out)
-		if err := fleet.PrintTable(out, table); err != nil {
+		if err := live.PrintTable(out, table); err != nil {
 			return err
 		}
 	}

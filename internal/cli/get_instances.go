@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 // instancesFormat adds a table of few columns to the usual formats.
@@ -59,7 +59,7 @@ If the API server cannot be reached, the list comes from the cloud alone and the
 	return cmd
 }
 
-func (a *app) listInstances(ctx context.Context, args, groups []string, access kubeconfig.CreateKubecfgOptions) ([]fleet.Instance, error) {
+func (a *app) listInstances(ctx context.Context, args, groups []string, access kubeconfig.CreateKubecfgOptions) ([]live.Instance, error) {
 	cluster, err := a.cluster(ctx, args)
 	if err != nil {
 		return nil, err
@@ -79,11 +79,11 @@ func (a *app) listInstances(ctx context.Context, args, groups []string, access k
 		f = connected
 	}
 	instances, err := f.Instances(ctx)
-	return lists.Filter(instances, func(i fleet.Instance) bool { return len(groups) == 0 || slices.Contains(groups, i.GroupName()) }), err
+	return lo.Filter(instances, func(i live.Instance, _ int) bool { return len(groups) == 0 || slices.Contains(groups, i.GroupName()) }), err
 }
 
 // printInstances keeps kOps's columns in their places, and adds ours after them.
-func printInstances(out io.Writer, instances []fleet.Instance, short bool, now time.Time) error {
+func printInstances(out io.Writer, instances []live.Instance, short bool, now time.Time) error {
 	rows := [][]string{{
 		"ID", "NODE-NAME", "STATUS", "ROLES", "STATE", "INTERNAL-IP", "EXTERNAL-IP", "INSTANCE-GROUP", "MACHINE-TYPE",
 		"NODECLAIM", "CAPACITY-TYPE", "ZONE", "AGE", "REASON",
@@ -105,5 +105,5 @@ func printInstances(out io.Writer, instances []fleet.Instance, short bool, now t
 			i.NodeClaim, i.CapacityType, i.Zone, age, i.Reason,
 		})
 	}
-	return fleet.PrintTable(out, rows)
+	return live.PrintTable(out, rows)
 }

@@ -17,19 +17,18 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/drain"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/migrate/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 type migrateOptions struct {
-	live.Options
+	migrate.Options
 	files               []string
 	to                  string
 	yes                 bool
@@ -74,7 +73,7 @@ It also renames a Karpenter group, and turns one from static to dynamic or back:
 	flags.StringSliceVar(&o.Pools, "node-pool", nil, "the pools to convert (default all)")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "carry the migration out")
 	flags.DurationVar(&o.JoinTimeout, "join-timeout", 15*time.Minute, "how long new nodes may take to join")
-	flags.DurationVar(&o.DrainTimeout, "drain-timeout", drain.DefaultOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
+	flags.DurationVar(&o.DrainTimeout, "drain-timeout", nodes.DefaultDrainOptions().Timeout, "how long one step of a drain may take; 0 is no limit")
 	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
 	o.access.AddCommonFlags(flags)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
@@ -120,7 +119,7 @@ func (a *app) migrateFiles(ctx context.Context, o migrateOptions) error {
 	}
 	switch {
 	case len(o.Pools) > 0:
-		if request.Objects, err = pools.Named(specs.Others, o.Pools); err != nil {
+		if request.Objects, err = draft.NamedPools(specs.Others, o.Pools); err != nil {
 			return err
 		}
 	case o.To == "":
@@ -166,7 +165,7 @@ func (a *app) migrateCluster(ctx context.Context, args []string, o migrateOption
 	if err := a.connectMigration(ctx, args, &o); err != nil {
 		return err
 	}
-	m, err := live.Plan(ctx, o.Options)
+	m, err := migrate.Plan(ctx, o.Options)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
 // previewWords ends a preview. The first line is kOps's, since scripts look for it.
@@ -44,7 +44,7 @@ func withYes(cmd *cobra.Command, args []string) string {
 		}
 	})
 	for i, word := range words {
-		if word = freetext.WithoutLogins(word); !plainWord.MatchString(word) {
+		if word = fieldpath.WithoutLogins(word); !plainWord.MatchString(word) {
 			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 		words[i] = word

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/pause"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 const pauseLimits = "Pending pods still get new nodes. A pause cannot stop expiry, interruptions, or a drain that has begun."
@@ -66,15 +66,15 @@ func (a *app) pauseCluster(ctx context.Context, args []string, o pauseOptions) e
 	if err != nil {
 		return err
 	}
-	f, err := fleet.Open(ctx, fleet.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, NoCloud: true, Progress: a.errOut})
+	f, err := live.Open(ctx, live.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, NoCloud: true, Progress: a.errOut})
 	if err != nil {
 		return err
 	}
-	groups, err := pause.Groups(ctx, f, o.groups)
+	groups, err := nodes.PauseGroups(ctx, f, o.groups)
 	if err != nil {
 		return err
 	}
-	verb, wanted := "pause", &override.Pause{By: fleet.User(), At: time.Now().UTC().Truncate(time.Second)}
+	verb, wanted := "pause", &published.Pause{By: live.User(), At: time.Now().UTC().Truncate(time.Second)}
 	if o.resume {
 		verb, wanted = "resume", nil
 	}
@@ -90,26 +90,26 @@ func (a *app) pauseCluster(ctx context.Context, args []string, o pauseOptions) e
 	if unreachable == nil {
 		f = connected
 	}
-	if err := pause.Set(ctx, f, groups, wanted); err != nil {
+	if err := nodes.SetPause(ctx, f, groups, wanted); err != nil {
 		return err
 	}
 	if unreachable != nil {
 		return fmt.Errorf("the change is published, and takes effect when kops-channels next looks, within a minute if it runs. The API server could not be reached to make it at once: %w", unreachable)
 	}
-	if groups, err = pause.Groups(ctx, f, o.groups); err != nil {
+	if groups, err = nodes.PauseGroups(ctx, f, o.groups); err != nil {
 		return err
 	}
 	if err := a.printPauses(groups, o); err != nil || o.resume {
 		return err
 	}
-	leaving, err := pause.Leaving(ctx, f, groups)
+	leaving, err := nodes.Leaving(ctx, f, groups)
 	if len(leaving) > 0 {
 		fmt.Fprintf(a.errOut, "These nodes were already being removed, and still go: %s.\n", strings.Join(leaving, ", "))
 	}
 	return err
 }
 
-func (a *app) printPauses(groups []pause.Group, o pauseOptions) error {
+func (a *app) printPauses(groups []nodes.PauseGroup, o pauseOptions) error {
 	rows := [][]string{{"GROUP", "PAUSED", "BY", "SINCE"}}
 	for _, g := range groups {
 		row := []string{g.Name, "no", "", ""}
@@ -118,7 +118,7 @@ func (a *app) printPauses(groups []pause.Group, o pauseOptions) error {
 		}
 		rows = append(rows, row)
 	}
-	err := fleet.PrintTable(a.out, rows)
+	err := live.PrintTable(a.out, rows)
 	if !o.resume {
 		fmt.Fprintln(a.errOut, pauseLimits)
 	}
@@ -126,7 +126,7 @@ func (a *app) printPauses(groups []pause.Group, o pauseOptions) error {
 }
 
 // reachWithoutCloud tries the kubeconfig first, since kOps's own way asks the cloud for the API server's address.
-func (a *app) reachWithoutCloud(ctx context.Context, f *fleet.Fleet, access kubeconfig.CreateKubecfgOptions) (*fleet.Fleet, error) {
+func (a *app) reachWithoutCloud(ctx context.Context, f *live.Fleet, access kubeconfig.CreateKubecfgOptions) (*live.Fleet, error) {
 	if config, err := kubeconfigContext("", f.Cluster, access.OverrideAPIServer); err == nil {
 		if connected, err := f.Reach(ctx, config); err == nil || access.UseKubeconfig {
 			return connected, err

@@ -11,10 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cli/console"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -34,7 +33,7 @@ type planOutput struct {
 	// specs says what "update cluster -f" stores.
 	specs []string
 
-	last *plan.Plan
+	last *planner.Plan
 	rest report.Report
 }
 
@@ -111,16 +110,16 @@ func (o *planOutput) reportText() string {
 	return text
 }
 
-func (o *planOutput) announce(p *plan.Plan) (err error) {
+func (o *planOutput) announce(p *planner.Plan) (err error) {
 	if o.style.Secrets {
-		if p, err = plan.WithSecrets(p); err != nil {
+		if p, err = planner.WithSecrets(p); err != nil {
 			return err
 		}
 	}
 	if o.last = p; !o.forPeople() {
 		return nil
 	}
-	return plan.Write(o.app.out, p, plan.Style{Color: console.IsTerminal(o.app.out) && os.Getenv("NO_COLOR") == "", Brief: !o.shown().Details})
+	return planner.Write(o.app.out, p, planner.Style{Color: isTerminal(o.app.out) && os.Getenv("NO_COLOR") == "", Brief: !o.shown().Details})
 }
 
 // outcome is how a command that plans has ended.
@@ -152,7 +151,7 @@ func (o *planOutput) finish(end outcome) error {
 
 // summary is the last line of a preview.
 func (o *planOutput) summary(refusals finding.List) string {
-	parts := plan.Summary(o.last)
+	parts := planner.Summary(o.last)
 	for i, n := range []int{o.rest.Created, o.rest.Modified, o.rest.Deleted} {
 		if verb := []string{"create", "modify", "delete"}[i]; n == 1 {
 			parts = append(parts, "1 other resource to "+verb)
@@ -184,13 +183,13 @@ func (o *planOutput) fail(err error) error {
 func (o *planOutput) printDocument(changed bool, verdict string, findings finding.List) error {
 	switch o.format {
 	case planMarkdown:
-		comment := plan.Comment{Title: strings.TrimSpace(programName + " " + o.cluster), Verdict: verdict, Plan: o.last, Findings: o.app.lines(findings), Report: o.reportText()}
+		comment := planner.Comment{Title: strings.TrimSpace(programName + " " + o.cluster), Verdict: verdict, Plan: o.last, Findings: o.app.lines(findings), Report: o.reportText()}
 		_, err := io.WriteString(o.app.out, comment.Markdown())
 		return err
 	case planJSON:
 		document := planDocument{Changed: changed, Plan: o.last, Findings: findings.Sorted()}
 		if o.last == nil {
-			document.Plan = &plan.Plan{Groups: []plan.Group{}}
+			document.Plan = &planner.Plan{Groups: []planner.Group{}}
 		}
 		return printIndented(o.app.out, document)
 	}
@@ -208,6 +207,6 @@ func printIndented(out io.Writer, document any) error {
 //promise:json diff
 type planDocument struct {
 	Changed bool `json:"changed"`
-	*plan.Plan
+	*planner.Plan
 	Findings finding.List `json:"findings,omitempty"`
 }

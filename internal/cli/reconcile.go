@@ -11,11 +11,10 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -26,13 +25,13 @@ type reconciliation struct {
 	access  kubeconfig.CreateKubecfgOptions
 	options cloudup.ApplyOptions
 	output  planOutput
-	roll    rolling.Options
+	roll    nodes.RollOptions
 	// planned is the digest of the stored spec that the plan is about.
 	planned string
 }
 
 func (a *app) newReconcileClusterCommand() *cobra.Command {
-	r := &reconciliation{app: a, output: planOutput{app: a}, roll: rolling.DefaultOptions()}
+	r := &reconciliation{app: a, output: planOutput{app: a}, roll: nodes.DefaultRollOptions()}
 	cmd := &cobra.Command{
 		Use:   "cluster [CLUSTER]",
 		Short: "Update and roll the control plane, then the nodes",
@@ -56,8 +55,8 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	flags.DurationVar(&r.roll.ControlPlaneInterval, "control-plane-interval", r.roll.ControlPlaneInterval, "the pause after a control-plane node has gone")
 	flags.DurationVar(&r.roll.NodeInterval, "node-interval", r.roll.NodeInterval, "the pause after a worker has gone")
 	flags.IntVar(&r.roll.ValidateCount, "validate-count", r.roll.ValidateCount, "how many validations in a row must pass after a step")
-	flags.BoolVar(&r.options.AcceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
-	flags.BoolVar(&r.options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	flags.BoolVar(&r.options.AcceptReplacement, planner.ReplacementFlag, false, acceptReplacementUsage)
+	flags.BoolVar(&r.options.AcceptPoolDeletion, planner.PoolDeletionFlag, false, acceptPoolDeletionUsage)
 	addAcceptUnschedulable(flags, &r.options.AcceptUnschedulable)
 	r.access.AddCommonFlags(flags)
 	r.output.addStyleFlags(cmd)
@@ -76,7 +75,7 @@ func (r *reconciliation) run(cmd *cobra.Command, args []string) (err error) {
 	result, err := update.Apply(ctx, r.output.request(update.Options(preview)))
 	if err == nil && !preview.AcceptUnschedulable {
 		// The nodes that "rollout: manual" holds are rolled too.
-		result.Refusals = append(result.Refusals, plan.ForecastOf(result.Plan).Refusals()...)
+		result.Refusals = append(result.Refusals, planner.ForecastOf(result.Plan).Refusals()...)
 	}
 	switch {
 	case err != nil:
@@ -127,7 +126,7 @@ func runsControlPlane(ig *kops.InstanceGroup) bool {
 func (r *reconciliation) quietUpdate(ctx context.Context) cloudup.ApplyOptions {
 	options := r.options
 	options.Target = stock.TargetDirect
-	options.Announce = func(p *plan.Plan) error {
+	options.Announce = func(p *planner.Plan) error {
 		// The update itself notices only the edits that come after it has begun.
 		if err := r.checkSpec(ctx); err != nil || !p.LosesNodes() {
 			return err
@@ -149,9 +148,9 @@ func (r *reconciliation) awaitAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	result, err := validate.Until(ctx, f,
-		validate.Options{Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }},
-		validate.Wait{Timeout: 10 * time.Minute, Interval: 10 * time.Second})
+	result, err := nodes.Validate(ctx, f,
+		nodes.ValidateOptions{Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }},
+		nodes.Wait{Timeout: 10 * time.Minute, Interval: 10 * time.Second})
 	if err != nil {
 		return fmt.Errorf("waiting for the Kubernetes API: %w", err)
 	}
@@ -171,7 +170,7 @@ func (r *reconciliation) rollRoles(ctx context.Context, roles ...kops.InstanceGr
 	for _, role := range roles {
 		options.Roles = append(options.Roles, role.ToLowerString())
 	}
-	return rolling.Roll(ctx, f, options)
+	return nodes.Roll(ctx, f, options)
 }
 
 // updateAll reads the control plane's version the way the roller reached it, so that it does not depend on a kubeconfig.

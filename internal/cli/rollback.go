@@ -7,13 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/predicates"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 )
 
 func (a *app) newRollbackClusterCommand() *cobra.Command {
@@ -58,7 +57,7 @@ yet are then up to date, and stay. The Cluster and the cloud resources are not c
 	flags.BoolVarP(&yes, "yes", "y", false, "roll back, rather than preview it")
 	flags.StringSliceVar(&groups, "instance-group", nil, "roll back only these groups (default: all that have an earlier version)")
 	flags.StringVar(&server, "api-server", "", "the address of the API server, in place of the kubeconfig's")
-	flags.BoolVar(&options.AcceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	flags.BoolVar(&options.AcceptPoolDeletion, planner.PoolDeletionFlag, false, acceptPoolDeletionUsage)
 	addAcceptUnschedulable(flags, &options.AcceptUnschedulable)
 	output.addFlags(cmd)
 	completeFlag(cmd, "instance-group", a.completeGroupName)
@@ -80,7 +79,7 @@ func afterRollback(cluster string, result *update.Result) []string {
 		return fmt.Sprintf("  %s %s cluster --name %s --instance-group %s --yes", programName, verb, cluster, strings.Join(groups, ","))
 	}
 	lines := []string{"To replace the nodes that had changed:"}
-	if override.PauseOf(lists.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
+	if published.PauseOf(predicates.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
 		lines = append(lines, command("resume"))
 	}
 	return append(lines, command("rolling-update"),

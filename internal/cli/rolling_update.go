@@ -11,14 +11,14 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 )
 
 // exitDeclined is kOps's exit code when the user stops an interactive rolling update.
 const exitDeclined = 3
 
 func (a *app) newRollingUpdateClusterCommand() *cobra.Command {
-	o := rolling.DefaultOptions()
+	o := nodes.DefaultRollOptions()
 	var reach fleetFlags
 	var interactive, accept bool
 	cmd := &cobra.Command{
@@ -52,7 +52,7 @@ After an interrupt, run the command again to carry on.`,
 				o.Confirm = func(replaced string) (bool, error) { return a.confirmNext(ctx, replaced) }
 			}
 			o.Forecast = podCheck{a, a.out, o.Yes, accept}.replacing(f)
-			return rolling.Roll(ctx, f, o)
+			return nodes.Roll(ctx, f, o)
 		},
 	}
 
@@ -92,7 +92,7 @@ After an interrupt, run the command again to carry on.`,
 }
 
 // addReplacementFlags adds the flags that "rolling-update cluster" and "delete instance" share.
-func addReplacementFlags(flags *pflag.FlagSet, o *rolling.Options, reach *fleetFlags) {
+func addReplacementFlags(flags *pflag.FlagSet, o *nodes.RollOptions, reach *fleetFlags) {
 	flags.BoolVar(&reach.cloudOnly, "cloudonly", false, "leave the API server alone: no drain, no validation, and so downtime")
 	flags.DurationVar(&o.ValidationTimeout, "validation-timeout", o.ValidationTimeout, "how long to wait for new nodes to join, for the cluster to validate, and for moved pods to be ready")
 	flags.IntVar(&o.ValidateCount, "validate-count", o.ValidateCount, "how many validations in a row must pass after a step")

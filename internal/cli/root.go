@@ -16,9 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/assets"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cli/console"
 	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
-	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 )
 
@@ -41,7 +39,7 @@ func Main(args []string) int {
 	assets.SetImageDigestResolver(func(image string) (string, error) {
 		return crane.Digest(image, crane.WithAuthFromKeychain(authn.DefaultKeychain))
 	})
-	knownhashes.Allow()
+	kopsgraph.CacheFileHashes()
 	defer klog.Flush()
 
 	root.SetArgs(args)
@@ -59,7 +57,7 @@ func (a *app) quieten(cmd *cobra.Command) (flush func()) {
 		fmt.Fprint(a.errOut, early)
 		return flush
 	}
-	c := console.New(a.errOut)
+	c := newConsole(a.errOut)
 	c.TakeLog()
 	cmd.SetContext(kopsgraph.WithProgress(cmd.Context(), c.Progress))
 	// kOps's prompt does not end its line.

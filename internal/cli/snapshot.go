@@ -14,9 +14,9 @@ import (
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/kubeconfig"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 func (a *app) newSnapshotCommand() *cobra.Command {
@@ -46,9 +46,9 @@ and no environment, command, image, Secret or free-form annotation.`,
 
 // survey is a snapshot, with what the cloud says of the groups.
 type survey struct {
-	*snapshot.Snapshot
-	fleet     *fleet.Fleet
-	karpenter map[string]*fleet.Group
+	*forecast.Snapshot
+	fleet     *live.Fleet
+	karpenter map[string]*live.Group
 	ordinary  map[string]*cloudinstances.CloudInstanceGroup
 }
 
@@ -108,8 +108,8 @@ func readInput[T any](a *app, flag, file string, read func(io.Reader) (T, error)
 }
 
 // readSnapshot also says how old the snapshot is.
-func (a *app) readSnapshot(file string) (*snapshot.Snapshot, error) {
-	s, err := readInput(a, "--snapshot", file, snapshot.Read)
+func (a *app) readSnapshot(file string) (*forecast.Snapshot, error) {
+	s, err := readInput(a, "--snapshot", file, forecast.ReadSnapshot)
 	if err == nil {
 		fmt.Fprintf(a.errOut, "The snapshot of %s is %s old (taken at %s).\n", s.Cluster, duration.HumanDuration(max(0, time.Since(s.Time))), s.Time.Format(time.RFC3339))
 	}

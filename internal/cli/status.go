@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/kubeconfig"
+	"k8s.io/kops/pkg/predicates"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 func (a *app) newStatusCommand() *cobra.Command {
@@ -62,7 +62,7 @@ func (s *survey) inventory(names []string) ([]forecast.Inventory, error) {
 		entry := forecast.Inventory{Name: spec.Name}
 		if group := s.karpenter[spec.Name]; group != nil {
 			_, entry.Desired, _ = group.Sizes()
-			entry.Stale = len(lists.Filter(group.Machines, (*fleet.Machine).Outdated))
+			entry.Stale = len(predicates.Filter(group.Machines, (*live.Machine).Outdated))
 			if pause := group.Pause(); pause != nil {
 				entry.Paused = pause.String()
 			}

@@ -21,10 +21,10 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/rolling"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 )
 
 const (
@@ -76,8 +76,8 @@ Groups that are stored but not in the files stay.`,
 	flags.StringSliceVar(&o.roles, "instance-group-roles", nil, "update only the groups of these roles")
 	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
 	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
-	flags.BoolVar(&o.acceptReplacement, plan.ReplacementFlag, false, acceptReplacementUsage)
-	flags.BoolVar(&o.acceptPoolDeletion, plan.PoolDeletionFlag, false, acceptPoolDeletionUsage)
+	flags.BoolVar(&o.acceptReplacement, planner.ReplacementFlag, false, acceptReplacementUsage)
+	flags.BoolVar(&o.acceptPoolDeletion, planner.PoolDeletionFlag, false, acceptPoolDeletionUsage)
 	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
 	o.output.addFlags(cmd)
 
@@ -118,7 +118,7 @@ func (a *app) updateCluster(cmd *cobra.Command, args []string, o *updateOptions)
 	}
 	switch {
 	case !end.applied:
-		if end.words = previewWords(cmd, args, end.changed); plan.Held(result.Plan) {
+		if end.words = previewWords(cmd, args, end.changed); planner.Held(result.Plan) {
 			end.words = append(end.words, "Then: "+programName+" rolling-update cluster --name "+options.Cluster.Name+" --yes")
 		}
 		return o.output.finish(end)
@@ -225,7 +225,7 @@ func parseLifecycleOverrides(entries []string) (map[string]fi.Lifecycle, error) 
 
 // groupFilter is nil for all groups. As in kOps, names win over roles.
 func groupFilter(names, roleNames []string) (predicates.Predicate[*kops.InstanceGroup], error) {
-	switch roles, err := rolling.ParseRoles(roleNames); {
+	switch roles, err := nodes.ParseRoles(roleNames); {
 	case err != nil:
 		return nil, err
 	case len(names) > 0:

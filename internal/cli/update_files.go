@@ -14,10 +14,9 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
@@ -36,7 +35,7 @@ func (a *app) updateFromFiles(ctx context.Context, args []string, o *updateOptio
 	if err != nil {
 		return nil, err
 	}
-	change, err := edit.Open(ctx, edit.Env{Clusters: store.Clusters{Clientset: options.Clientset, Drivers: drivers.All()}}, specs.ClusterName)
+	change, err := store.Open(ctx, store.Env{Clusters: store.Clusters{Clientset: options.Clientset, Drivers: drivers.All()}}, specs.ClusterName)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func (a *app) updateFromFiles(ctx context.Context, args []string, o *updateOptio
 	if err := cmp.Or(storeMode{create: true, replace: true}.check(change, specs.ClusterName).Err(), change.KeepAssignments()); err != nil {
 		return nil, located(specs, err)
 	}
-	findings, err := change.Check(ctx, edit.AsWritten)
+	findings, err := change.Check(ctx, store.AsWritten)
 	if err := cmp.Or(findings.Err(), err); err != nil {
 		return nil, located(specs, err)
 	}
@@ -65,7 +64,7 @@ func (a *app) updateFromFiles(ctx context.Context, args []string, o *updateOptio
 	stored := false
 	if options.Target != stock.TargetDryRun {
 		request.Store = func(ctx context.Context) (func(context.Context) error, error) {
-			err := edit.Write(ctx, change)
+			err := store.Write(ctx, change)
 			stored = err == nil && len(pending.Changes) > 0
 			return func(ctx context.Context) error {
 				// Without its Cluster, what has been made for a new one could not be deleted.
@@ -122,7 +121,7 @@ func (a *app) loadForUpdate(ctx context.Context, files, args []string) (*input.S
 }
 
 // notInFiles names the stored groups that the files lack. Nothing removes a group unasked.
-func notInFiles(change *edit.Change, clusterName string) (findings finding.List) {
+func notInFiles(change *store.Change, clusterName string) (findings finding.List) {
 	for _, group := range change.Stored.Groups {
 		if !slices.ContainsFunc(change.Groups, func(g *kops.InstanceGroup) bool { return g.Name == group.Name }) {
 			findings.For(api.KindInstanceGroup, group.Name).Warning("", "it is stored but not in the files, and stays",

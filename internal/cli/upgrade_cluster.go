@@ -11,14 +11,13 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/architectures"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/edit"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/upgrade"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 )
 
 func (a *app) newUpgradeClusterCommand() *cobra.Command {
 	var (
-		options upgrade.Options
+		options store.UpgradeOptions
 		yes     bool
 	)
 	cmd := &cobra.Command{
@@ -38,7 +37,7 @@ The cloud is unchanged until "reconcile cluster".`,
 	return cmd
 }
 
-func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade.Options, yes bool) error {
+func (a *app) upgradeCluster(ctx context.Context, args []string, options store.UpgradeOptions, yes bool) error {
 	change, err := a.openChange(ctx, args)
 	if err != nil {
 		return err
@@ -59,7 +58,7 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 	options.Architecture = func(machineType string) (architectures.Architecture, error) {
 		return cloudup.MachineArchitecture(cloud, machineType)
 	}
-	plan, err := upgrade.New(cluster, change.Stored.Groups, options)
+	plan, err := store.PlanUpgrade(cluster, change.Stored.Groups, options)
 	if err != nil {
 		return err
 	}
@@ -73,7 +72,7 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 	for _, change := range plan.Changes {
 		rows = append(rows, []string{change.Item, change.Property, change.Old, change.New})
 	}
-	if err := fleet.PrintTable(a.out, rows); err != nil {
+	if err := live.PrintTable(a.out, rows); err != nil {
 		return err
 	}
 	change.Cluster, change.Groups = plan.Cluster, plan.Groups
@@ -84,7 +83,7 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options upgrade
 		fmt.Fprintln(a.errOut, "\nAdd --yes to store these changes.")
 		return nil
 	}
-	if err := edit.Write(ctx, change); err != nil {
+	if err := store.Write(ctx, change); err != nil {
 		return err
 	}
 	fmt.Fprintf(a.errOut, "\nThe changes are stored. Apply them with: %s reconcile cluster --name %s --yes\n", programName, cluster.Name)

@@ -14,16 +14,16 @@ import (
 	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/pkg/validation"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/validate"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 )
 
 // exitInvalid is the exit code of a validation that was made, and failed.
 const exitInvalid = 2
 
 type validateClusterOptions struct {
-	validate.Options
-	wait       validate.Wait
+	nodes.ValidateOptions
+	wait       nodes.Wait
 	format     reportFormat
 	kubeconfig string
 	access     kubeconfig.CreateKubecfgOptions
@@ -66,7 +66,7 @@ func (a *app) validateCluster(ctx context.Context, args []string, o validateClus
 	if o.format == "table" {
 		fmt.Fprintf(a.out, "Validating cluster %s\n\n", cluster.Name)
 	}
-	result, err := validate.Until(ctx, f, o.Options, o.wait)
+	result, err := nodes.Validate(ctx, f, o.ValidateOptions, o.wait)
 	if err != nil {
 		return fmt.Errorf("validating %s: %w", cluster.Name, err)
 	}
@@ -83,7 +83,7 @@ func (a *app) validateCluster(ctx context.Context, args []string, o validateClus
 	return nil
 }
 
-func (o *validateClusterOptions) open(ctx context.Context, a *app, cluster *kops.Cluster) (*fleet.Fleet, error) {
+func (o *validateClusterOptions) open(ctx context.Context, a *app, cluster *kops.Cluster) (*live.Fleet, error) {
 	if o.kubeconfig == "" {
 		return a.openFleet(ctx, cluster, o.access)
 	}
@@ -105,7 +105,7 @@ func printValidation(out io.Writer, clusterName string, groups []*kops.InstanceG
 	section := func(title string, rows [][]string) error {
 		slices.SortFunc(rows[1:], slices.Compare)
 		fmt.Fprintln(out, title)
-		return fleet.PrintTable(out, rows)
+		return live.PrintTable(out, rows)
 	}
 
 	rows := [][]string{{"NAME", "ROLE", "MACHINETYPE", "MIN", "MAX", "SUBNETS"}}

@@ -6,8 +6,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/draft"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/pools"
+	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 )
 
 // Migrations is the part of a Driver that converts other kinds of group.
@@ -41,7 +40,7 @@ type Migrator struct {
 	Infer func(i *draft.Import)
 
 	// Formats are the versions of pools and classes that can be converted, today's first.
-	Formats []pools.Format
+	Formats []draft.Format
 	// Legacy finds what Karpenter v0.x made in the cloud. It is nil where that version never ran.
 	Legacy func(cloud fi.Cloud, clusterName string) (Legacy, error)
 
@@ -50,7 +49,7 @@ type Migrator struct {
 	// Recognizes reports whether a group that came without a Cluster is plainly this cloud's. It may be nil.
 	Recognizes func(group *kops.InstanceGroup) bool
 	// StandIn fills in the cloud's part of the Cluster that stands in for a missing one, and its name if that is empty and a class tells.
-	StandIn func(cluster *kops.Cluster, groups []*kops.InstanceGroup, pairs []*pools.Pair)
+	StandIn func(cluster *kops.Cluster, groups []*kops.InstanceGroup, pairs []*draft.Pair)
 	// StandInGroup fills in the cloud's part of a control-plane group that stands in for a missing one. It may be nil.
 	StandInGroup func(group *kops.InstanceGroup, subnet kops.ClusterSubnetSpec)
 	// StoreScheme starts the path of the stand-in's state store.

@@ -29,7 +29,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected results in testdata")
@@ -40,7 +39,7 @@ var now = time.Date(2026, 10, 5, 12, 0, 0, 0, time.UTC)
 
 // cluster builds a snapshot. It starts with a control plane that runs Karpenter, and a DaemonSet.
 type cluster struct {
-	*snapshot.Snapshot
+	*forecast.Snapshot
 	t      testing.TB
 	driver cloud.Driver
 	spec   *kops.Cluster
@@ -48,7 +47,7 @@ type cluster struct {
 }
 
 func newCluster(t testing.TB) *cluster {
-	c := &cluster{t: t, driver: aws.Driver{}, spec: &kops.Cluster{}, Snapshot: &snapshot.Snapshot{
+	c := &cluster{t: t, driver: aws.Driver{}, spec: &kops.Cluster{}, Snapshot: &forecast.Snapshot{
 		Cluster: "shop.example.com", Cloud: kops.CloudProviderAWS, Time: now, Unread: map[string]string{},
 		NodePools: []*karpv1.NodePool{}, NodeClaims: []*karpv1.NodeClaim{},
 		Catalog: &cloud.InstanceCatalog{
@@ -163,7 +162,7 @@ func (g group) objects(t testing.TB) []*unstructured.Unstructured {
 func (c *cluster) add(g group, instanceType string, zones ...string) (nodes []*corev1.Node) {
 	objects := g.objects(c.t)
 	pool := must(cloud.DecodeObject[karpv1.NodePool](objects[1]))
-	c.NodePools, c.NodeClasses = append(c.NodePools, pool), append(c.NodeClasses, must(snapshot.ReadNodeClass(c.driver, objects[0], c.spec, nil)))
+	c.NodePools, c.NodeClasses = append(c.NodePools, pool), append(c.NodeClasses, must(forecast.ReadNodeClass(c.driver, objects[0], c.spec, nil)))
 	for _, zone := range zones {
 		node := c.node(g.name, instanceType, zone, pool.Spec.Template.Spec.Taints)
 		maps.Copy(node.Labels, pool.Spec.Template.Labels)
@@ -270,12 +269,12 @@ func (c *cluster) replace(g group) forecast.GroupChange {
 }
 
 // stored returns the snapshot after a trip through its file.
-func (c *cluster) stored() *snapshot.Snapshot {
+func (c *cluster) stored() *forecast.Snapshot {
 	var file strings.Builder
 	if err := c.Write(&file); err != nil {
 		c.t.Fatal(err)
 	}
-	return must(snapshot.Read(strings.NewReader(file.String())))
+	return must(forecast.ReadSnapshot(strings.NewReader(file.String())))
 }
 
 func expectGolden(t *testing.T, name, got string) {

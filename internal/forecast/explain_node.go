@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
@@ -21,9 +22,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/override"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // NodeExplanation says why a node is there.
@@ -65,7 +64,7 @@ func (e *NodeExplanation) block(kind, namespace, name, reason string, blocks ...
 }
 
 // ExplainNode explains a node, named as a Node, a NodeClaim or an instance.
-func ExplainNode(ctx context.Context, snap *snapshot.Snapshot, driver cloud.Forecasts, name string) (*NodeExplanation, error) {
+func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string) (*NodeExplanation, error) {
 	ctx = karpenterContext(ctx, snap)
 	m, err := newModel(snap, driver, Change{})
 	if err != nil {
@@ -126,7 +125,7 @@ func (m *model) whyLaunched(n *node) string {
 	if initialized := condition(n.claim.Status.Conditions, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
 		joined = initialized.LastTransitionTime.Time
 	}
-	for _, pod := range lists.Filter(n.pods, podutils.IsReschedulable) {
+	for _, pod := range predicates.Filter(n.pods, podutils.IsReschedulable) {
 		if w := workloadOf(pod); pod.Status.StartTime != nil && pod.Status.StartTime.Sub(joined) < time.Minute {
 			first.Insert(strings.Replace(w.owner, "/", " "+w.namespace+"/", 1))
 		}
@@ -148,7 +147,7 @@ func (m *model) prospects(n *node) (notes []string) {
 	if lifetime := n.claim.Spec.ExpireAfter.Duration; lifetime != nil {
 		notes = append(notes, "It expires at "+n.claim.CreationTimestamp.Add(*lifetime).UTC().Format(time.RFC3339)+", whatever its pool's budgets say.")
 	}
-	if reason := m.Unread[snapshot.PartBudgets]; reason != "" {
+	if reason := m.Unread[PartBudgets]; reason != "" {
 		notes = append(notes, "A PodDisruptionBudget may hold it too. They could not be read: "+reason+".")
 	}
 	return notes
@@ -156,7 +155,7 @@ func (m *model) prospects(n *node) (notes []string) {
 
 func (m *model) karpenterRuns() bool {
 	return slices.ContainsFunc(m.Pods, func(pod *corev1.Pod) bool {
-		return snapshot.IsKarpenter(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return IsKarpenter(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})
 	})
@@ -216,7 +215,7 @@ func (s *simulation) podBlockers(ctx context.Context, n *node, e *NodeExplanatio
 func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	block := func(reason string, blocks ...string) { e.block(api.KindNodePool, "", p.Name, reason, blocks...) }
 	size, busy := 0, 0
-	for _, other := range lists.Filter(m.nodes, func(other *node) bool { return other.poolName() == p.Name && !other.joining }) {
+	for _, other := range predicates.Filter(m.nodes, func(other *node) bool { return other.poolName() == p.Name && !other.joining }) {
 		if size++; other.leaving || !other.isReady() {
 			busy++
 		}
@@ -227,7 +226,7 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 		reasons[consolidation] = karpv1.DisruptionReasonEmpty
 	}
 	for i, budget := range p.Spec.Disruption.Budgets {
-		blocks := lists.Filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
+		blocks := predicates.Filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
 		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && len(blocks) > 0 {
 			reason := describeBudget(i, budget, allowed, busy)
 			if pause := pauseOf(p); pause != nil && i == 0 {
@@ -255,10 +254,10 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 }
 
 // pauseOf returns the pause that a pool's first budget stands for, or nil.
-func pauseOf(p *pool) *override.Pause {
+func pauseOf(p *pool) *published.Pause {
 	object := &unstructured.Unstructured{}
 	object.SetAnnotations(p.Annotations)
-	return override.PauseOf(object)
+	return published.PauseOf(object)
 }
 
 func describeBudget(i int, budget karpv1.Budget, allowed, busy int) string {
@@ -281,7 +280,7 @@ const minSpotChoices = 15
 // schedulingBlockers asks what Karpenter asks before it takes a node of a dynamic pool: where its pods would go, and at what price.
 func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e *NodeExplanation) error {
 	s.drain(n)
-	pods := lists.Filter(n.pods, podutils.IsReschedulable)
+	pods := predicates.Filter(n.pods, podutils.IsReschedulable)
 	results, err := s.solve(ctx, pods)
 	if err != nil {
 		return err
@@ -298,7 +297,7 @@ func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e
 		}
 	}
 	explain := s.verdicts(ctx, n.group)
-	left := lists.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return !placed.Has(string(pod.UID)) })
+	left := predicates.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return !placed.Has(string(pod.UID)) })
 	for _, pod := range left {
 		if v := explain(pod); v.certain {
 			e.block("Pod", pod.Namespace, pod.Name, "it would find no other node: "+v.reason)
@@ -326,7 +325,7 @@ func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*p
 	price, _ := p.types[i].OfferingPrice(n.Labels[corev1.LabelTopologyZone], n.capacityType())
 	claim, cheaper := claims[0], 0
 	for _, leader := range claim.InstanceTypeOptions {
-		cheaper += len(lists.Filter(s.pools[claim.NodePoolName].alike[leader], func(t *instanceType) bool { return t.Offerings.WorstLaunchPrice(claim.Requirements) < price }))
+		cheaper += len(predicates.Filter(s.pools[claim.NodePoolName].alike[leader], func(t *instanceType) bool { return t.Offerings.WorstLaunchPrice(claim.Requirements) < price }))
 	}
 	spotToSpot := n.capacityType() == karpv1.CapacityTypeSpot && claim.Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeSpot)
 	switch {
@@ -343,14 +342,14 @@ func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*p
 // String is the explanation for people.
 func (e *NodeExplanation) String() string {
 	var text strings.Builder
-	details := lists.Filter([]string{e.InstanceType, e.CapacityType, e.Zone}, func(s string) bool { return s != "" })
+	details := predicates.Filter([]string{e.InstanceType, e.CapacityType, e.Zone}, func(s string) bool { return s != "" })
 	fmt.Fprintf(&text, "Node %s (%s) belongs to %s.\n", e.Node, strings.Join(details, ", "), cmp.Or(e.Group, "no group"))
 	for _, line := range append([]string{e.Launched}, e.Notes...) {
 		fmt.Fprintln(&text, line)
 	}
 	for i, what := range []string{consolidation, replacement} {
 		done := []string{"consolidated", "replaced"}[i]
-		blockers := lists.Filter(e.Blockers, func(b Blocker) bool { return slices.Contains(b.Blocks, what) })
+		blockers := predicates.Filter(e.Blockers, func(b Blocker) bool { return slices.Contains(b.Blocks, what) })
 		if len(blockers) == 0 {
 			fmt.Fprintf(&text, "\nNothing keeps it from being %s.\n", done)
 			continue

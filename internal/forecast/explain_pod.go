@@ -10,11 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/kops/pkg/predicates"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // PodExplanation says where a pod, or a workload's pods, would run.
@@ -54,7 +53,7 @@ type GroupFit struct {
 }
 
 // ExplainPod explains a pod of the snapshot. For one that has a node, the groups are judged as if it had to move.
-func ExplainPod(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*PodExplanation, error) {
+func ExplainPod(ctx context.Context, s *Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*PodExplanation, error) {
 	i := slices.IndexFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == name.Namespace && pod.Name == name.Name })
 	if i < 0 {
 		return nil, fmt.Errorf("the cluster has no running or Pending pod %s. Name one as NAMESPACE/NAME, or give its manifest with -f", name)
@@ -64,22 +63,22 @@ func ExplainPod(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecast
 }
 
 // ExplainWorkload explains a manifest. If the workload runs already, its new pods take the place of the old.
-func ExplainWorkload(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, w Workload) (*PodExplanation, error) {
+func ExplainWorkload(ctx context.Context, s *Snapshot, driver cloud.Forecasts, w Workload) (*PodExplanation, error) {
 	pods := w.pods()
 	return explainPods(ctx, s, driver, w.Kind+"/"+w.Name, pods, func(other *corev1.Pod) bool { return workloadOf(other) == workloadOf(pods[0]) })
 }
 
-func explainPods(ctx context.Context, snap *snapshot.Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*PodExplanation, error) {
+func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*PodExplanation, error) {
 	ctx, pod := karpenterContext(ctx, snap), pods[0]
 	without := *snap
-	without.Pods = lists.Filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
+	without.Pods = predicates.Filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
 	m, err := newModel(&without, driver, Change{})
 	if err != nil {
 		return nil, err
 	}
 	m.noteNeeds(pod)
 	if podutils.IsOwnedByDaemonSet(pod) {
-		m.daemons = lists.Filter(m.daemons, func(daemon *corev1.Pod) bool { return workloadOf(daemon) != workloadOf(pod) })
+		m.daemons = predicates.Filter(m.daemons, func(daemon *corev1.Pod) bool { return workloadOf(daemon) != workloadOf(pod) })
 	}
 	s, _, err := m.simulate(ctx, asItRuns)
 	if err != nil {
@@ -230,7 +229,7 @@ func (e *PodExplanation) String() string {
 }
 
 // Pending returns the pods that wait for a node which no group can give them.
-func Pending(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts) ([]Pods, error) {
+func Pending(ctx context.Context, s *Snapshot, driver cloud.Forecasts) ([]Pods, error) {
 	m, err := newModel(s, driver, Change{})
 	if err != nil {
 		return nil, err

@@ -18,13 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/disruption"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // Change is what is about to happen to a cluster's groups.
@@ -69,7 +68,7 @@ const maxWaves = 5
 const solveTimeout = 2 * time.Minute
 
 // Try takes a snapshot and forecasts a change. If either fails, the groups that are named are unknown.
-func Try(ctx context.Context, take func(context.Context) (*snapshot.Snapshot, error), driver cloud.Forecasts, change Change, groups ...string) Result {
+func Try(ctx context.Context, take func(context.Context) (*Snapshot, error), driver cloud.Forecasts, change Change, groups ...string) Result {
 	s, err := take(ctx)
 	if err != nil {
 		return Unknown(fmt.Errorf("the cluster could not be read: %w", err), groups...)
@@ -84,7 +83,7 @@ func Try(ctx context.Context, take func(context.Context) (*snapshot.Snapshot, er
 }
 
 // Run forecasts a change. The result has the groups that lose nodes.
-func Run(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, change Change) (Result, error) {
+func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change) (Result, error) {
 	ctx = karpenterContext(ctx, s)
 	m, err := newModel(s, driver, change)
 	if err != nil {
@@ -118,7 +117,7 @@ func Run(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, chan
 				best[group] = run
 			}
 		}
-		open = lists.Filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
+		open = predicates.Filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
 	}
 	result := Result{}
 	for i, g := range change.Groups {
@@ -293,7 +292,7 @@ func inWave(steps []step, wave, waves int) []step {
 	for _, n := range oldNodes(steps) {
 		going[n.poolName()]++
 	}
-	return lists.Filter(steps, func(st step) bool {
+	return predicates.Filter(steps, func(st step) bool {
 		if st.old == nil {
 			return wave == 0
 		}

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 const (
@@ -75,7 +74,7 @@ func TestForecasts(t *testing.T) {
 func TestForecastAsJSON(t *testing.T) {
 	c := newCluster(t)
 	result := c.forecast(onStatic("1", spec(onEdge), func(g *group) { g.taint, g.zones = "team:NoSchedule", []string{zoneA} })(c))
-	result["unreachable"] = forecast.Try(t.Context(), func(context.Context) (*snapshot.Snapshot, error) {
+	result["unreachable"] = forecast.Try(t.Context(), func(context.Context) (*forecast.Snapshot, error) {
 		return nil, errors.New("listing pods: forbidden")
 	}, c.driver, forecast.Change{}, "unreachable")["unreachable"]
 	expectGolden(t, "forecast.json", string(must(json.MarshalIndent(result, "", "  ")))+"\n")
@@ -103,7 +102,7 @@ func TestTimeoutIsUnknown(t *testing.T) {
 	change := forecast.Change{Cluster: c.spec, Groups: []forecast.GroupChange{onStatic("1", "{}", same)(c)}}
 	ctx, cancel := context.WithTimeout(t.Context(), 0)
 	defer cancel()
-	g := forecast.Try(ctx, func(context.Context) (*snapshot.Snapshot, error) { return c.Snapshot, nil }, c.driver, change, "edge")["edge"]
+	g := forecast.Try(ctx, func(context.Context) (*forecast.Snapshot, error) { return c.Snapshot, nil }, c.driver, change, "edge")["edge"]
 	if g.Moved != nil || len(g.Unknown) != 1 || !strings.Contains(g.Unknown[0].Reason, "did not finish") {
 		t.Errorf("got %+v", g)
 	}

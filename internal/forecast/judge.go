@@ -14,12 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // tally counts pods by workload and reason.
@@ -90,7 +88,7 @@ func (s *simulation) verdicts(ctx context.Context, own string) func(*corev1.Pod)
 func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcome) *Group {
 	unschedulable, unknown, judged, moved := tally{}, tally{}, sets.New[types.UID](), 0
 	for _, n := range old {
-		for _, pod := range lists.Filter(n.pods, comesBack) {
+		for _, pod := range predicates.Filter(n.pods, comesBack) {
 			moved++
 			if reason, certain := worst.obstacle(ctx, pod); reason != "" && !certain {
 				unknown.add(pod, reason)
@@ -99,9 +97,9 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 		}
 	}
 	open := func(pod *corev1.Pod) bool { return !judged.Has(pod.UID) }
-	if stranded := lists.Filter(worst.stranded[g.Name], open); len(stranded) > 0 {
+	if stranded := predicates.Filter(worst.stranded[g.Name], open); len(stranded) > 0 {
 		explain, counted := best.verdicts(ctx, g.Name), map[workload]int{}
-		for _, pod := range lists.Filter(best.stranded[g.Name], open) {
+		for _, pod := range predicates.Filter(best.stranded[g.Name], open) {
 			counted[workloadOf(pod)]++
 			if best.unreplaced.Has(g.Name) {
 				unknown.add(pod, "the size of the group's new machine type is not known")
@@ -112,7 +110,7 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 			}
 		}
 		// The pods that the hopeful run placed come last, since the doubt is about them.
-		placed := lists.Filter(stranded, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
+		placed := predicates.Filter(stranded, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
 		for _, pod := range slices.Concat(best.unplaced(stranded), placed) {
 			if counted[workloadOf(pod)]--; counted[workloadOf(pod)] < 0 {
 				unknown.add(pod, best.doubt(ctx, pod))
@@ -125,7 +123,7 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 	if len(worst.stranded[g.Name]) > unschedulable.total() {
 		run = best
 	}
-	launched := lists.Filter(run.launched, func(n *node) bool { return n.launch.cause == g.Name })
+	launched := predicates.Filter(run.launched, func(n *node) bool { return n.launch.cause == g.Name })
 	result := &Group{
 		Nodes: len(old), Moved: &moved, Unschedulable: unschedulable.list(), Unknown: unknown.list(),
 		Warnings: worst.warnings(g, old, launched), held: g.Held,
@@ -134,7 +132,7 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 		return p.group == g.Name && p.resolved && (!run.canLaunch(p) || len(p.types) == 0 && p.unknown != "")
 	})
 	if worst.Catalog == nil {
-		result.Notes = []string{"Launches and cost are left out: " + worst.Unread[snapshot.PartCatalog] + "."}
+		result.Notes = []string{"Launches and cost are left out: " + worst.Unread[PartCatalog] + "."}
 	} else if result.Notes = worst.Catalog.Prices.Missing; !blind {
 		result.Launches, result.HourlyCost = launchesOf(g.Name, launched), worst.costOf(g.Name, old, launched)
 	}
@@ -194,10 +192,10 @@ func roundPrice(price float64) float64 { return math.Round(price*1e5) / 1e5 }
 // warnings names the pods that a drain loses or cannot evict.
 func (m *model) warnings(g *GroupChange, old, launched []*node) []Pods {
 	warnings, budgets := tally{}, m.budgetIndex()
-	replacements := lists.Filter(launched, func(n *node) bool { return n.group == g.Name })
+	replacements := predicates.Filter(launched, func(n *node) bool { return n.group == g.Name })
 	lost := m.lostDaemons(replacements)
 	for _, n := range old {
-		for _, pod := range lists.Filter(n.pods, podutils.IsActive) {
+		for _, pod := range predicates.Filter(n.pods, podutils.IsActive) {
 			owner := metav1.GetControllerOfNoCopy(pod)
 			switch {
 			case owner == nil:
@@ -220,7 +218,7 @@ func (m *model) warnings(g *GroupChange, old, launched []*node) []Pods {
 		}
 	}
 	list := warnings.list()
-	if reason := m.Unread[snapshot.PartBudgets]; reason != "" {
+	if reason := m.Unread[PartBudgets]; reason != "" {
 		list = append(list, Pods{Reason: "the PodDisruptionBudgets could not be read (" + reason + ")"})
 	}
 	return list
@@ -231,7 +229,7 @@ func (m *model) lostDaemons(replacements []*node) map[types.UID]string {
 	lost := map[types.UID]string{}
 	for _, daemon := range m.daemons {
 		test, requests := accepts(daemon), resources.RequestsForPods(daemon)
-		switch accepting := lists.Filter(replacements, func(n *node) bool { return test(n.Node) }); {
+		switch accepting := predicates.Filter(replacements, func(n *node) bool { return test(n.Node) }); {
 		case len(replacements) == 0:
 		case len(accepting) == 0:
 			lost[daemon.UID] = "the DaemonSet does not select or tolerate the group's new nodes, so it would stop running there"

@@ -14,6 +14,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/nodelabels"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -23,7 +24,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // launch is how a node that a simulation made up comes about.
@@ -70,10 +70,10 @@ func (m *model) choices(types []*instanceType, claim scheduling.Requirements) []
 		}
 	}
 	slices.SortStableFunc(all, func(a, b choice) int { return cmp.Compare(a.offering.Price, b.offering.Price) })
-	if spot := lists.Filter(all, func(c choice) bool { return c.offering.CapacityType() == karpv1.CapacityTypeSpot }); len(spot) > 0 {
+	if spot := predicates.Filter(all, func(c choice) bool { return c.offering.CapacityType() == karpv1.CapacityTypeSpot }); len(spot) > 0 {
 		return spot
 	}
-	return lists.Filter(all, func(c choice) bool { return c.Name == all[0].Name })
+	return predicates.Filter(all, func(c choice) bool { return c.Name == all[0].Name })
 }
 
 // labelsOf returns the labels that a node gets from its claim, its type and its offering.
@@ -124,7 +124,7 @@ func (s *simulation) nodeForClaim(claim *provisioning.NodeClaim) *node {
 		types = append(types, p.alike[t]...)
 	}
 	// A preference may have narrowed the claim to some of the types that are otherwise alike.
-	types = lists.Filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
+	types = predicates.Filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
 	counts, cause, zone := map[string]int{}, "", ""
 	for _, pod := range claim.Pods {
 		if from := s.origin[pod.UID]; from != nil {
@@ -168,12 +168,12 @@ func (s *simulation) staticNode(ctx context.Context, p *pool, old *node) *node {
 // surgeNode makes up the node that a rolling update launches before it drains one of a dynamic pool: the cheapest that holds
 // the old one's pods, and is like it in what they may depend on. It is nil if there is none, or no pod needs it.
 func (s *simulation) surgeNode(ctx context.Context, old *node) *node {
-	p, pods := s.pools[old.poolName()], lists.Filter(old.pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
+	p, pods := s.pools[old.poolName()], predicates.Filter(old.pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
 	if p == nil || p.isStatic() || !s.canLaunch(p) || !slices.ContainsFunc(pods, podutils.IsReschedulable) {
 		return nil
 	}
 	claim, keys := scheduling.NewRequirements(p.requirements.Values()...), []string{corev1.LabelTopologyZone, corev1.LabelArchStable}
-	for _, pod := range samples(lists.Filter(pods, podutils.IsReschedulable)) {
+	for _, pod := range samples(predicates.Filter(pods, podutils.IsReschedulable)) {
 		keys = append(keys, scheduling.NewStrictPodRequirements(pod).Keys().UnsortedList()...)
 	}
 	for _, key := range keys {
@@ -182,7 +182,7 @@ func (s *simulation) surgeNode(ctx context.Context, old *node) *node {
 		}
 	}
 	requests, usage := resources.RequestsForPods(pods...), s.usage(p)
-	types := lists.Filter(s.resolve(ctx, p).types, func(t *instanceType) bool {
+	types := predicates.Filter(s.resolve(ctx, p).types, func(t *instanceType) bool {
 		return resources.Fits(requests, t.Allocatable()) && t.Requirements.Intersects(claim) == nil && t.Offerings.HasCompatible(claim) &&
 			p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil
 	})
@@ -246,7 +246,7 @@ func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig
 		}
 	}
 
-	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(lists.Filter(old.pods, podutils.IsOwnedByNode)...))
+	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(predicates.Filter(old.pods, podutils.IsOwnedByNode)...))
 	n.Status.Capacity = merged(old.Status.Capacity)
 	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
 		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))

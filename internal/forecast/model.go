@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -24,13 +25,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // model is a snapshot with its objects joined, and with the pools that a change leaves. Simulations share it.
 type model struct {
-	*snapshot.Snapshot
+	*Snapshot
 	driver cloud.Forecasts
 	clock  clock.Clock
 
@@ -86,7 +85,7 @@ func (n *node) isReady() bool {
 }
 
 // karpenterContext gives Karpenter's packages the controller's settings, and keeps them from logging.
-func karpenterContext(ctx context.Context, s *snapshot.Snapshot) context.Context {
+func karpenterContext(ctx context.Context, s *Snapshot) context.Context {
 	gates, _ := options.ParseFeatureGates(s.Settings["feature-gates"]) // The controller does not start with gates that it cannot read.
 	return options.ToContext(logr.NewContext(ctx, logr.Discard()), &options.Options{
 		IgnoreDRARequests: true,
@@ -104,7 +103,7 @@ type fixedClock struct {
 func (c fixedClock) Now() time.Time                  { return c.now }
 func (c fixedClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
 
-func newModel(s *snapshot.Snapshot, driver cloud.Forecasts, change Change) (*model, error) {
+func newModel(s *Snapshot, driver cloud.Forecasts, change Change) (*model, error) {
 	m := &model{
 		Snapshot: s, driver: driver, clock: fixedClock{now: s.Time}, storage: newStorage(s), catalog: map[string]cloud.InstanceType{},
 		labelsInUse:    sets.New(corev1.LabelArchStable),
@@ -222,7 +221,7 @@ func (m *model) findDaemons() {
 func (m *model) staticPods(group string) corev1.ResourceList {
 	var own, all []corev1.ResourceList
 	for _, n := range m.nodes {
-		if static := lists.Filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
+		if static := predicates.Filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
 			if all = append(all, resources.RequestsForPods(static...)); n.group == group {
 				own = append(own, all[len(all)-1])
 			}

@@ -9,12 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/kops/pkg/predicates"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // workload is what owns a pod, as in Deployment/web. A pod without an owner is its own.
@@ -64,7 +63,7 @@ func requiredTerms(pod *corev1.Pod) (affinity, antiAffinity []corev1.PodAffinity
 }
 
 func requiredSpread(pod *corev1.Pod) []corev1.TopologySpreadConstraint {
-	return lists.Filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
+	return predicates.Filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
 }
 
 // waitsForOthers reports whether a pod that has no place may get one once others are placed.

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -21,8 +22,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // pool is a NodePool with what it can launch.
@@ -85,7 +84,7 @@ func (m *model) setPools(change Change) error {
 			if object.GetKind() == api.KindNodePool {
 				pools[object.GetName()], err = cloud.DecodeObject[karpv1.NodePool](object)
 			} else {
-				classes[object.GetName()], err = snapshot.ReadNodeClass(m.driver, object, change.Cluster, live)
+				classes[object.GetName()], err = ReadNodeClass(m.driver, object, change.Cluster, live)
 			}
 			if err != nil {
 				return fmt.Errorf("reading %s %s: %w", object.GetKind(), object.GetName(), err)
@@ -126,7 +125,7 @@ func (m *model) resolve(ctx context.Context, p *pool) *pool {
 	p.resolved = true
 	switch {
 	case m.Catalog == nil:
-		p.unknown = "the instance types could not be read (" + m.Unread[snapshot.PartCatalog] + ")"
+		p.unknown = "the instance types could not be read (" + m.Unread[PartCatalog] + ")"
 		return p
 	case p.class.Unknown != "":
 		p.unknown = p.class.Unknown
@@ -185,7 +184,7 @@ func (m *model) typesOf(ctx context.Context, class *cloud.NodeClass, names *sche
 		}
 	}()
 	catalog := *m.Catalog
-	catalog.Types = lists.Filter(catalog.Types, func(t cloud.InstanceType) bool { return names.Has(t.Name) })
+	catalog.Types = predicates.Filter(catalog.Types, func(t cloud.InstanceType) bool { return names.Has(t.Name) })
 	if types, err = m.driver.InstanceTypes(ctx, &catalog, class, m.Settings); err == nil {
 		m.classTypes[key] = types
 	}
@@ -234,7 +233,7 @@ func (m *model) groupAlike(p *pool) {
 
 // distinctTypes returns one type for each kind in alike.
 func (p *pool) distinctTypes() []*cloudprovider.InstanceType {
-	return lists.Filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
+	return predicates.Filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
 }
 
 // byWeight puts pools in the order in which Karpenter tries them.

@@ -9,13 +9,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // This file puts the scheduler's verdict into words. It never decides whether a pod fits.
@@ -108,7 +108,7 @@ func (s *simulation) nodeRefusal(wants needs, n *placement) refusal {
 	if !accepts(wants.pod)(n.seen) {
 		return refusal{hurdle: wrongLabels, reason: "the pod's node affinity names another node"}
 	}
-	fixed := lists.Filter(n.bound, func(pod *corev1.Pod) bool { return podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) })
+	fixed := predicates.Filter(n.bound, func(pod *corev1.Pod) bool { return podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) })
 	if r, refused := wants.exceeds(n.Labels[corev1.LabelInstanceTypeStable], n.Status.Allocatable, fixed); refused {
 		return r
 	}
@@ -177,7 +177,7 @@ func (n needs) refusedBy(allows func(scheduling.Requirements) bool, taints []cor
 		return nil
 	}
 	if label := unmet(n.labels); label != nil {
-		amiss := len(lists.Filter(n.labels[0].Values(), func(one *scheduling.Requirement) bool { return !allows(scheduling.NewRequirements(one)) }))
+		amiss := len(predicates.Filter(n.labels[0].Values(), func(one *scheduling.Requirement) bool { return !allows(scheduling.NewRequirements(one)) }))
 		if untolerated(n.pod, taints) != nil {
 			amiss++
 		}

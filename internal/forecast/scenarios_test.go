@@ -15,7 +15,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 // onStatic is a change to edge, on each of whose two nodes one pod runs.
@@ -196,14 +195,14 @@ var scenarios = []scenario{
 	}},
 	{"volumes that could not be read", 0, 1, func(c *cluster) forecast.GroupChange {
 		c.mount(c.run("db", "1", "{}", c.add(general, "c5.large", zoneA)...)[0], corev1.LabelTopologyZone, zoneA)
-		c.Volumes, c.Unread[snapshot.PartVolumes] = nil, "listing persistentvolumes: forbidden"
+		c.Volumes, c.Unread[forecast.PartVolumes] = nil, "listing persistentvolumes: forbidden"
 		return c.replace(general)
 	}},
 	{"instance types that could not be read", 1, 1, func(c *cluster) forecast.GroupChange {
 		nodes := c.add(edge, "c5.large", zoneA, zoneB)
 		c.run("web", "1", spec(onEdge), nodes[0])
 		c.run("api", "1", `tolerations: [{operator: Exists, key: team}]`, nodes[1])
-		c.Catalog, c.Unread[snapshot.PartCatalog] = nil, "it takes ec2:DescribeInstanceTypes"
+		c.Catalog, c.Unread[forecast.PartCatalog] = nil, "it takes ec2:DescribeInstanceTypes"
 		return c.replace(edge.with(func(g *group) { g.taint = "team:NoSchedule" }))
 	}},
 	{"prices that could not be read", 0, 0, func(c *cluster) forecast.GroupChange {

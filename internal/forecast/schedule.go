@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -18,8 +19,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 type instanceType = cloudprovider.InstanceType
@@ -36,7 +35,7 @@ func samples(pods []*corev1.Pod) []*corev1.Pod {
 // poolsFor returns the dynamic pools that might launch a node for one of the pods, in Karpenter's order.
 func (s *simulation) poolsFor(ctx context.Context, pods []*corev1.Pod) []*pool {
 	pods = samples(pods)
-	pools := lists.Filter(sortedValues(s.pools), func(p *pool) bool {
+	pools := predicates.Filter(sortedValues(s.pools), func(p *pool) bool {
 		return !p.isStatic() && s.canLaunch(p) && (s.only == "" || s.only == p.group) &&
 			slices.ContainsFunc(pods, p.admits) && len(s.resolve(ctx, p).types) > 0 && s.hasHeadroom(p)
 	})
@@ -62,7 +61,7 @@ func (s *simulation) solve(ctx context.Context, pods []*corev1.Pod) (provisionin
 	// Every dynamic pool adds its zones to the topology, whether or not it can take these pods.
 	var everyPool []*karpv1.NodePool
 	typesByPool := map[string][]*instanceType{}
-	for _, p := range lists.Filter(sortedValues(s.pools), func(p *pool) bool { return !p.isStatic() }) {
+	for _, p := range predicates.Filter(sortedValues(s.pools), func(p *pool) bool { return !p.isStatic() }) {
 		everyPool, typesByPool[p.Name] = append(everyPool, p.NodePool), nil
 	}
 	nodes := s.worthTrying(valid)
@@ -212,7 +211,7 @@ func (s *simulation) pack(ctx context.Context, pods []*corev1.Pod) error {
 // thinned keeps only the first of the pods that are alike, where thin accepts their likeness.
 func (s *simulation) thinned(pods []*corev1.Pod, thin func(likeness string) bool) []*corev1.Pod {
 	seen := sets.New[string]()
-	return lists.Filter(pods, func(pod *corev1.Pod) bool {
+	return predicates.Filter(pods, func(pod *corev1.Pod) bool {
 		likeness := s.likenessOf(pod)
 		defer seen.Insert(likeness)
 		return !seen.Has(likeness) || !thin(likeness)

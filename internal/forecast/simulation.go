@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioner "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
@@ -19,9 +20,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // stance is how much a simulation counts on.
@@ -98,7 +96,7 @@ func (m *model) simulate(ctx context.Context, stance stance) (*simulation, []*co
 	waiting := slices.Clone(m.pending)
 	for _, n := range m.nodes {
 		if n.leaving {
-			waiting = append(waiting, lists.Filter(n.pods, comesBack)...)
+			waiting = append(waiting, predicates.Filter(n.pods, comesBack)...)
 		} else if p, known := unchanged[n]; known {
 			p.bound = slices.Clone(p.bound)
 			s.present[n.Name] = &p
@@ -146,7 +144,7 @@ func (s *simulation) asScheduled(n *node) *corev1.Node {
 		seen.Labels[karpv1.NodeRegisteredLabelKey], seen.Labels[karpv1.NodeInitializedLabelKey] = "true", "true"
 	}
 	// kube-scheduler uses such a node before Karpenter is asked for another.
-	seen.Spec.Taints = lists.Filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+	seen.Spec.Taints = predicates.Filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 	taint := func(key string) {
 		seen.Spec.Taints = append(seen.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
 	}
@@ -194,7 +192,7 @@ func (s *simulation) add(ctx context.Context, n *node) error {
 }
 
 func (m *model) daemonsOn(node *corev1.Node) []*corev1.Pod {
-	return lists.Filter(m.daemons, func(pod *corev1.Pod) bool { return accepts(pod)(node) })
+	return predicates.Filter(m.daemons, func(pod *corev1.Pod) bool { return accepts(pod)(node) })
 }
 
 // drain takes a node away, and returns the pods that come back.
@@ -207,10 +205,10 @@ func (s *simulation) drain(n *node) []*corev1.Pod {
 	s.cluster.DeleteNode(n.Name)
 	delete(s.present, n.Name)
 	s.byGroup = nil
-	for _, pod := range lists.Filter(n.pods, comesBack) {
+	for _, pod := range predicates.Filter(n.pods, comesBack) {
 		s.origin[pod.UID] = n
 	}
-	return lists.Filter(pods, comesBack)
+	return predicates.Filter(pods, comesBack)
 }
 
 func (s *simulation) unbind(pod *corev1.Pod) {
@@ -265,7 +263,7 @@ func (s *simulation) nodeOf(pod *corev1.Pod) *placement {
 }
 
 func (s *simulation) unplaced(pods []*corev1.Pod) []*corev1.Pod {
-	return lists.Filter(pods, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
+	return predicates.Filter(pods, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
 }
 
 // volumeNeeds returns the sets of requirements of which a node must meet one for the pod's volumes.
@@ -299,10 +297,10 @@ func (s *simulation) obstacle(ctx context.Context, pod *corev1.Pod) (reason stri
 	switch {
 	case podutils.HasDRARequirements(pod):
 		return "the pod has dynamic resource claims, which a forecast does not judge", false
-	case len(pod.Spec.Volumes) > 0 && s.Unread[snapshot.PartVolumes] != "":
-		return "the pod's volumes could not be read (" + s.Unread[snapshot.PartVolumes] + ")", false
-	case selectsNamespaces && s.Unread[snapshot.PartNamespaces] != "":
-		return "the namespaces that the pod's affinity selects could not be read (" + s.Unread[snapshot.PartNamespaces] + ")", false
+	case len(pod.Spec.Volumes) > 0 && s.Unread[PartVolumes] != "":
+		return "the pod's volumes could not be read (" + s.Unread[PartVolumes] + ")", false
+	case selectsNamespaces && s.Unread[PartNamespaces] != "":
+		return "the namespaces that the pod's affinity selects could not be read (" + s.Unread[PartNamespaces] + ")", false
 	case apierrors.IsNotFound(err):
 		return "a volume claim of the pod, or its volume or storage class, was not found", podutils.IsProvisionable(pod)
 	case err != nil:

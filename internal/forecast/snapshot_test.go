@@ -20,12 +20,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 // apiServer lists a cluster's objects in pages of 500.
 type apiServer struct {
-	snapshot.Source
+	forecast.Source
 	pages     map[string][][]byte
 	forbidden string
 	calls     atomic.Int64
@@ -75,7 +74,7 @@ func (c *cluster) serve(classes ...*unstructured.Unstructured) *apiServer {
 	}))
 	c.t.Cleanup(server.Close)
 	c.spec.Name = c.Cluster
-	s.Source = snapshot.Source{Driver: fixedCatalog{c.driver, c.Catalog}, Cluster: c.spec, REST: &rest.Config{Host: server.URL}}
+	s.Source = forecast.Source{Driver: fixedCatalog{c.driver, c.Catalog}, Cluster: c.spec, REST: &rest.Config{Host: server.URL}}
 	return s
 }
 
@@ -117,7 +116,7 @@ func TestMissingRights(t *testing.T) {
 	onStatic("1", "{}", same)(c)
 	server := c.serve()
 	server.forbidden = "persistentvolumes"
-	if s := must(server.Gather(t.Context())); len(s.Unread) != 1 || !strings.Contains(s.Unread[snapshot.PartVolumes], "listing persistentvolumes") {
+	if s := must(server.Gather(t.Context())); len(s.Unread) != 1 || !strings.Contains(s.Unread[forecast.PartVolumes], "listing persistentvolumes") {
 		t.Errorf("unread: %v", s.Unread)
 	}
 	server = c.serve()
@@ -143,7 +142,7 @@ func TestReadingSnapshots(t *testing.T) {
 		t.Fatal(err)
 	}
 	good := file.String()
-	if _, err := snapshot.Read(strings.NewReader(must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(good)))); err != nil {
+	if _, err := forecast.ReadSnapshot(strings.NewReader(must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(good)))); err != nil {
 		t.Errorf("as PowerShell saves it: %v", err)
 	}
 	for text, want := range map[string]string{
@@ -158,7 +157,7 @@ func TestReadingSnapshots(t *testing.T) {
 		strings.Replace(good, `"pods":[`, `"pots":[`, 1):             "lacks its nodes, pods",
 		strings.Replace(good, `"100m"`, `"lots"`, 1):                 "damaged",
 	} {
-		if _, err := snapshot.Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := forecast.ReadSnapshot(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

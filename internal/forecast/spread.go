@@ -8,12 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // room is a node while pods are spread.
@@ -74,7 +73,7 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 		key := constraintsKey(pod)
 		if _, known := accepting[key]; !known {
 			test := accepts(pod)
-			accepting[key] = lists.Filter(rooms, func(r *room) bool { return test(r.Node) })
+			accepting[key] = predicates.Filter(rooms, func(r *room) bool { return test(r.Node) })
 		}
 		if err := cmp.Or(ctx.Err(), s.offer(ctx, pod, accepting[key])); err != nil {
 			return nil, err
@@ -97,10 +96,10 @@ func (s *simulation) offer(ctx context.Context, pod *corev1.Pod, rooms []*room) 
 	}
 	data := &provisioning.PodData{Requests: resources.RequestsForPods(pod), VolumeRequirements: needs}
 	wanted := amounts(data.Requests)
-	rooms = lists.Filter(rooms, func(r *room) bool { return wanted.fits(r.free) })
+	rooms = predicates.Filter(rooms, func(r *room) bool { return wanted.fits(r.free) })
 	for _, constraint := range requiredSpread(pod) {
 		// Karpenter refuses a node without the label too, but is slow about it, as it looks for a misspelling.
-		rooms = lists.Filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
+		rooms = predicates.Filter(rooms, func(r *room) bool { _, has := r.Node.Labels[constraint.TopologyKey]; return has })
 	}
 	emptier := func(a, b *room) int { return cmp.Compare(b.emptiness(), a.emptiness()) }
 	for i := range rooms {
@@ -190,7 +189,7 @@ func (s *simulation) land(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Po
 // preferences for rules, so it launches nodes that kube-scheduler would do without. It does so for a static pool's pods too,
 // in any dynamic pool that takes them.
 func (s *simulation) launchAhead(ctx context.Context, pods []*corev1.Pod) error {
-	pods = lists.Filter(pods, func(pod *corev1.Pod) bool {
+	pods = predicates.Filter(pods, func(pod *corev1.Pod) bool {
 		from := s.origin[pod.UID]
 		if from == nil || s.rolled.Has(from) || s.pools[from.poolName()] == nil {
 			return false

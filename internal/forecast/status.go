@@ -11,11 +11,10 @@ import (
 
 	"github.com/mitchellh/go-wordwrap"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kops/pkg/predicates"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 )
 
 // Status is a cluster at a glance.
@@ -66,7 +65,7 @@ type Inventory struct {
 }
 
 // StatusOf sums up the groups of an inventory. With others, it adds the pools and nodes that belong to none of them.
-func StatusOf(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts, inventory []Inventory, others bool) (*Status, error) {
+func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventory []Inventory, others bool) (*Status, error) {
 	m, err := newModel(s, driver, Change{})
 	if err != nil {
 		return nil, err
@@ -103,7 +102,7 @@ func StatusOf(ctx context.Context, s *snapshot.Snapshot, driver cloud.Forecasts,
 	if s.Catalog != nil {
 		status.Notes = s.Catalog.Prices.Missing
 	} else {
-		status.Notes = []string{"The cost is left out: " + s.Unread[snapshot.PartCatalog] + "."}
+		status.Notes = []string{"The cost is left out: " + s.Unread[PartCatalog] + "."}
 	}
 	pending, err := m.hopeless(karpenterContext(ctx, s))
 	for _, p := range pending {
@@ -144,11 +143,11 @@ func (m *model) attention(g Inventory, row GroupStatus) (lines []string) {
 	if g.Paused != "" {
 		add(`was %s. "resume cluster" ends that.`, g.Paused)
 	}
-	for _, p := range lists.Filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
+	for _, p := range predicates.Filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
 		if p.notReady {
 			add(`launches no nodes, since NodePool %s is not Ready. "validate cluster" says why.`, p.Name)
 		}
-		running := lists.Filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
+		running := predicates.Filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && !p.isStatic() && limit.Value() > 0 && int64(len(running)) >= limit.Value() {
 			add("cannot grow, since NodePool %s is at its limit of %s (spec.maxSize).", p.Name, count(int(limit.Value()), "node"))
 		}

@@ -6,8 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 // storage is a snapshot's volumes by name.
@@ -20,7 +18,7 @@ type storage struct {
 	limits map[string]map[string]int
 }
 
-func newStorage(s *snapshot.Snapshot) storage {
+func newStorage(s *Snapshot) storage {
 	st := storage{
 		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, volumes: map[string]*corev1.PersistentVolume{},
 		classes: map[string]*storagev1.StorageClass{}, csiNodes: map[string]*storagev1.CSINode{}, limits: map[string]map[string]int{},

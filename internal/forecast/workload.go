@@ -15,8 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast/snapshot"
 )
 
 // maxReplicas keeps a slip of the finger from taking hours.
@@ -109,7 +107,7 @@ func appendWorkloads(workloads []Workload, document json.RawMessage) ([]Workload
 
 // pods makes up the workload's pods.
 func (w Workload) pods() []*corev1.Pod {
-	template := snapshot.TrimPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name, Labels: w.Template.Labels}, Spec: w.Template.Spec})
+	template := TrimPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name, Labels: w.Template.Labels}, Spec: w.Template.Spec})
 	// The claim of an ephemeral volume is made with its pod.
 	template.Spec.Volumes = slices.DeleteFunc(template.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil })
 	if host := template.Spec.NodeName; host != "" {

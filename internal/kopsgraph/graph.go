@@ -22,7 +22,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
 )
 
 // Options says which graph to build. The fields mean what they do in kOps's ApplyClusterCmd.
@@ -53,7 +52,7 @@ func (o Options) Selects(ig *kops.InstanceGroup) bool {
 
 // Command returns kOps's command for a spec. It replaces the entries of groups with populated ones.
 func (o Options) Command(cluster *kops.Cluster, groups []*kops.InstanceGroup) *stock.ApplyClusterCmd {
-	knownhashes.Prepare(cluster)
+	prepareFileHashes(cluster)
 	command := &stock.ApplyClusterCmd{
 		Cloud: o.Cloud, Clientset: o.Clientset, Cluster: cluster, InstanceGroups: groups,
 		TargetName: o.Target, DryRun: o.Target == stock.TargetDryRun, OutDir: o.OutDir,

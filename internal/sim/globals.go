@@ -9,7 +9,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/knownhashes"
+	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 )
 
 // oneWorld is held while a World has the globals.
@@ -37,7 +37,7 @@ func (w *World) takeGlobals() {
 
 func (w *World) forgetLookups() {
 	// A stand-in hash that reached a real update would leave its nodes unable to boot.
-	knownhashes.ForgetDownloaded()
+	kopsgraph.ForgetFileHashes()
 	w.simulator.Forget()
 }
 

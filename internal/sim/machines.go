@@ -9,7 +9,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 )
 
 // patchedArchitecture returns the one architecture that a group's patches choose, by name or through types or families, or "".

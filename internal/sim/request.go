@@ -16,7 +16,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -38,9 +37,9 @@ func (*clientset) Simulate(r update.Request) update.Request {
 
 func readLocal(context *vfs.VFSContext, location string) ([]byte, error) {
 	if strings.Contains(location, "://") && !strings.HasPrefix(location, "file://") {
-		return nil, controllers.ErrOffline
+		return nil, update.ErrOffline
 	}
-	return controllers.Read(context, location)
+	return update.ReadLocation(context, location)
 }
 
 // keepInMemory keeps the tasks from writing to any real address.

@@ -9,15 +9,15 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // planned is what an update has found out and announced about its effect.
 type planned struct {
-	plan *plan.Plan
+	plan *planner.Plan
 	// state is the store as the plan saw it.
 	state    *published.State
 	refusals finding.List
@@ -25,7 +25,7 @@ type planned struct {
 	edits []live.Edit
 	// replacing names the groups whose nodes the update would replace if they had any, and live holds the nodes if they were seen.
 	replacing []string
-	live      *plan.Live
+	live      *planner.Live
 	// tooEarly holds the errors for the groups that must wait for the control plane.
 	tooEarly finding.List
 
@@ -57,7 +57,7 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 		}
 	}
 	in := p.addon.input
-	current.refusals = current.plan.Refusals(plan.Consent{Replacement: p.AcceptReplacement, PoolDeletion: p.AcceptPoolDeletion}, func(name string) bool {
+	current.refusals = current.plan.Refusals(planner.Consent{Replacement: p.AcceptReplacement, PoolDeletion: p.AcceptPoolDeletion}, func(name string) bool {
 		return slices.ContainsFunc(in.Nodes.Groups, func(ig *kops.InstanceGroup) bool { return ig.Name == name && in.Renderer.Compatible(ig) })
 	})
 	// A preview has the plan's note. As a refusal it would stop reconcile, which keeps the order.
@@ -71,15 +71,15 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (planned, erro
 	return current, slices.Concat(p.Findings(), current.refusals)
 }
 
-func show(o Options, p *plan.Plan) error {
+func show(o Options, p *planner.Plan) error {
 	if o.Announce != nil {
 		return o.Announce(p)
 	}
 	return p.Print(o.Out, false)
 }
 
-func sameEffect(a, b *plan.Plan) bool {
-	return slices.EqualFunc(a.Groups, b.Groups, func(a, b plan.Group) bool {
+func sameEffect(a, b *planner.Plan) bool {
+	return slices.EqualFunc(a.Groups, b.Groups, func(a, b planner.Group) bool {
 		return a.Name == b.Name && a.Action == b.Action && a.ReplacesNodes == b.ReplacesNodes && a.RemovesNodes == b.RemovesNodes && a.ByRelease == b.ByRelease
 	})
 }
@@ -91,15 +91,15 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	}
 	state := current.state
 	current.edits = findEdits(ctx, p, state.Baseline())
-	in := plan.Input{
+	in := planner.Input{
 		Driver:           p.driver,
-		Old:              plan.Side{Manifest: live.WithEdits(state.Baseline(), current.edits), Configs: state.Configs},
+		Old:              planner.Side{Manifest: live.WithEdits(state.Baseline(), current.edits), Configs: state.Configs},
 		New:              p.side(),
 		Default:          p.addon.input.Validator.Default,
 		Stranded:         state.Stranded,
 		OldIsUnannounced: state.Announced == nil,
 	}
-	if current.facts, err = p.driver.PlanFacts(ctx, p.Cloud, plan.Ask(p.driver, in.Old.Manifest, in.New.Manifest), current.facts); err != nil {
+	if current.facts, err = p.driver.PlanFacts(ctx, p.Cloud, planner.Ask(p.driver, in.Old.Manifest, in.New.Manifest), current.facts); err != nil {
 		return current, err
 	}
 	in.Facts = current.facts
@@ -111,7 +111,7 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 			return current, err
 		}
 	}
-	if current.plan, err = plan.Compute(in); err != nil {
+	if current.plan, err = planner.Compute(in); err != nil {
 		return current, err
 	}
 	current.replacing = nil
@@ -123,7 +123,7 @@ func makePlan(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	if current.plan.NeedsNodes() {
 		seen := observe(ctx, p, in.Old.Manifest, current.unreachable, current.plan.DeletesPools())
 		in.Live, in.Instances, current.unreachable = seen.live, seen.instances, seen.unreachable
-		if current.plan, err = plan.Compute(in); err != nil {
+		if current.plan, err = planner.Compute(in); err != nil {
 			return current, err
 		}
 		current.plan.Notes, current.live = seen.notes, seen.live

@@ -12,7 +12,6 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -88,10 +87,10 @@ func leaveToKops(ctx context.Context, o Options) (*Result, error) {
 func checkPublished(ctx context.Context, p *Prepared) (err error) {
 	var findings finding.List
 	if p.publishes() {
-		findings = check.LegacyAddon(p.Cluster, p.InstanceGroups, p.stored)
+		findings = checkLegacyAddon(p.Cluster, p.InstanceGroups, p.stored)
 	}
 	if len(findings) == 0 && p.touchesAddon() && !p.IgnoreKubeletVersionSkew && p.ControlPlaneRunningVersion == "" {
-		findings, err = check.KubeletSkew(ctx, p.Cluster, p.graph.Base, p.stored, p.addon.Configs)
+		findings, err = checkKubeletSkew(ctx, p.Cluster, p.graph.Base, p.stored, p.addon.Configs)
 	}
 	if err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // findEdits returns what has been changed in the cluster of the objects that this update covers. A cluster that cannot be asked has none.

@@ -14,9 +14,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/rollback"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 )
 
 // driftDelay is how long channels and Karpenter may take to mark the nodes that a change has put out of date.
@@ -63,8 +62,8 @@ func fromOtherRelease(ctx context.Context, p *Prepared, old *published.Manifest)
 	}
 	edited := map[string][]string{}
 	for _, ig := range groups {
-		ofGroup, groupErr := rollback.Changes(sources[ig.Name].InstanceGroup, ig)
-		ofCluster, clusterErr := rollback.Changes(sources[ig.Name].Cluster, p.Cluster)
+		ofGroup, groupErr := changedSince(sources[ig.Name].InstanceGroup, ig)
+		ofCluster, clusterErr := changedSince(sources[ig.Name].Cluster, p.Cluster)
 		if err := errors.Join(groupErr, clusterErr); err != nil {
 			return nil, err
 		}

@@ -16,8 +16,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -31,7 +31,7 @@ var ErrNoCluster = errors.New("no cluster runs")
 
 // observed is what could be seen of the nodes. The notes say what could not.
 type observed struct {
-	live        *plan.Live
+	live        *planner.Live
 	instances   map[string]int
 	unreachable error
 	notes       []string
@@ -43,7 +43,7 @@ func observe(ctx context.Context, p *Prepared, old *published.Manifest, unreacha
 	if unreachable == nil {
 		var claims []karpv1.NodeClaim
 		if claims, seen.unreachable = p.Claims(ctx, p.RESTConfig); seen.unreachable == nil {
-			seen.live = &plan.Live{Claims: claims, CABundles: caBundles(p.RESTConfig, old), Now: time.Now()}
+			seen.live = &planner.Live{Claims: claims, CABundles: caBundles(p.RESTConfig, old), Now: time.Now()}
 		}
 	}
 	if seen.unreachable != nil && !errors.Is(seen.unreachable, ErrNoCluster) {

@@ -19,9 +19,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -47,7 +46,7 @@ type Options struct {
 	ControlPlaneRunningVersion string
 	IgnoreKubeletVersionSkew   bool
 
-	Announce            func(*plan.Plan) error
+	Announce            func(*planner.Plan) error
 	RESTConfig          *rest.Config
 	AcceptReplacement   bool
 	AcceptPoolDeletion  bool
@@ -57,7 +56,7 @@ type Options struct {
 // Result has the fields of cloudup.ApplyResult, which describes them.
 type Result struct {
 	Findings finding.List
-	Plan     *plan.Plan
+	Plan     *planner.Plan
 	Refusals finding.List
 	Objects  []*unstructured.Unstructured
 	Changed  bool
@@ -82,7 +81,7 @@ type Request struct {
 	// Retries says how long a failing task is tried again.
 	Retries func(stock.Target) kopsgraph.Retries
 	// Read fetches the manifests that settings name.
-	Read controllers.Reader
+	Read Reader
 	// EditTasks, if not nil, sees the graph's tasks before any runs.
 	EditTasks func(map[string]fi.CloudupTask)
 	// Connect makes a client of the API server.
@@ -104,7 +103,7 @@ func NewRequest(drivers cloud.Registry, options Options) Request {
 	if options.Out == nil {
 		options.Out = io.Discard
 	}
-	return Request{Options: options, Drivers: drivers, Now: time.Now, Connect: live.Connect, Retries: kopsgraph.RetriesFor, Read: controllers.Read, Claims: listClaims, Instances: listInstances}
+	return Request{Options: options, Drivers: drivers, Now: time.Now, Connect: live.Connect, Retries: kopsgraph.RetriesFor, Read: ReadLocation, Claims: listClaims, Instances: listInstances}
 }
 
 func (o Options) graphOptions() kopsgraph.Options {

@@ -13,14 +13,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/controllers"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/facts"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/publish"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
 )
@@ -44,10 +38,10 @@ type Prepared struct {
 
 // rendered is the addon, and what it takes to render it again.
 type rendered struct {
-	*groups.Addon
-	input groups.Input
+	*Addon
+	input renderInput
 	// files serializes the addon once, if that is needed.
-	files     func() (publish.Files, error)
+	files     func() (addonFiles, error)
 	channel   *kopsgraph.Channel
 	lifecycle fi.Lifecycle
 }
@@ -60,7 +54,7 @@ func Prepare(ctx context.Context, request Request) (*Prepared, error) {
 	}
 	driver, unknown := request.Drivers.For(request.Cluster)
 	if unknown != nil {
-		if err := check.UnknownCloud(unknown, request.Cluster, request.InstanceGroups).Err(); err != nil {
+		if err := checkUnknownCloud(unknown, request.Cluster, request.InstanceGroups).Err(); err != nil {
 			return nil, err
 		}
 		request.Cloud, err = connect(request.Options)
@@ -76,7 +70,7 @@ func Prepare(ctx context.Context, request Request) (*Prepared, error) {
 
 // build goes as far as it can, so that all findings come at once.
 func build(ctx context.Context, r Request, driver cloud.Driver, stored *published.Manifest) (*Prepared, finding.List, error) {
-	renderer, findings := check.Spec(driver, r.Cluster, r.InstanceGroups)
+	renderer, findings := checkSpec(driver, r.Cluster, r.InstanceGroups)
 	if renderer == nil && findings.HasErrors() {
 		return nil, findings, nil
 	}
@@ -86,15 +80,15 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 	}
 	r.Cloud = driver.WrapCloud(client)
 
-	found, err := facts.Gather(ctx, facts.Input{
+	found, err := lookUp(ctx, lookupInput{
 		Driver: driver, Cloud: r.Cloud, VFS: r.Clientset.VFSContext(), Renderer: renderer,
 		Cluster: r.Cluster, InstanceGroups: r.InstanceGroups, Selects: r.graphOptions().Selects,
 	})
-	findings = slices.Concat(findings, check.Disabling(r.Cluster, stored), check.Filter(r.Cluster, r.InstanceGroups, r.GroupFilter), found.Findings)
+	findings = slices.Concat(findings, checkDisabling(r.Cluster, stored), checkFilter(r.Cluster, r.InstanceGroups, r.GroupFilter), found.Findings)
 	if err != nil {
 		return nil, findings, err
 	}
-	findings = check.Join(findings, check.Groups(driver, r.Cloud, r.Cluster, found.Groups))
+	findings = joinFindings(findings, checkGroups(driver, r.Cloud, r.Cluster, found.Groups))
 
 	graph, err := kopsgraph.Build(ctx, driver, r.graphOptions(), r.Cluster, found.Groups)
 	if err != nil {
@@ -104,7 +98,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 		r.EditTasks(graph.Tasks)
 	}
 	if r.Cluster.Spec.Karpenter.IsEnabled() && stored.Raw == nil {
-		issuer, err := check.Issuer(ctx, graph.Model.Cluster, graph.Base)
+		issuer, err := checkIssuer(ctx, graph.Model.Cluster, graph.Base)
 		if findings = append(findings, issuer...); err != nil {
 			return nil, findings, err
 		}
@@ -118,8 +112,8 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 }
 
 // buildAddon takes the Karpenter groups out of the graph, and renders the addon for the cloud as it is now.
-func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, found facts.Result) (_ *rendered, findings finding.List, err error) {
-	a := rendered{input: groups.Input{
+func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, found lookups) (_ *rendered, findings finding.List, err error) {
+	a := rendered{input: renderInput{
 		Driver: p.driver, Cluster: p.Cluster, Completed: p.graph.Model.Cluster, InstanceGroups: p.InstanceGroups, Filter: p.GroupFilter,
 		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static,
 	}}
@@ -132,10 +126,10 @@ func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, fou
 	if a.input.Nodes, err = p.graph.TakeNodes(ctx, found.Groups, renderer.Compatible); err != nil {
 		return nil, nil, err
 	}
-	if a.input.Controllers, findings, err = controllers.Build(ctx, p.graph, p.driver, p.Cluster, p.Read); err != nil {
+	if a.input.Controllers, findings, err = buildControllers(ctx, p.graph, p.driver, p.Cluster, p.Read); err != nil {
 		return nil, findings, err
 	}
-	if a.input.Validator, err = admission.New(a.input.Controllers); err != nil {
+	if a.input.Validator, err = NewValidator(a.input.Controllers); err != nil {
 		return nil, findings, fmt.Errorf("reading the addon's CRDs: %w", err)
 	}
 	current, err := a.refreshed(ctx)
@@ -152,15 +146,15 @@ func (a *rendered) refreshed(ctx context.Context) (*rendered, error) {
 	if err != nil || !stale && a.Addon != nil {
 		return a, err
 	}
-	current, err := groups.Render(a.input)
+	current, err := renderAddon(a.input)
 	return a.with(current), err
 }
 
 // with returns a copy that publishes another addon.
-func (a *rendered) with(other *groups.Addon) *rendered {
+func (a *rendered) with(other *Addon) *rendered {
 	next := *a
 	next.Addon = other
-	next.files = sync.OnceValues(func() (publish.Files, error) { return publish.Serialize(a.input.Cluster.Name, other) })
+	next.files = sync.OnceValues(func() (addonFiles, error) { return serialize(a.input.Cluster.Name, other) })
 	return &next
 }
 

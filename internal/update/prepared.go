@@ -10,10 +10,8 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/check"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/publish"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -22,7 +20,7 @@ func (p *Prepared) Findings() finding.List {
 	if p.addon == nil {
 		return p.findings.Sorted()
 	}
-	return check.Join(p.findings, p.addon.Findings).Sorted()
+	return joinFindings(p.findings, p.addon.Findings).Sorted()
 }
 
 // Manifest returns what the update publishes, which is nothing for a cluster without Karpenter.
@@ -46,7 +44,7 @@ func (p *Prepared) Files(ctx context.Context) (map[string][]byte, error) {
 }
 
 // addonFiles returns the files of stage 2. The other addons' tasks must have run.
-func (p *Prepared) addonFiles(ctx context.Context) (publish.Files, error) {
+func (p *Prepared) addonFiles(ctx context.Context) (addonFiles, error) {
 	files, err := p.addon.files()
 	if err != nil {
 		return nil, err
@@ -54,11 +52,11 @@ func (p *Prepared) addonFiles(ctx context.Context) (publish.Files, error) {
 	return files.WithChannel(ctx, p.addon.channel, p.addon.Manifest.Entry(p.driver.Traits().NodeClass))
 }
 
-func (p *Prepared) side() plan.Side {
+func (p *Prepared) side() planner.Side {
 	if p.addon == nil {
-		return plan.Side{Manifest: &published.Manifest{}}
+		return planner.Side{Manifest: &published.Manifest{}}
 	}
-	return plan.Side{Manifest: p.addon.Manifest, Configs: p.addon.Configs}
+	return planner.Side{Manifest: p.addon.Manifest, Configs: p.addon.Configs}
 }
 
 // managers tells for each group whether Karpenter manages it. One that a partial update keeps counts as managed.

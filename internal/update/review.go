@@ -12,7 +12,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // review asks the driver what the changes to the groups' classes need or cause elsewhere, and notes which groups are paused.

@@ -15,11 +15,9 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/groups"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/rollback"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -87,10 +85,10 @@ func readVersions(ctx context.Context, r Request, stored *published.Manifest, na
 			continue
 		}
 		if v.group, err = v.Group(ig.Name); err == nil {
-			v.spec, err = rollback.Spec(ig, v.Earlier)
+			v.spec, err = earlierSpec(ig, v.Earlier)
 		}
 		if err == nil {
-			v.undone, err = rollback.Changes(v.InstanceGroup, ig)
+			v.undone, err = changedSince(v.InstanceGroup, ig)
 		}
 		if versions[ig.Name] = v; err != nil {
 			return nil, err
@@ -126,7 +124,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 	if err != nil {
 		return nil, err
 	}
-	restored := &groups.Addon{
+	restored := &Addon{
 		Manifest: &published.Manifest{Controller: fresh.stored.Controller, Groups: maps.Clone(fresh.stored.Groups)},
 		Configs:  map[string][]byte{}, Scripts: map[string][]byte{},
 	}
@@ -134,7 +132,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 		v := versions[name]
 		v.group.KeepPause(fresh.stored)
 		findings, err := checkVersion(ctx, fresh, v)
-		if err := errors.Join(err, rollback.RaisePodLimits(v.group, fresh.stored.Groups[name])); err != nil {
+		if err := errors.Join(err, raisePodLimits(v.group, fresh.stored.Groups[name])); err != nil {
 			return nil, err
 		}
 		findings.For(api.KindInstanceGroup, name).Note("", v.describe(), "")
@@ -148,7 +146,7 @@ func prepareRollback(ctx context.Context, r Request, versions map[string]version
 
 func checkVersion(ctx context.Context, fresh *Prepared, v version) (finding.List, error) {
 	name := v.group.Name
-	in := rollback.Input{
+	in := rollbackInput{
 		Earlier: v.Earlier, Group: v.group, Cluster: fresh.Cluster, Fresh: fresh.addon.Manifest.Groups[name], FreshConfig: fresh.addon.Configs[name], ImageErrors: map[string]error{},
 	}
 	keyset, err := fresh.graph.Keystore.FindKeyset(ctx, fi.CertificateIDCA)
@@ -167,7 +165,7 @@ func checkVersion(ctx context.Context, fresh *Prepared, v version) (finding.List
 			in.ImageErrors[image] = err
 		}
 	}
-	return rollback.Check(in)
+	return checkRollback(in)
 }
 
 // publishRollback stores the specs first and drops the earlier versions last, so that a run that is killed can be run again.

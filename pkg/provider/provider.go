@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -41,9 +39,9 @@ type Traits struct {
 	// InStock says that stock kOps renders groups on this cloud, so that there is something to be compatible with.
 	InStock bool
 	// Fields maps the fields of a group to the NodeClass. Only the providers of this module set it, and its type may change.
-	Fields fields.Table
+	Fields Fields
 	// Types is what the names of instance types tell. Only the providers of this module set it, and its type may change.
-	Types instancetypes.Naming
+	Types TypeNaming
 }
 
 // Catalog looks facts up in a cloud.
@@ -59,7 +57,7 @@ type Facts struct {
 	Images       map[string]Image
 	MachineTypes map[string]MachineType
 	// Offers may be empty. Only this module sets it, and its type may change.
-	Offers instancetypes.Offers
+	Offers Offers
 }
 
 // Image is a machine image.

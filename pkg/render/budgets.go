@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/pace"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -21,7 +21,7 @@ type budget struct {
 // A percentage stays one where it can, though Karpenter rounds it up, and kOps rounds maxUnavailable down.
 func driftBudget(g *provider.Group, replicas int) intstr.IntOrString {
 	nodes, percent := sumOfPace(g)
-	switch share, atOnce := driftShare(g), pace.Of(g.Cluster, g.InstanceGroup, replicas).AtOnce; {
+	switch share, atOnce := driftShare(g), api.PaceOf(g.Cluster, g.InstanceGroup, replicas).AtOnce; {
 	case share != nil && (replicas == 0 || nodesOf(*share, replicas) == min(atOnce, replicas)):
 		return *share
 	case replicas > 0:
@@ -43,7 +43,7 @@ func driftShare(g *provider.Group) *intstr.IntOrString {
 
 // sumOfPace adds maxSurge and maxUnavailable, numbers and percentages apart.
 func sumOfPace(g *provider.Group) (nodes, percent int) {
-	wanted := pace.Settings(g.Cluster, g.InstanceGroup)
+	wanted := api.RollingUpdateOf(g.Cluster, g.InstanceGroup)
 	for _, value := range []*intstr.IntOrString{wanted.MaxSurge, wanted.MaxUnavailable} {
 		// kOps's validation reports a value that is malformed.
 		if n, _ := intstr.GetScaledValueFromIntOrPercent(value, 100, false); fi.ValueOf(value).Type == intstr.String {
@@ -63,7 +63,7 @@ func nodesOf(budget intstr.IntOrString, size int) int {
 
 // budgets paces drift as a rolling update, and leaves every other disruption at Karpenter's default.
 func (r *Renderer) budgets(g *provider.Group, drift intstr.IntOrString, options settings.Group) []budget {
-	if pace.Of(g.Cluster, g.InstanceGroup, 0).Disabled || options.Rollout == settings.RolloutManual {
+	if api.PaceOf(g.Cluster, g.InstanceGroup, 0).Disabled || options.Rollout == settings.RolloutManual {
 		drift = intstr.FromInt32(0)
 	}
 	return []budget{{Nodes: drift.String(), Reasons: []string{"Drifted"}}, {Nodes: "10%", Reasons: r.traits.OtherDisruptions}}

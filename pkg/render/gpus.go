@@ -6,14 +6,13 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // checkGPUs reports whether every type that a group allows has a GPU that kOps sets up.
-func checkGPUs(g *provider.Group, types []instancetypes.Type) bool {
-	all := len(types) > 0 && !slices.ContainsFunc(types, func(t instancetypes.Type) bool { return !t.GPU })
-	listed := slices.ContainsFunc(types, func(t instancetypes.Type) bool { return g.MachineTypes[t.Name].GPU })
+func checkGPUs(g *provider.Group, types []provider.Type) bool {
+	all := len(types) > 0 && !slices.ContainsFunc(types, func(t provider.Type) bool { return !t.GPU })
+	listed := slices.ContainsFunc(types, func(t provider.Type) bool { return g.MachineTypes[t.Name].GPU })
 	enabled := slices.ContainsFunc([]*kops.ContainerdConfig{g.Cluster.Spec.Containerd, g.InstanceGroup.Spec.Containerd}, func(c *kops.ContainerdConfig) bool {
 		return fi.ValueOf(fi.ValueOf(fi.ValueOf(c).NvidiaGPU).Enabled)
 	})

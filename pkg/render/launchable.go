@@ -15,9 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -56,13 +55,13 @@ type site struct {
 	// guessedZones says that an existing subnet's zone may be a stand-in.
 	guessedZones bool
 	reserved     bool
-	offers       instancetypes.Offers
+	offers       provider.Offers
 	// field is where the user has chosen among the types.
 	field string
 }
 
 // siteOf takes the paths of the class that its patches have changed.
-func (r *Renderer) siteOf(g *provider.Group, class *provider.NodeClass, patched sets.Set[string], offers instancetypes.Offers) site {
+func (r *Renderer) siteOf(g *provider.Group, class *provider.NodeClass, patched sets.Set[string], offers provider.Offers) site {
 	s := site{reserved: class.Reserved, offers: offers, field: r.choosingField(g)}
 	if !patched.Has(r.traits.Fields.Path("image")) {
 		s.architectures = architectures(g)
@@ -109,7 +108,7 @@ func (s site) zonesOf(wanted scheduling.Requirements) ([]string, bool) {
 }
 
 // candidates returns the types to try a pool on. What the cloud has said of a type counts for more than its name.
-func (r *Renderer) candidates(g *provider.Group, wanted scheduling.Requirements) []instancetypes.Type {
+func (r *Renderer) candidates(g *provider.Group, wanted scheduling.Requirements) []provider.Type {
 	types := r.types.Candidates(wanted)
 	if wanted.Get(corev1.LabelInstanceTypeStable).Operator() != corev1.NodeSelectorOpIn {
 		return types
@@ -123,12 +122,12 @@ func (r *Renderer) candidates(g *provider.Group, wanted scheduling.Requirements)
 }
 
 // allowedTypes returns the known types that a pool may launch.
-func (r *Renderer) allowedTypes(g *provider.Group, pool *unstructured.Unstructured) []instancetypes.Type {
+func (r *Renderer) allowedTypes(g *provider.Group, pool *unstructured.Unstructured) []provider.Type {
 	wanted := requirementsOf(pool)
 	if wanted == nil {
 		return nil
 	}
-	return instancetypes.Meeting(r.candidates(g, wanted), wanted.Values()...)
+	return provider.Meeting(r.candidates(g, wanted), wanted.Values()...)
 }
 
 // checkLaunchable refuses a pool that Karpenter would call ready, though no type, zone and image satisfy it together.
@@ -154,7 +153,7 @@ func (r *Renderer) checkLaunchable(g *provider.Group, s site, pool string, wante
 	// The architecture comes last, so that the types which it shuts out can be named.
 	var met []string
 	for _, key := range sets.List(wanted.Keys().Delete(corev1.LabelArchStable)) {
-		left := instancetypes.Meeting(types, wanted.Get(key))
+		left := provider.Meeting(types, wanted.Get(key))
 		if len(left) < len(types) {
 			met = append(met, wanted.Get(key).String())
 		}
@@ -168,9 +167,9 @@ func (r *Renderer) checkLaunchable(g *provider.Group, s site, pool string, wante
 	if s.architectures != nil {
 		bootable = append(bootable, scheduling.NewRequirement(corev1.LabelArchStable, corev1.NodeSelectorOpIn, s.architectures...))
 	}
-	left := instancetypes.Meeting(types, bootable...)
+	left := provider.Meeting(types, bootable...)
 	if len(left) == 0 && len(types) > 0 {
-		if asked := instancetypes.Meeting(types, bootable[0]); len(asked) > 0 {
+		if asked := provider.Meeting(types, bootable[0]); len(asked) > 0 {
 			types = asked
 		}
 		architecture := types[0].Labels[corev1.LabelArchStable]
@@ -182,7 +181,7 @@ func (r *Renderer) checkLaunchable(g *provider.Group, s site, pool string, wante
 		}
 		return
 	}
-	if zonesKnown && len(left) > 0 && !slices.ContainsFunc(left, func(t instancetypes.Type) bool {
+	if zonesKnown && len(left) > 0 && !slices.ContainsFunc(left, func(t provider.Type) bool {
 		offer, asked := s.offers.ByName[t.Name]
 		return !asked || sets.New(offer.Zones...).HasAny(zones...)
 	}) {

@@ -11,8 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -21,7 +20,7 @@ const podLimitToCome = "to come"
 
 // limitPods turns a dynamic pool's limit on nodes into one that holds. Within one batch of pods,
 // Karpenter charges new nodes to every resource of their type's capacity, and not to limits.nodes.
-func (r *Renderer) limitPods(g *provider.Group, class, pool *unstructured.Unstructured, hadLimit bool, types []instancetypes.Type, earlier int64) {
+func (r *Renderer) limitPods(g *provider.Group, class, pool *unstructured.Unstructured, hadLimit bool, types []provider.Type, earlier int64) {
 	limits, _ := fieldpath.Get(pool.Object, "spec.limits").(map[string]any)
 	if own, set := limits["pods"]; own != podLimitToCome && (set || hadLimit) {
 		return
@@ -76,7 +75,7 @@ func (r *Renderer) maxPodsOf(class *unstructured.Unstructured) int64 {
 	return max(pods, 0)
 }
 
-func podsOf(types []instancetypes.Type) (least, most int64) {
+func podsOf(types []provider.Type) (least, most int64) {
 	least = math.MaxInt32
 	for _, t := range types {
 		if t.Pods > 0 {
@@ -87,7 +86,7 @@ func podsOf(types []instancetypes.Type) (least, most int64) {
 }
 
 // podsPerNode returns the range of what a node counts as: Karpenter's figure for its type until it runs, and its kubelet's from then on.
-func (r *Renderer) podsPerNode(g *provider.Group, class *unstructured.Unstructured, types []instancetypes.Type) (least, most int64) {
+func (r *Renderer) podsPerNode(g *provider.Group, class *unstructured.Unstructured, types []provider.Type) (least, most int64) {
 	kubelet := int64(max(*cmp.Or(g.Kubelet.MaxPods, new(provider.DefaultMaxPods)), 1))
 	if planned := r.maxPodsOf(class); planned > 0 {
 		return min(planned, kubelet), max(planned, kubelet)

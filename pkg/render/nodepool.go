@@ -14,8 +14,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -83,7 +82,7 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 
 // renderPool fills in the template, applies the user's patches, and adds what follows from the result.
 // It adds to out the pools that the values stand for, and returns the types that those may launch.
-func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published, out *Output) (types []instancetypes.Type, err error) {
+func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published, out *Output) (types []provider.Type, err error) {
 	pool, err := addon.Object("nodepool", v)
 	if err != nil {
 		return nil, err

@@ -15,9 +15,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -31,7 +30,7 @@ const (
 type Renderer struct {
 	provider provider.Provider
 	traits   provider.Traits
-	types    *instancetypes.Catalog
+	types    *provider.TypeTable
 	cluster  settings.Cluster
 	groups   map[string]settings.Group
 }
@@ -40,7 +39,7 @@ type Renderer struct {
 // The Renderer works whatever the findings: it leaves out what they refuse, so that all findings can come at once.
 func New(p provider.Provider, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Renderer, finding.List) {
 	r := &Renderer{provider: p, traits: p.Traits(), groups: map[string]settings.Group{}}
-	r.types = &instancetypes.Catalog{Naming: r.traits.Types, CPULabel: r.traits.CPULabel, MemoryLabel: r.traits.MemoryLabel, FamilyLabel: r.traits.FamilyLabel}
+	r.types = &provider.TypeTable{TypeNaming: r.traits.Types, CPULabel: r.traits.CPULabel, MemoryLabel: r.traits.MemoryLabel, FamilyLabel: r.traits.FamilyLabel}
 	var findings finding.List
 	r.cluster, findings = settings.ForCluster(cluster)
 	r.checkCluster(cluster, findings.For(kindCluster, cluster.Name))
@@ -144,7 +143,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	out.NodeClass = class.Object
 	r.reserveForFileSystem(g, class.Object)
 	site := r.siteOf(g, class, patched, in.Facts.Offers)
-	var types []instancetypes.Type
+	var types []provider.Type
 	for _, values := range r.pools(g, options, class, in.Published.isStatic()) {
 		allowed, err := r.renderPool(g, values, site, in.Published, out)
 		if err != nil {

@@ -18,8 +18,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -134,7 +133,7 @@ func (r *Renderer) reserveForFileSystem(g *provider.Group, class *unstructured.U
 	const name = string(corev1.ResourceEphemeralStorage)
 	table := r.traits.Fields
 	reserved, _ := fieldpath.Get(class.Object, table.Path("kubelet")+".kubeReserved").(map[string]any)
-	list, sizePath, found := strings.Cut(table.Path("rootVolumeSize"), "["+fields.RootVolume+"].")
+	list, sizePath, found := strings.Cut(table.Path("rootVolumeSize"), "["+provider.RootVolume+"].")
 	if !found || reserved[name] != g.Kubelet.KubeReserved[name] || g.Compatible {
 		return
 	}

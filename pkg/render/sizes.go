@@ -7,7 +7,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 

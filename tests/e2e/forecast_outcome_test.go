@@ -20,12 +20,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
-	"github.com/kops-karpenter/kops-karpenter/internal/lists"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -108,7 +108,7 @@ func newForecastOutcome(t *testing.T, l *lab.Lab, cases []*forecastCase) *foreca
 }
 
 func claimsOfGroup(claims []karpv1.NodeClaim, group string) []karpv1.NodeClaim {
-	return lists.Filter(claims, func(c karpv1.NodeClaim) bool { return c.Labels[kops.NodeLabelInstanceGroup] == group })
+	return predicates.Filter(claims, func(c karpv1.NodeClaim) bool { return c.Labels[kops.NodeLabelInstanceGroup] == group })
 }
 
 // hold keeps Karpenter's drift off the cases' old nodes, or lets it have them. It does so for static pools or for dynamic ones.
@@ -152,7 +152,7 @@ func (o *forecastOutcome) apply(forecasts forecast.Result) {
 	o.l.Wait("Karpenter to read the changes", func() error {
 		claims := o.l.Kube.NodeClaims("")
 		for _, c := range o.cases {
-			staying := lists.Filter(claimsOfGroup(claims, c.name), func(claim karpv1.NodeClaim) bool {
+			staying := predicates.Filter(claimsOfGroup(claims, c.name), func(claim karpv1.NodeClaim) bool {
 				return o.old[c.name].Has(claim.Name) && !claim.StatusConditions().IsTrue(karpv1.ConditionTypeDrifted)
 			})
 			if going := o.old[c.name].Len() - len(staying); going < forecasts[c.name].Nodes {
@@ -216,8 +216,8 @@ func (o *forecastOutcome) await(forecasts forecast.Result) map[string][]corev1.P
 		}
 		var busy []error
 		for _, c := range o.cases {
-			own := lists.Filter(pods.Items, func(pod corev1.Pod) bool { return pod.Namespace == c.name && !podutils.IsTerminal(&pod) })
-			pending[c.name] = lists.Filter(own, func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
+			own := predicates.Filter(pods.Items, func(pod corev1.Pod) bool { return pod.Namespace == c.name && !podutils.IsTerminal(&pod) })
+			pending[c.name] = predicates.Filter(own, func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
 			if err := o.step(c, forecasts[c.name].Nodes, claimsOfGroup(claims, c.name), own, now); err != nil {
 				busy = append(busy, fmt.Errorf("%s (%s): %w", c.name, c.title, err))
 			}

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )

@@ -15,8 +15,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/admission"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -32,7 +32,7 @@ type hashedObject struct {
 // karpenterHashes reads an addon with channels' parser, and hashes it without the plan's code.
 func karpenterHashes(t *testing.T, manifest string) map[string]hashedObject {
 	t.Helper()
-	validator := must(admission.New(must(addon.ParseObjects([]byte(manifest)))))
+	validator := must(update.NewValidator(must(addon.ParseObjects([]byte(manifest)))))
 	hashes := map[string]hashedObject{}
 	for _, object := range must(kubemanifest.LoadObjectsFrom([]byte(manifest))) {
 		if object.Kind() != api.KindNodePool && object.Kind() != "EC2NodeClass" {

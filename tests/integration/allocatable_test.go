@@ -26,7 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/node"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"

@@ -15,7 +15,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 	"k8s.io/kops/util/pkg/vfs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 

@@ -25,11 +25,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -200,6 +200,6 @@ func (w *world) group(name string) *kops.InstanceGroup {
 }
 
 func planFor(p *cloudup.Plan, name string) (replaces bool, reasons string) {
-	g, _ := lo.Find(p.Groups, func(g plan.Group) bool { return g.Name == name })
+	g, _ := lo.Find(p.Groups, func(g planner.Group) bool { return g.Name == name })
 	return g.ReplacesNodes, strings.Join(g.Reasons, "; ")
 }

@@ -16,8 +16,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )

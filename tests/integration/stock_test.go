@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 

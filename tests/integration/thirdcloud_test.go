@@ -18,9 +18,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fields"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -45,9 +44,9 @@ func (rack) Traits() provider.Traits {
 		NodeClass: schema.GroupKind{Group: "karpenter.example.com", Kind: "RackNodeClass"}, MaxPoolName: 63,
 		CPULabel: "karpenter.example.com/cpu", MemoryLabel: "karpenter.example.com/memory", FamilyLabel: "karpenter.example.com/family",
 		OtherDisruptions: []string{"Empty", "Underutilized"},
-		Fields: fields.Table{Group: []fields.Row{
-			fields.Maps("image", "`diskImage`", fields.To("spec.diskImage")),
-			fields.Maps("additionalUserData", "`onBoot`", fields.To("spec.onBoot")),
+		Fields: provider.Fields{Group: []provider.Field{
+			provider.Maps("image", "`diskImage`", provider.To("spec.diskImage")),
+			provider.Maps("additionalUserData", "`onBoot`", provider.To("spec.onBoot")),
 		}},
 	}
 }

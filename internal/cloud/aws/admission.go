@@ -11,8 +11,8 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
 
 // EC2's limits.
@@ -48,7 +48,7 @@ func checkDecodedClass(r cloud.Review, class *awsv1.EC2NodeClass) {
 		if name, ok := strings.CutPrefix(message, "unknown field "); ok {
 			path += "." + strings.Trim(name, `"`)
 		}
-		r.Refuse(path, "Karpenter would leave the class not ready: "+spelling.Shorten(message), "Correct the value")
+		r.Refuse(path, "Karpenter would leave the class not ready: "+input.Shorten(message), "Correct the value")
 	}
 	devices := map[string]bool{}
 	for i, mapping := range class.Spec.BlockDeviceMappings {
@@ -78,7 +78,7 @@ func checkTagLimits(r cloud.Review, tags map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		path := "spec.tags[" + key + "]"
 		if n := utf8.RuneCountInString(key); n > maxTagKey {
-			r.Refuse(path, fmt.Sprintf("the tag key %q has %d characters, and EC2 allows %d", spelling.Shorten(key), n, maxTagKey), "Shorten the key")
+			r.Refuse(path, fmt.Sprintf("the tag key %q has %d characters, and EC2 allows %d", input.Shorten(key), n, maxTagKey), "Shorten the key")
 		}
 		if n := utf8.RuneCountInString(tags[key]); n > maxTagValue {
 			r.Refuse(path, fmt.Sprintf("the tag's value has %d characters, and EC2 allows %d", n, maxTagValue), "Shorten the value")
@@ -98,7 +98,7 @@ func checkClassGates(r cloud.Review, stored map[string]any) {
 		return
 	}
 	expression := func(path, value string) {
-		r.Refuse(path, "Karpenter takes "+strconv.Quote(spelling.Shorten(value))+" for an expression, and leaves the class not ready while its gate NodeClassCEL is off",
+		r.Refuse(path, "Karpenter takes "+strconv.Quote(input.Shorten(value))+" for an expression, and leaves the class not ready while its gate NodeClassCEL is off",
 			"Write a number or a quantity, or set AWS_FEATURE_GATES: NodeClassCEL=true in controller.env")
 	}
 	if value, ok := fieldpath.Get(stored, "spec.kubelet.maxPods").(string); ok {

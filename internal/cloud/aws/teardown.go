@@ -16,7 +16,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws/machines"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
@@ -67,13 +66,13 @@ func (t *teardown) deleteTemplate(ctx context.Context) func(fi.Cloud, *resources
 
 // groupMachines returns the instances that the cluster's autoscaling groups launched and that still exist, detached ones included.
 func (t *teardown) groupMachines(ctx context.Context) ([]ec2types.Instance, error) {
-	all, err := machines.List(ctx, t.client.EC2(), awsup.NewEC2Filter("tag:"+awsup.TagClusterName, t.cluster), awsup.NewEC2Filter("tag-key", kops.NodeLabelInstanceGroup))
+	all, err := listInstances(ctx, t.client.EC2(), awsup.NewEC2Filter("tag:"+awsup.TagClusterName, t.cluster), awsup.NewEC2Filter("tag-key", kops.NodeLabelInstanceGroup))
 	if err != nil {
 		return nil, fmt.Errorf("listing the instances of %s: %w", t.cluster, err)
 	}
 	return slices.DeleteFunc(all, func(instance ec2types.Instance) bool {
 		_, ofPool := awsup.FindEC2Tag(instance.Tags, karpv1.NodePoolLabelKey)
-		_, ofGroup := awsup.FindEC2Tag(instance.Tags, machines.AutoscalingTag)
+		_, ofGroup := awsup.FindEC2Tag(instance.Tags, autoscalingTag)
 		return ofPool && !ofGroup
 	}), nil
 }

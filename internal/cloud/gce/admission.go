@@ -13,8 +13,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/spelling"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
 
 // The limits of GCE and of its provider. The built-in CRD has no rules, so the provider's are stated here.
@@ -100,7 +100,7 @@ func counted(r cloud.Review, spec any, name string, least, most int) []any {
 
 func checkResourceName(r cloud.Review, path string, value any) {
 	if name, ok := value.(string); ok && len(validation.IsDNS1035Label(name)) > 0 {
-		r.Refuse(path, fmt.Sprintf("GCE refuses the name %q", spelling.Shorten(name)), "Use up to 63 lowercase letters, digits and dashes, starting with a letter")
+		r.Refuse(path, fmt.Sprintf("GCE refuses the name %q", input.Shorten(name)), "Use up to 63 lowercase letters, digits and dashes, starting with a letter")
 	}
 }
 
@@ -121,7 +121,7 @@ func checkClassDisks(r cloud.Review, disks []any) {
 		iops, throughput := fieldpath.Get(disk, "provisionedIOPS") != nil, fieldpath.Get(disk, "provisionedThroughput") != nil
 		switch {
 		case !known:
-			r.Refuse(path+".category", fmt.Sprintf("the provider has no disk type %q", category), spelling.Remedy(category, slices.Collect(maps.Keys(diskCategories))))
+			r.Refuse(path+".category", fmt.Sprintf("the provider has no disk type %q", category), input.SpellingRemedy(category, slices.Collect(maps.Keys(diskCategories))))
 		case iops && !allowed.iops:
 			r.Refuse(path+".provisionedIOPS", category+" takes no IOPS", "Remove it, or choose another disk type")
 		case throughput && !allowed.throughput:
@@ -144,9 +144,9 @@ func checkClassLabels(r cloud.Review, labels map[string]string) {
 		path, value := "spec.labels["+key+"]", labels[key]
 		switch {
 		case slices.ContainsFunc(ownershipLabels, func(prefix string) bool { return strings.HasPrefix(key, prefix) }):
-			r.Refuse(path, fmt.Sprintf("Karpenter claims and deletes VMs by labels such as %q", spelling.Shorten(key)), "Choose another key")
+			r.Refuse(path, fmt.Sprintf("Karpenter claims and deletes VMs by labels such as %q", input.Shorten(key)), "Choose another key")
 		case !validLabelKey.MatchString(key) || !validLabelValue.MatchString(value) || max(len([]rune(key)), len([]rune(value))) > 63:
-			r.Refuse(path, "GCE refuses the label "+spelling.Shorten(fmt.Sprintf("%q: %q", key, value)),
+			r.Refuse(path, "GCE refuses the label "+input.Shorten(fmt.Sprintf("%q: %q", key, value)),
 				"Use up to 63 lowercase letters, digits, dashes and underscores, and start the key with a letter")
 		}
 	}
@@ -160,7 +160,7 @@ func checkClassMetadata(r cloud.Review, metadata map[string]string, total int) {
 		case slices.Contains(reservedMetadata, key):
 			r.Refuse(path, fmt.Sprintf("the provider keeps the metadata key %q for itself", key), "Remove it")
 		case !validMetadataKey.MatchString(key) || len(key) > 127:
-			r.Refuse(path, fmt.Sprintf("GCE refuses the metadata key %q", spelling.Shorten(key)), "Use up to 127 letters, digits, dashes and underscores")
+			r.Refuse(path, fmt.Sprintf("GCE refuses the metadata key %q", input.Shorten(key)), "Use up to 127 letters, digits, dashes and underscores")
 		case size > maxMetadataValue:
 			r.Refuse(path, fmt.Sprintf("the value has %d bytes, and GCE allows %d", size, maxMetadataValue), "Shorten it")
 		}
@@ -188,9 +188,9 @@ func checkClassKubelet(r cloud.Review, kubelet any) {
 		entries := fieldpath.Texts(kubelet, name)
 		for _, key := range slices.Sorted(maps.Keys(entries)) {
 			if !slices.Contains(keys, key) {
-				r.Refuse(path+name+"["+key+"]", fmt.Sprintf("the provider does not know %q", spelling.Shorten(key)), spelling.Remedy(key, keys))
+				r.Refuse(path+name+"["+key+"]", fmt.Sprintf("the provider does not know %q", input.Shorten(key)), input.SpellingRemedy(key, keys))
 			} else if !valid(entries[key]) {
-				r.Refuse(path+name+"["+key+"]", fmt.Sprintf("the provider would refuse %q", spelling.Shorten(entries[key])), "Write "+want)
+				r.Refuse(path+name+"["+key+"]", fmt.Sprintf("the provider would refuse %q", input.Shorten(entries[key])), "Write "+want)
 			}
 		}
 	}

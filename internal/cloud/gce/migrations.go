@@ -1,9 +1,6 @@
 package gce
 
-import (
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/gce/migrator"
-)
+import "github.com/kops-karpenter/kops-karpenter/internal/cloud"
 
 // Migrator implements cloud.Migrations.
-func (Driver) Migrator() *cloud.Migrator { return migrator.New() }
+func (Driver) Migrator() *cloud.Migrator { return newMigrator() }

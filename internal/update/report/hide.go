@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
 // markWidth is the width of "+ ", "- " and the blanks before a line that has not changed.
@@ -12,7 +12,7 @@ const markWidth = 2
 
 // hideUserData keeps only the lines that say that the group's nodeup config changed, which has a diff of its own.
 func hideUserData(diff []string) []string {
-	kept := []string{"  " + freetext.Hidden}
+	kept := []string{"  " + fieldpath.Hidden}
 	for _, line := range diff {
 		if strings.HasPrefix(line[min(markWidth, len(line)):], "NodeupConfigHash: ") {
 			kept = append(kept, line)
@@ -26,7 +26,7 @@ func hideFreeText(diff, versions []string) []string {
 	shown := map[string]string{}
 	for _, file := range versions {
 		lines := strings.Split(file, "\n")
-		for i, text := range freetext.Lines(file) {
+		for i, text := range fieldpath.ShownLines(file) {
 			if _, known := shown[lines[i]]; !known || text != lines[i] {
 				shown[lines[i]] = text
 			}
@@ -39,9 +39,9 @@ func hideFreeText(diff, versions []string) []string {
 		}
 		text, known := shown[line[markWidth:]]
 		if !known {
-			text = freetext.Hidden
+			text = fieldpath.Hidden
 		}
 		diff[i] = line[:markWidth] + text
 	}
-	return slices.CompactFunc(diff, func(a, b string) bool { return a == b && strings.HasSuffix(a, freetext.Hidden) })
+	return slices.CompactFunc(diff, func(a, b string) bool { return a == b && strings.HasSuffix(a, fieldpath.Hidden) })
 }

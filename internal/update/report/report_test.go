@@ -9,10 +9,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/kops/pkg/diff"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/freetext"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
-const hidden = freetext.Hidden
+const hidden = fieldpath.Hidden
 
 // section is a changed field as kOps reports it. An integration test holds this form to kOps's own.
 func section(task, field, description string) string {

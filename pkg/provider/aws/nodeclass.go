@@ -15,7 +15,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 

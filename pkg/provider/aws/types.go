@@ -17,7 +17,6 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -30,8 +29,8 @@ var (
 
 const xen = "xen"
 
-func naming() instancetypes.Naming {
-	return instancetypes.Naming{Known: knownTypes, Describe: describeType, CategoryLabel: awsv1.LabelInstanceCategory, SizeLabel: awsv1.LabelInstanceSize}
+func naming() provider.TypeNaming {
+	return provider.TypeNaming{Known: knownTypes, Describe: describeType, CategoryLabel: awsv1.LabelInstanceCategory, SizeLabel: awsv1.LabelInstanceSize}
 }
 
 // knownTypes are those of Karpenter's own table, less the Macs, which it does not launch.
@@ -39,9 +38,9 @@ func knownTypes() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(instancetype.Limits)), func(name string) bool { return strings.HasPrefix(name, "mac") })
 }
 
-func describeType(name string) instancetypes.Type {
+func describeType(name string) provider.Type {
 	family, size, isType := strings.Cut(name, ".")
-	t := instancetypes.Type{Name: name, GPU: gpuFamily.MatchString(family), Labels: map[string]string{
+	t := provider.Type{Name: name, GPU: gpuFamily.MatchString(family), Labels: map[string]string{
 		awsv1.LabelInstanceFamily: family, corev1.LabelArchStable: karpv1.ArchitectureAmd64,
 	}}
 	if armFamily.MatchString(family) {
@@ -110,7 +109,7 @@ func withoutXen(g *provider.Group) []corev1.NodeSelectorRequirement {
 }
 
 // Offers implements instancetypes.Seller. kOps's mock of EC2 lists no offerings.
-func (c catalog) Offers(ctx context.Context, names []string) (map[string]instancetypes.Offer, error) {
+func (c catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
 	client, lists := c.cloud.EC2().(ec2.DescribeInstanceTypeOfferingsAPIClient)
 	if !lists {
 		return nil, nil
@@ -120,7 +119,7 @@ func (c catalog) Offers(ctx context.Context, names []string) (map[string]instanc
 	if len(names) > 0 && len(names) <= 200 {
 		input.Filters = []ec2types.Filter{{Name: new("instance-type"), Values: names}}
 	}
-	offers := map[string]instancetypes.Offer{}
+	offers := map[string]provider.Offer{}
 	for pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(client, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
@@ -128,7 +127,7 @@ func (c catalog) Offers(ctx context.Context, names []string) (map[string]instanc
 		}
 		for _, offering := range page.InstanceTypeOfferings {
 			name := string(offering.InstanceType)
-			offers[name] = instancetypes.Offer{Zones: append(offers[name].Zones, fi.ValueOf(offering.Location))}
+			offers[name] = provider.Offer{Zones: append(offers[name].Zones, fi.ValueOf(offering.Location))}
 		}
 	}
 	if len(names) > 0 {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 )
 
 // Controller returns the CRDs and the objects that run the provider on the cluster's control plane.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/spec/instancetypes"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-func naming() instancetypes.Naming {
-	return instancetypes.Naming{
+func naming() provider.TypeNaming {
+	return provider.TypeNaming{
 		Known: func() []string {
 			return strings.Fields("a2 a3 a4 a4x c2 c2d c3 c3d c4 c4a c4d e2 f1 g1 g2 g4 h3 h4d m1 m2 m3 m4 n1 n2 n2d n4 n4a n4d t2a t2d x4 z3")
 		},
@@ -26,9 +26,9 @@ func naming() instancetypes.Naming {
 	}
 }
 
-func describeType(name string) instancetypes.Type {
+func describeType(name string) provider.Type {
 	family, _, isType := strings.Cut(name, "-")
-	t := instancetypes.Type{
+	t := provider.Type{
 		Name: name, GPU: slices.Contains([]string{"a2", "a3", "a4", "a4x", "g2", "g4"}, family),
 		Labels: map[string]string{apiGroup + "/instance-family": family, corev1.LabelArchStable: karpv1.ArchitectureAmd64},
 	}
@@ -58,15 +58,15 @@ func describeType(name string) instancetypes.Type {
 }
 
 // Offers implements instancetypes.Seller. It leaves the types that groups list to MachineType.
-func (c catalog) Offers(ctx context.Context, names []string) (map[string]instancetypes.Offer, error) {
+func (c catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
 	if len(names) > 0 {
 		return nil, nil
 	}
-	offers := map[string]instancetypes.Offer{}
+	offers := map[string]provider.Offer{}
 	if err := c.service.MachineTypes.AggregatedList(c.project).Pages(ctx, func(page *compute.MachineTypeAggregatedList) error {
 		for scope, listed := range page.Items {
 			for _, machine := range listed.MachineTypes {
-				offers[machine.Name] = instancetypes.Offer{Zones: append(offers[machine.Name].Zones, path.Base(scope)), CPUs: machine.GuestCpus, MemoryMiB: machine.MemoryMb}
+				offers[machine.Name] = provider.Offer{Zones: append(offers[machine.Name].Zones, path.Base(scope)), CPUs: machine.GuestCpus, MemoryMiB: machine.MemoryMb}
 			}
 		}
 		return nil

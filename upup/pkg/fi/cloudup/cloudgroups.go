@@ -8,9 +8,9 @@ import (
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/deletion"
-	"github.com/kops-karpenter/kops-karpenter/internal/ops/fleet"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 )
 
 // WithKarpenterGroups wraps a cloud for kOps's validator and roller, so that they see a cloud group for each Karpenter
@@ -24,9 +24,9 @@ import (
 //
 // The methods of fi.Cloud take no context, so they use ctx. The result is not an awsup.AWSCloud or a gce.GCECloud.
 func WithKarpenterGroups(ctx context.Context, cloud fi.Cloud, clientset simple.Clientset, cluster *kops.Cluster, config *rest.Config) (fi.Cloud, error) {
-	f, err := fleet.Open(ctx, fleet.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, Cloud: cloud, REST: config})
+	f, err := live.Open(ctx, live.Options{Drivers: drivers.All(), Clientset: clientset, Cluster: cluster, Cloud: cloud, REST: config})
 	if err != nil {
 		return nil, err
 	}
-	return deletion.Cloud(ctx, f), nil
+	return nodes.Cloud(ctx, f), nil
 }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/state/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -54,7 +54,7 @@ func Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DiffResult{Plan: p, Findings: after.Findings(), Refusals: p.Refusals(plan.Consent{}, func(string) bool { return false })}, nil
+	return &DiffResult{Plan: p, Findings: after.Findings(), Refusals: p.Refusals(planner.Consent{}, func(string) bool { return false })}, nil
 }
 
 // prepareSimulated prepares an update on a simulated cloud whose store holds the manifest, if there is one.

@@ -11,12 +11,12 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/update/plan"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // Plan says what an update does to each Karpenter group and its nodes. It marshals to the JSON that the commands print.
-type Plan = plan.Plan
+type Plan = planner.Plan
 
 // ApplyOptions says what to apply, and how. Apply changes none of the objects in it.
 type ApplyOptions struct {

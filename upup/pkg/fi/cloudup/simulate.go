@@ -9,7 +9,7 @@ import (
 
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 )
 

@@ -1,0 +1,198 @@
+package aws
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/model"
+	"k8s.io/kops/pkg/model/iam"
+	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+)
+
+// classView is the part of an EC2NodeClass that a group has fields for.
+type classView struct {
+	AMIs               []awsv1.AMISelectorTerm           `json:"amiSelectorTerms"`
+	AMIFamily          string                            `json:"amiFamily"`
+	Subnets            []awsv1.SubnetSelectorTerm        `json:"subnetSelectorTerms"`
+	SecurityGroups     []awsv1.SecurityGroupSelectorTerm `json:"securityGroupSelectorTerms"`
+	Role               string                            `json:"role"`
+	InstanceProfile    string                            `json:"instanceProfile"`
+	PublicIP           *bool                             `json:"associatePublicIPAddress"`
+	DetailedMonitoring bool                              `json:"detailedMonitoring"`
+	Metadata           awsv1.MetadataOptions             `json:"metadataOptions"`
+	Tags               map[string]string                 `json:"tags"`
+	UserData           string                            `json:"userData"`
+	Disks              []diskView                        `json:"blockDeviceMappings"`
+}
+
+// kopsTag matches the tags that kOps derives from a group.
+var kopsTag = regexp.MustCompile(`^(KubernetesCluster$|k8s\.io/role/|k8s\.io/cluster-autoscaler/node-template/(label|taint)/|kops\.k8s\.io/instancegroup$|aws-node-termination-handler/)`)
+
+func infer(i *draft.Import) {
+	var class struct {
+		Spec classView `json:"spec"`
+	}
+	if !i.DecodeClass(&class) {
+		return
+	}
+	spec, base := &class.Spec, &i.Base.Spec
+	if launchTemplate(i.Pair) != "" {
+		// The group made the template, so its fields were in force.
+		spec.PublicIP = new(isPublic(i.Cluster, base.Subnets) && *cmp.Or(base.AssociatePublicIP, new(true)))
+	} else {
+		base.DetailedInstanceMonitoring, base.InstanceMetadata, base.Tenancy = draft.NonZero(spec.DetailedMonitoring), nil, ""
+		inferDisks(i, spec, inferAMI(i, spec))
+		inferSecurityGroups(i, spec.SecurityGroups)
+	}
+	inferProfile(i, spec)
+	inferPublicIP(i, spec.PublicIP, inferSubnets(i, spec.Subnets))
+	if !spec.DetailedMonitoring {
+		i.Forget(i.Table.Path("detailedInstanceMonitoring"))
+	}
+	var metadata kops.InstanceMetadataOptions
+	if fi.ValueOf(spec.Metadata.HTTPPutResponseHopLimit) > 1 {
+		metadata.HTTPPutResponseHopLimit = spec.Metadata.HTTPPutResponseHopLimit
+	}
+	if fi.ValueOf(spec.Metadata.HTTPTokens) == "optional" {
+		metadata.HTTPTokens = spec.Metadata.HTTPTokens
+	}
+	if metadata != (kops.InstanceMetadataOptions{}) {
+		i.Infer(func(g *kops.InstanceGroup) { g.Spec.InstanceMetadata = &metadata }, "spec.instanceMetadata")
+	}
+	if slices.Equal(i.TypedPool.In(awsv1.LabelInstanceTenancy), []string{"dedicated"}) {
+		i.Infer(func(g *kops.InstanceGroup) { g.Spec.Tenancy = "dedicated" }, "spec.tenancy")
+	}
+
+	i.InferCloudLabels(func(key, value string) bool {
+		return kopsTag.MatchString(key) || key == "Name" && strings.HasSuffix(value, "."+i.Cluster.Name)
+	})
+	// kops-controller copies these tags to a node's labels.
+	i.Infer(func(g *kops.InstanceGroup) {
+		for key, value := range promisedLabels(spec.Tags) {
+			if _, inherited := fi.ValueOf(i.Cluster.Spec.Kubelet).NodeLabels[key]; !inherited {
+				draft.SetLabel(g, key, value)
+			}
+		}
+	}, "spec.nodeLabels")
+	if launchTemplate(i.Pair) != "" {
+		i.Forget("spec.launchTemplate")
+	}
+}
+
+// inferAMI reports whether the group knows the image that its nodes boot from.
+func inferAMI(i *draft.Import, spec *classView) bool {
+	field := i.Table.Path("image")
+	switch eksImage := len(spec.AMIs) == 0 || spec.AMIs[0].Alias != "" || spec.AMIFamily == "Bottlerocket" || strings.HasPrefix(spec.AMIFamily, "Windows"); {
+	case eksImage && i.Base.Spec.Image == "":
+		i.ReportClass(finding.Error, field, "the class boots one of EKS's images, on which kOps's bootstrap script does not run",
+			fmt.Sprintf("Select an image that kOps supports, or give an InstanceGroup %q that has spec.image", i.Base.Name))
+		return true
+	case eksImage:
+		remedy := ""
+		if len(i.TypedPool.Allowed(draft.ArchitectureKey, draft.Architectures...)) > 1 {
+			remedy = "The pool could launch both architectures. To keep that, add an image for the other in the setting images"
+		}
+		i.ReportClass(finding.Warning, field, "the class boots one of EKS's images, so the group's "+i.Base.Spec.Image+" takes its place", remedy)
+		i.Forget(field)
+		return true
+	case spec.AMIFamily != awsv1.AMIFamilyCustom:
+		i.ReportClass(finding.Warning, "spec.amiFamily", "it becomes Custom: kOps's bootstrap script boots the nodes, and not EKS's", "Check that kOps supports the image")
+	}
+
+	names, follow := make([]string, len(spec.AMIs)), false
+	for n, term := range spec.AMIs {
+		switch {
+		case term.ID != "":
+			names[n] = term.ID
+		case term.SSMParameter != "":
+			names[n] = "ssm:" + term.SSMParameter
+		case term.Name == "" || len(term.Tags) > 0:
+		case term.Owner != "":
+			names[n] = term.Owner + "/" + term.Name
+		case !strings.Contains(term.Name, "/"):
+			names[n] = term.Name
+			i.ReportClass(finding.Note, fmt.Sprintf("%s[%d].name", field, n), "kOps looks for a name that has no owner among your account's images, where Karpenter also looked among Amazon's",
+				"If the image is Amazon's, add its owner")
+		}
+		follow = follow || names[n] != "" && term.ID == ""
+	}
+	if !i.InferImages(names) {
+		i.ReportClass(finding.Note, field, "no field selects an image in this way, so a patch does, and spec.image only tells the architecture",
+			"To pin an image, name it in the new group's spec.image, and remove that part of the patch")
+		// kOps still wants an image, and has no default without a channel.
+		if i.Base.Spec.Image = ""; i.Cluster.Spec.Channel == "none" && len(i.ControlPlane) > 0 {
+			i.Base.Spec.Image = i.ControlPlane[0].Spec.Image
+		}
+		return false
+	}
+	if follow && !i.Settings(i.Base).FollowImage {
+		draft.SetSetting(i.Base, "followImage", true)
+	}
+	return true
+}
+
+func inferProfile(i *draft.Import, spec *classView) {
+	own, nodes, profile := fi.ValueOf(i.Base.Spec.IAM).Profile, modelOf(i.Cluster).IAMName(kops.InstanceGroupRoleNode), spec.InstanceProfile
+	switch {
+	case spec.Role == "":
+	case own != nil:
+		i.ReportClass(finding.Warning, "spec.role", "the group's instance profile takes its place", "Check that "+*own+" has this role")
+	case spec.Role == nodes:
+		i.ReportClass(finding.Note, "spec.role", "it becomes the instance profile that kOps made for this role", "")
+	default:
+		i.ReportClass(finding.Error, "spec.role", "Karpenter's controller may not create the instance profile that a role needs",
+			fmt.Sprintf("Name an instanceProfile, or give an InstanceGroup %q that has spec.iam.profile", i.Base.Name))
+	}
+	i.Forget("spec.role")
+	i.Forget(i.Table.Path("iam.profile"))
+	switch profile {
+	case "":
+		return
+	case nodes:
+		i.Base.Spec.IAM = nil
+		return
+	}
+	for _, g := range i.Groups {
+		if arn := fi.ValueOf(g.Spec.IAM).Profile; strings.HasSuffix(fi.ValueOf(arn), "/"+profile) {
+			i.Base.Spec.IAM = &kops.IAMProfileSpec{Profile: arn}
+			return
+		}
+	}
+	i.Base.Spec.IAM = &kops.IAMProfileSpec{Profile: new("arn:aws:iam:::instance-profile/" + profile)}
+	i.ReportClass(finding.Note, i.Table.Path("iam.profile"), "it becomes spec.iam.profile. The class does not say whose account it is in, so the ARN names none: kOps reads only the name", "")
+}
+
+// modelOf returns the context in which kOps names and tags a cluster's resources.
+func modelOf(cluster *kops.Cluster) *model.KopsModelContext {
+	return &model.KopsModelContext{IAMModelContext: iam.IAMModelContext{Cluster: cluster}}
+}
+
+// configuredBy finds the group whose launch template or nodeup config the pool's nodes boot with.
+func configuredBy(i *draft.Import) *kops.InstanceGroup {
+	template := launchTemplate(i.Pair)
+	if template == "" {
+		return cmp.Or(i.Existing(i.Pool.GetName()), i.Existing(fieldpath.Texts(i.Class.Object, "spec.tags")[kops.NodeLabelInstanceGroup]))
+	}
+	// kOps names a template <group>.<cluster>, and both may hold dots.
+	var found *kops.InstanceGroup
+	for _, g := range i.Groups {
+		cluster, ok := strings.CutPrefix(template, g.Name+".")
+		if ok && (!i.HasCluster || cluster == i.Cluster.Name) && (found == nil || len(g.Name) > len(found.Name)) {
+			found = g
+		}
+	}
+	if found == nil {
+		i.ReportClass(finding.Error, "spec.launchTemplate", fmt.Sprintf("Karpenter v1 takes no launch template, and no InstanceGroup says what %q holds", template),
+			"Give the group that kOps made it from, or restate the template in the class")
+	}
+	return found
+}

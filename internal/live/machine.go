@@ -1,0 +1,233 @@
+package live
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// The reasons to replace a node, besides those that Karpenter gives in the Drifted condition.
+const (
+	// ReasonPoolHash and ReasonClassHash are Karpenter's words, for a stale hash that it has yet to notice.
+	ReasonPoolHash  = "NodePoolDrifted"
+	ReasonClassHash = "NodeClassDrift"
+	// ReasonAnnotated is a Node with the annotation kops.k8s.io/needs-update.
+	ReasonAnnotated = "NeedsUpdateAnnotation"
+	// ReasonForced is a node that a forced rolling update has yet to reach.
+	ReasonForced = "Forced"
+	// ReasonNoNodeClaim is an instance that Karpenter has lost track of.
+	ReasonNoNodeClaim = "NoNodeClaim"
+	// ReasonScript and ReasonImage are what the cloud alone can tell.
+	ReasonScript = "BootScriptChanged"
+	ReasonImage  = "ImageChanged"
+)
+
+// strayAfter is how long a new instance may go without a claim that names it, as in the providers' own collectors.
+const strayAfter = 3 * time.Minute
+
+// Machine is one node. It has a Claim or an Instance, or both, and a Node once it has joined.
+type Machine struct {
+	Claim    *karpv1.NodeClaim
+	Instance *provider.Instance
+	Node     *corev1.Node
+	// Reason says why it needs replacing, and is empty if it does not.
+	Reason string
+}
+
+// ProviderID is empty until there is an instance.
+func (m *Machine) ProviderID() string {
+	if m.Instance != nil {
+		return m.Instance.ProviderID
+	}
+	return m.Claim.Status.ProviderID
+}
+
+// ID is the instance's ID, or the claim's name until there is an instance.
+func (m *Machine) ID() string {
+	if id := m.ProviderID(); id != "" {
+		return path.Base(id)
+	}
+	return m.Claim.Name
+}
+
+// String is the name that people know best.
+func (m *Machine) String() string {
+	switch {
+	case m.Node != nil:
+		return m.Node.Name
+	case m.Claim != nil:
+		return m.Claim.Name
+	}
+	return m.ID()
+}
+
+// PoolName names the NodePool that launched it.
+func (m *Machine) PoolName() string {
+	if m.Claim != nil {
+		return m.Claim.Labels[karpv1.NodePoolLabelKey]
+	}
+	return m.Instance.NodePool
+}
+
+// Created is when it was asked for, or failing that launched.
+func (m *Machine) Created() time.Time {
+	if m.Claim != nil {
+		return m.Claim.CreationTimestamp.Time
+	}
+	return m.Instance.Launched
+}
+
+// Ready reports whether it can take pods, and will go on doing so.
+func (m *Machine) Ready() bool {
+	return m.Staying() && m.Claim != nil && m.ClaimIs(karpv1.ConditionTypeInitialized) && NodeReady(m.Node)
+}
+
+// State is one word for the stage of its life.
+func (m *Machine) State() string {
+	switch {
+	case !m.Staying():
+		return string(provider.InstanceTerminating)
+	case m.Instance != nil && (m.Claim == nil || m.Instance.State == provider.InstanceStopped):
+		return string(m.Instance.State)
+	case !m.ClaimIs(karpv1.ConditionTypeLaunched):
+		return "Launching"
+	case !m.ClaimIs(karpv1.ConditionTypeInitialized):
+		return "Joining"
+	case !NodeReady(m.Node):
+		return "NotReady"
+	}
+	return "Ready"
+}
+
+// WhyNotReady says why a claim is not ready.
+func (m *Machine) WhyNotReady() string {
+	for _, stage := range []struct{ condition, text string }{
+		{karpv1.ConditionTypeLaunched, "has not launched"},
+		{karpv1.ConditionTypeRegistered, "has not joined the cluster"},
+		{karpv1.ConditionTypeInitialized, "has joined but is not initialized"},
+	} {
+		if !m.ClaimIs(stage.condition) {
+			return "NodeClaim " + m.Claim.Name + " " + stage.text + Detail(FindCondition(m.Claim.Status.Conditions, stage.condition))
+		}
+	}
+	return fmt.Sprintf("node %s is not ready", m)
+}
+
+// ClaimIs reports whether a condition of the NodeClaim is true.
+func (m *Machine) ClaimIs(conditionType string) bool {
+	return FindCondition(m.Claim.Status.Conditions, conditionType).Status == metav1.ConditionTrue
+}
+
+// Disrupted reports whether Karpenter has chosen to remove the machine, and may be launching its replacement.
+func (m *Machine) Disrupted() bool { return m.ClaimIs(karpv1.ConditionTypeDisruptionReason) }
+
+// Going reports whether a machine with a claim is on its way out, or soon will be.
+func (m *Machine) Going() bool { return !m.Staying() || m.Disrupted() }
+
+// Staying reports whether neither the NodeClaim nor the instance is being deleted.
+func (m *Machine) Staying() bool {
+	return (m.Claim == nil || m.Claim.DeletionTimestamp == nil) &&
+		(m.Instance == nil || m.Instance.State != provider.InstanceTerminating)
+}
+
+// Outdated reports whether it needs replacing.
+func (m *Machine) Outdated() bool { return m.Reason != "" }
+
+// FindCondition avoids Karpenter's StatusConditions, which writes to the object. A missing condition has no status.
+func FindCondition(conditions []status.Condition, conditionType string) status.Condition {
+	if i := slices.IndexFunc(conditions, func(c status.Condition) bool { return c.Type == conditionType }); i >= 0 {
+		return conditions[i]
+	}
+	return status.Condition{}
+}
+
+// Detail gives a condition's reason and message in brackets, or nothing if they add nothing.
+func Detail(c status.Condition) string {
+	switch {
+	case c.Reason == "" || c.Reason == "AwaitingReconciliation":
+		return ""
+	case c.Message == "" || c.Message == c.Reason:
+		return " (" + c.Reason + ")"
+	}
+	return " (" + c.Reason + ": " + strings.Join(strings.Fields(c.Message), " ") + ")"
+}
+
+// NodeReady reports whether there is a Node, and it is Ready.
+func NodeReady(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func isStray(instance *provider.Instance, now time.Time) bool {
+	return instance.State == provider.InstanceStopped ||
+		instance.State != provider.InstanceTerminating && now.Sub(instance.Launched) > strayAfter
+}
+
+// claimReason compares the hashes as well, because a missing Drifted condition also means "not looked at yet".
+func claimReason(claim *karpv1.NodeClaim, pool *Pool, classes map[string]*unstructured.Unstructured) string {
+	if drifted := FindCondition(claim.Status.Conditions, karpv1.ConditionTypeDrifted); drifted.Status == metav1.ConditionTrue {
+		return cmp.Or(drifted.Reason, karpv1.ConditionTypeDrifted)
+	}
+	if pool != nil && hashesDiffer(karpv1.NodePoolHashAnnotationKey, pool.Annotations, claim.Annotations) {
+		return ReasonPoolHash
+	}
+	if ref := claim.Spec.NodeClassRef; ref != nil && classes[ref.Name] != nil {
+		if key := karpv1.NodeClassLabelKey(ref.GroupKind()) + "-hash"; hashesDiffer(key, classes[ref.Name].GetAnnotations(), claim.Annotations) {
+			return ReasonClassHash
+		}
+	}
+	if claim.Annotations[api.ForcedAnnotation] != "" {
+		return ReasonForced
+	}
+	return ""
+}
+
+// hashesDiffer follows Karpenter: hashes count only when both sides have one of the same version.
+func hashesDiffer(key string, owner, claim map[string]string) bool {
+	version := key + "-version"
+	return owner[key] != "" && claim[key] != "" && owner[version] != "" && owner[version] == claim[version] && owner[key] != claim[key]
+}
+
+// InstancesOf returns the instances of the machines that have one.
+func InstancesOf(machines []*Machine) []provider.Instance {
+	var instances []provider.Instance
+	for _, m := range machines {
+		if m.Instance != nil {
+			instances = append(instances, *m.Instance)
+		}
+	}
+	return instances
+}
+
+// ClaimNames returns the names of the machines' NodeClaims.
+func ClaimNames(machines []*Machine) sets.Set[string] {
+	names := sets.New[string]()
+	for _, m := range machines {
+		if m.Claim != nil {
+			names.Insert(m.Claim.Name)
+		}
+	}
+	return names
+}
+
+// Replaces names the NodeClaim that a rolling update launched this one to replace, if any.
+func (m *Machine) Replaces() string {
+	if m.Claim == nil {
+		return ""
+	}
+	return m.Claim.Annotations[api.ReplacesAnnotation]
+}

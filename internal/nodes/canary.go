@@ -1,0 +1,145 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+)
+
+// soakInterval is how often the workloads are looked at during a soak.
+const soakInterval = 2 * time.Second
+
+// errRestarted is wrapped by the error for a pod that restarts during a soak.
+var errRestarted = errors.New("pods restarted during the soak")
+
+// moved is a step whose workloads have yet to prove themselves.
+type moved struct {
+	// earlier are the claims from before the step, but for those that it took for replacements.
+	earlier sets.Set[string]
+	watch   *workloadWatch
+	// inherited is set for the step of an earlier run.
+	inherited bool
+}
+
+// checkFresh checks a step's replacements while the old nodes still run, and notes the workloads that are about to move.
+func (r *roller) checkFresh(ctx context.Context, old, fresh []*live.Machine) error {
+	if len(fresh) > 0 {
+		if err := r.check(ctx, min(r.o.ValidateCount, 1)); err != nil {
+			return err
+		}
+	}
+	r.last.earlier = r.last.earlier.Difference(live.ClaimNames(fresh))
+	err := r.Retry(ctx, func() (err error) {
+		r.last.watch, err = watchWorkloads(ctx, r.Fleet, old)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = tolerate(r.Fleet, r.Until(ctx, r.o.ValidationTimeout, func() (string, error) {
+		report, err := r.last.watch.Daemons(ctx, fresh)
+		if err != nil {
+			return "", err
+		}
+		return progress.Because("the daemons of the new nodes", report.Unready), nil
+	}), r.o)
+	if err != nil {
+		return err
+	}
+	return r.markUnchecked(ctx, fresh)
+}
+
+// checkWorkloads waits until the workloads that the last step moved are as ready as before, and watches them for the soak.
+func (r *roller) checkWorkloads(ctx context.Context) error {
+	if r.last == nil {
+		return nil
+	}
+	var report, soakStart *workloadReport
+	await := func() error {
+		return r.Watch(ctx, r.o.ValidationTimeout, func(g *live.Group) (waitingFor string, err error) {
+			fresh := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Staying() && !r.last.earlier.Has(m.Claim.Name) })
+			if err := r.markUnchecked(ctx, fresh); err != nil {
+				return "", err
+			}
+			if report, err = r.last.watch.All(ctx, fresh); err != nil {
+				return "", err
+			}
+			if soakStart != nil {
+				if restarts := report.Restarts(soakStart); len(restarts) > 0 {
+					return "", progress.Permanent(fmt.Errorf("%w: %s", errRestarted, progress.Brief(restarts, "; ")))
+				}
+			}
+			return progress.Because("the workloads to be as ready as before", report.Unready), nil
+		})
+	}
+	err := await()
+	if err == nil && r.o.Soak > 0 {
+		r.Say("watching the workloads for %s", r.o.Soak)
+		soakStart = report
+		for end := time.Now().Add(r.o.Soak); err == nil && time.Now().Before(end); {
+			if err = progress.Sleep(ctx, min(soakInterval, time.Until(end))); err == nil {
+				err = await()
+			}
+		}
+	}
+	if err := tolerate(r.Fleet, err, r.o); err != nil {
+		return err
+	}
+	r.last = nil
+	return r.clearUnchecked(ctx)
+}
+
+// failedCheck reports whether the error is a check that the cluster did not pass.
+func failedCheck(err error) bool { return progress.IsTimeout(err) || errors.Is(err, errRestarted) }
+
+// withWayBack adds the commands that go back to the error of a step whose new nodes did not pass.
+func (r *roller) withWayBack(err error, group *live.Group) error {
+	if r.last == nil || !failedCheck(err) || errors.As(err, &drainError{}) {
+		return err
+	}
+	if r.last.inherited {
+		err = fmt.Errorf("%w\nAn earlier run made that step. If the new nodes are not the cause, go on with --fail-on-validate-error=false", err)
+	}
+	if driftIsOn(group) {
+		err = fmt.Errorf("%w\nKarpenter will go on replacing the other nodes. To stop it:\n  %s", err, r.command("pause"))
+	}
+	return fmt.Errorf("%w\nTo go back to what the group had before its last change:\n  %s", err, r.command("rollback"))
+}
+
+func (r *roller) command(verb string) string {
+	return fmt.Sprintf("kops-karpenter %s cluster --name %s --instance-group %s --yes", verb, r.Cluster.Name, r.Spec.Name)
+}
+
+// driftIsOn reports whether Karpenter replaces drifted nodes of the group by itself, once no run holds it.
+func driftIsOn(g *live.Group) bool {
+	return slices.ContainsFunc(g.Pools, func(pool *live.Pool) bool {
+		var own karpv1.NodePool
+		if live.Decode(published.WithoutOverride(pool.Object).Object, &own) != nil {
+			return true
+		}
+		return !slices.ContainsFunc(own.Spec.Disruption.Budgets, func(b karpv1.Budget) bool {
+			return (b.Nodes == "0" || b.Nodes == "0%") && b.Schedule == nil && (len(b.Reasons) == 0 || slices.Contains(b.Reasons, karpv1.DisruptionReasonDrifted))
+		})
+	})
+}
+
+func pausedError(group string, pause *published.Pause, waiting int) error {
+	return fmt.Errorf(`%s was %s, with %s still to replace. Run "resume cluster" first, or choose other groups with --instance-group`, group, pause, nodeCount(waiting))
+}
+
+func nodeCount(n int) string {
+	if n == 1 {
+		return "1 node"
+	}
+	return fmt.Sprintf("%d nodes", n)
+}

@@ -1,0 +1,217 @@
+// Package drain empties nodes and removes them, and says what protects those that cannot be emptied.
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
+	kubectldrain "k8s.io/kubectl/pkg/drain"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+const (
+	// terminationTimeout is how long a cloud may take to be rid of an instance.
+	terminationTimeout = 10 * time.Minute
+	// evictionRetry is kOps's pause before it asks again to evict a protected pod.
+	evictionRetry = 5 * time.Second
+)
+
+// DrainOptions says how nodes are emptied.
+type DrainOptions struct {
+	// Timeout is how long one step may wait for its nodes to drain. Zero is no limit.
+	Timeout time.Duration
+	// Overrule removes a node whose drain has timed out, pods and all, as --fail-on-drain-error=false does.
+	Overrule bool
+}
+
+// DefaultDrainOptions has kOps's timeout, and protects every pod.
+func DefaultDrainOptions() DrainOptions { return DrainOptions{Timeout: 15 * time.Minute} }
+
+// Limit is the timeout as a wait takes it.
+func (o DrainOptions) Limit() time.Duration {
+	if o.Timeout <= 0 {
+		return progress.Forever
+	}
+	return o.Timeout
+}
+
+// Drainer empties the nodes of one group.
+type Drainer struct {
+	*live.Operation
+	DrainOptions
+}
+
+// drainError is a node that could not be emptied. Unlike other failures, it says nothing about the next group.
+type drainError struct{ error }
+
+func (e drainError) Unwrap() error { return e.error }
+
+// asDrainError makes an Error of a timeout.
+func asDrainError(err error) error {
+	if progress.IsTimeout(err) {
+		return drainError{err}
+	}
+	return err
+}
+
+// AwaitGone waits until Karpenter has removed the machines whose claims were deleted, and the cloud their instances.
+func (d *Drainer) AwaitGone(ctx context.Context, machines []*live.Machine) error {
+	names := live.ClaimNames(machines)
+	var stuck []Obstacle
+	wait := func() error {
+		return d.Watch(ctx, d.Limit(), func(g *live.Group) (waitingFor string, err error) {
+			left := g.Claimed(names)
+			stuck, err = d.whyNotGone(ctx, left)
+			return progress.Because(progress.Brief(left, ", ")+" to go", stuck), err
+		})
+	}
+	err := wait()
+	if progress.IsTimeout(err) && d.Overrule {
+		d.Say("%v; deleting the pods all the same", err)
+		pods := predicates.Filter(stuck, func(o Obstacle) bool { return o.pod != nil })
+		if err = progress.Each(ctx, d.Reporter, pods, func(o Obstacle) error { return d.API.Delete(ctx, o.pod.DeepCopy()) }); err == nil {
+			err = wait()
+		}
+		if progress.IsTimeout(err) {
+			d.Say("%v; deleting the instances all the same", err)
+			err = nil
+		}
+	}
+	if progress.IsTimeout(err) {
+		return drainError{fmt.Errorf("%w. Karpenter goes on draining", err)}
+	}
+	if err != nil {
+		return err
+	}
+	// A provider may take a stopped instance for a deleted one.
+	return d.Sweep(ctx, OneOf(machines))
+}
+
+// whyNotGone says for each machine what its removal is waiting for.
+func (d *Drainer) whyNotGone(ctx context.Context, machines []*live.Machine) ([]Obstacle, error) {
+	if len(machines) == 0 {
+		return nil, nil
+	}
+	budgets, err := d.readBudgets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var causes []Obstacle
+	for _, m := range machines {
+		found, err := d.obstacles(ctx, budgets, m.Node)
+		if err == nil && len(found) == 0 {
+			found, err = d.stillLeaving(ctx, m)
+		}
+		if err != nil {
+			return nil, err
+		}
+		causes = append(causes, found...)
+	}
+	return causes, nil
+}
+
+func (d *Drainer) stillLeaving(ctx context.Context, m *live.Machine) ([]Obstacle, error) {
+	pods, err := d.PodsOn(ctx, m.Node)
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return podutil.IsWaitingEviction(pod, clock.RealClock{}) })
+	switch {
+	case m.ClaimIs(karpv1.ConditionTypeInstanceTerminating):
+		return []Obstacle{{text: "instance " + m.ID() + " is shutting down"}}, err
+	case i >= 0:
+		return []Obstacle{{pods[i], fmt.Sprintf("pod %s has yet to leave node %s", client.ObjectKeyFromObject(pods[i]), m)}}, err
+	}
+	return []Obstacle{{text: "Karpenter has yet to release NodeClaim " + m.Claim.Name +
+		live.Detail(live.FindCondition(m.Claim.Status.Conditions, karpv1.ConditionTypeVolumesDetached))}}, err
+}
+
+// OneOf matches the instances of those machines.
+func OneOf(machines []*live.Machine) func(provider.Instance) bool {
+	ids := sets.New[string]()
+	for _, m := range machines {
+		ids.Insert(m.ProviderID())
+	}
+	return func(instance provider.Instance) bool { return ids.Has(instance.ProviderID) }
+}
+
+// Sweep deletes the instances that match, until the cloud lists none.
+func (d *Drainer) Sweep(ctx context.Context, matches func(provider.Instance) bool) error {
+	return d.Until(ctx, terminationTimeout, func() (string, error) {
+		instances, err := d.Launched.List(ctx)
+		if err != nil {
+			return "", progress.Permanent(err) // the client has retried
+		}
+		instances = predicates.Filter(instances, matches)
+		alive := predicates.Filter(instances, func(i provider.Instance) bool { return i.State != provider.InstanceTerminating })
+		if err := live.MayWrite(ctx); err != nil {
+			return "", err
+		}
+		if err := d.Launched.Delete(ctx, alive); err != nil {
+			return "", progress.Permanent(err)
+		}
+		ids := make([]string, len(instances))
+		for i, instance := range instances {
+			ids[i] = instance.ID
+		}
+		return progress.Because("the cloud to delete instances", ids), nil
+	})
+}
+
+// DrainNodes empties nodes that Karpenter will not, as kOps does.
+func (d *Drainer) DrainNodes(ctx context.Context, machines []*live.Machine) error {
+	for _, m := range machines {
+		if m.Node == nil {
+			continue
+		}
+		d.Say("draining node %s", m)
+		if err := d.drainNode(ctx, m.Node); err != nil {
+			if !d.Overrule || ctx.Err() != nil {
+				return err
+			}
+			d.Say("%v; going on all the same", err)
+		}
+	}
+	return nil
+}
+
+func (d *Drainer) drainNode(ctx context.Context, node *corev1.Node) error {
+	helper := &kubectldrain.Helper{
+		Ctx: ctx, Client: d.Kube, Out: io.Discard, ErrOut: d.Log, Timeout: d.Timeout, EvictErrorRetryDelay: evictionRetry,
+		Force: true, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
+	}
+	err := kubectldrain.RunCordonOrUncordon(helper, node.DeepCopy(), true)
+	if err == nil {
+		err = kubectldrain.RunNodeDrain(helper, node.Name)
+	}
+	if client.IgnoreNotFound(err) == nil {
+		return nil
+	}
+	if budgets, readErr := d.readBudgets(ctx); readErr == nil {
+		if found, _ := d.obstacles(ctx, budgets, node); len(found) > 0 {
+			err = fmt.Errorf("%s: %w", progress.Brief(found, "; "), err)
+		}
+	}
+	return drainError{fmt.Errorf("draining node %s: %w", node.Name, err)}
+}
+
+// Retire drains the machines and removes them, with no replacement of our making.
+func (d *Drainer) Retire(ctx context.Context, machines []*live.Machine) error {
+	if err := d.DeleteClaims(ctx, machines); err != nil {
+		return err
+	}
+	if err := d.DrainNodes(ctx, predicates.Filter(machines, func(m *live.Machine) bool { return m.Claim == nil })); err != nil {
+		return err
+	}
+	return d.AwaitGone(ctx, machines)
+}

@@ -1,0 +1,253 @@
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+)
+
+// settleTime is how long Karpenter is given to look for drift after an object has changed. Nothing shows that it has.
+const settleTime = 10 * time.Second
+
+// kindPause is the kind of a pause that a killed run did not publish. It says nothing about the nodes' health.
+const kindPause = "Pause"
+
+// Problem is something wrong with one object.
+type Problem struct{ kind, name, message string }
+
+func (p Problem) String() string { return p.message }
+
+func problemWith(object *unstructured.Unstructured, format string, args ...any) Problem {
+	kind, name := object.GetKind(), object.GetName()
+	return Problem{kind, name, kind + " " + name + " " + fmt.Sprintf(format, args...)}
+}
+
+// Expected is what the state store says that the cluster should hold.
+type Expected struct {
+	Manifest *published.Manifest
+	// defaults knows the cluster's own CRDs, which need not be the published ones.
+	defaults addon.Defaults
+}
+
+// ReadExpected reads the published addon and the cluster's CRDs.
+func ReadExpected(ctx context.Context, f *live.Fleet) (*Expected, error) {
+	manifest, err := published.ReadManifest(ctx, f.Base)
+	if err != nil {
+		return nil, err
+	}
+	var crds []*unstructured.Unstructured
+	if f.API != nil && f.Driver != nil && len(manifest.Groups) > 0 {
+		for _, kind := range []schema.GroupVersionKind{live.PoolKind, f.Driver.NodeClassKind()} {
+			resource, _ := meta.UnsafeGuessKindToResource(kind)
+			crd, err := f.GetObject(ctx, live.CRDKind, resource.GroupResource().String())
+			if err != nil {
+				return nil, err
+			}
+			if crd != nil {
+				crds = append(crds, crd)
+			}
+		}
+	}
+	defaults, err := addon.NewDefaults(crds)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's CRDs: %w", err)
+	}
+	return &Expected{Manifest: manifest, defaults: defaults}, nil
+}
+
+// Differences compares a group's live objects with the published ones.
+func (e *Expected) Differences(g *live.Group) []Problem { return e.differences(g, "spec") }
+
+// differences looks only at those fields of the pools that are below a path.
+func (e *Expected) differences(g *live.Group, poolPath string) []Problem {
+	var wanted []*unstructured.Unstructured
+	if group := e.Manifest.Groups[g.Spec.Name]; group != nil {
+		wanted = group.Objects()
+	}
+	var problems []Problem
+	have := g.Objects()
+	for _, want := range wanted {
+		i := slices.IndexFunc(have, func(o *unstructured.Unstructured) bool {
+			return o.GetKind() == want.GetKind() && o.GetName() == want.GetName()
+		})
+		if i < 0 {
+			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
+			continue
+		}
+		if pause := published.PauseOf(have[i]); pause != nil && published.PauseOf(want) == nil {
+			want = want.DeepCopy()
+			published.SetPause(want, pause)
+			if poolPath == "spec" {
+				problem := problemWith(want, `was %s in the cluster, but not in the state store: run "pause cluster" or "resume cluster" again`, pause)
+				problem.kind = kindPause
+				problems = append(problems, problem)
+			}
+		}
+		fields := predicates.Filter(fieldpath.Differences("spec", e.defaults.SpecOf(published.WithoutOverride(want)), have[i].Object["spec"]), func(field string) bool {
+			return want.GetKind() != api.KindNodePool || strings.HasPrefix(field, poolPath)
+		})
+		if len(fields) > 0 {
+			problems = append(problems, problemWith(want, "differs from the published one in %s", progress.Brief(fields, ", ")))
+		}
+		have = slices.Delete(have, i, i+1)
+	}
+	for _, extra := range have {
+		problems = append(problems, problemWith(extra, "is in the cluster, but is not published"))
+	}
+	return problems
+}
+
+// Changed returns the group's pools, live or else published, that a run has changed and not put back.
+func (e *Expected) Changed(g *live.Group) []*unstructured.Unstructured {
+	var live []*unstructured.Unstructured
+	for _, pool := range g.Pools {
+		live = append(live, pool.Object)
+	}
+	changed := predicates.Filter(live, published.Overridden)
+	if stored := e.Manifest.Groups[g.Spec.Name]; stored != nil && len(changed) == 0 {
+		return predicates.Filter(stored.NodePools, published.Overridden)
+	}
+	return changed
+}
+
+// LeftChanged lists the pools that a killed run has not put back.
+func (e *Expected) LeftChanged(ctx context.Context, f *live.Fleet, g *live.Group) ([]Problem, error) {
+	changed := e.Changed(g)
+	if len(changed) == 0 {
+		return nil, nil
+	}
+	held, err := Leases(ctx, f.API)
+	if err != nil || held[g.Spec.Name].After(time.Now()) {
+		return nil, err
+	}
+	var problems []Problem
+	for _, pool := range changed {
+		fields := fieldpath.Differences("spec", published.WithoutOverride(pool).Object["spec"], pool.Object["spec"])
+		if len(fields) > 0 {
+			problems = append(problems, problemWith(pool,
+				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, progress.Brief(fields, ", ")))
+		}
+	}
+	return problems, nil
+}
+
+// unreadyObjects lists the group's objects that Karpenter has not found Ready as they now are.
+func unreadyObjects(g *live.Group) []Problem {
+	var problems []Problem
+	for _, object := range g.Objects() {
+		var conditions []status.Condition
+		raw, _, _ := unstructured.NestedFieldNoCopy(object.Object, "status", "conditions")
+		_ = live.Decode(raw, &conditions) // unreadable conditions are not Ready
+		ready := live.FindCondition(conditions, status.ConditionReady)
+		switch {
+		case object.GetDeletionTimestamp() != nil:
+			problems = append(problems, problemWith(object, "is being deleted"))
+		case ready.Status == "":
+			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at it"))
+		case ready.Status != metav1.ConditionTrue:
+			problems = append(problems, problemWith(object, "is not Ready%s", live.Detail(rootCause(conditions, ready))))
+		case live.Lags(ready, object):
+			problems = append(problems, problemWith(object, "is not Ready: Karpenter has not looked at its last change"))
+		}
+	}
+	return problems
+}
+
+// rootCause finds the condition that Ready only names.
+func rootCause(conditions []status.Condition, ready status.Condition) status.Condition {
+	for _, c := range conditions {
+		if c.Status == metav1.ConditionFalse && c.Type != ready.Type && strings.Contains(ready.Message, c.Type+"=") {
+			return c
+		}
+	}
+	return ready
+}
+
+// lastWritten is when the addon last changed one of the group's objects.
+func lastWritten(g *live.Group) time.Time {
+	var last time.Time
+	for _, object := range g.Objects() {
+		for _, entry := range object.GetManagedFields() {
+			if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil && entry.Time.After(last) {
+				last = entry.Time.Time
+			}
+		}
+	}
+	return last
+}
+
+// WaitPublished waits until the cluster holds what was published for those Karpenter groups, or for all if none
+// is named, and Karpenter has found it Ready and had time to look for drift.
+func WaitPublished(ctx context.Context, f *live.Fleet, timeout time.Duration, names ...string) error {
+	return awaitObjects(ctx, f, timeout, names, func(want *Expected, g *live.Group) []Problem {
+		return slices.Concat(want.Differences(g), unreadyObjects(g))
+	})
+}
+
+// WaitDriftKnown is WaitPublished for what decides which nodes have drifted. The objects need not be Ready, and their budgets may differ.
+func WaitDriftKnown(ctx context.Context, f *live.Fleet, timeout time.Duration, names ...string) error {
+	return awaitObjects(ctx, f, timeout, names, func(want *Expected, g *live.Group) []Problem {
+		return want.differences(g, "spec.template")
+	})
+}
+
+func awaitObjects(ctx context.Context, f *live.Fleet, timeout time.Duration, names []string, problemsOf func(*Expected, *live.Group) []Problem) error {
+	if f.API == nil {
+		return live.ErrCloudOnly
+	}
+	specs := predicates.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+		return api.IsKarpenter(g) && (len(names) == 0 || slices.Contains(names, g.Name))
+	})
+	if len(specs) == 0 {
+		return nil
+	}
+	p := f.Progress()
+	var written time.Time
+	err := p.Until(ctx, timeout, func() (string, error) {
+		want, err := ReadExpected(ctx, f)
+		if err != nil {
+			return "", err
+		}
+		groups, err := f.ObserveObjects(ctx)
+		if err != nil {
+			return "", err
+		}
+		var problems []Problem
+		for _, spec := range specs {
+			group := groups[spec.Name]
+			problems = append(problems, problemsOf(want, group)...)
+			if last := lastWritten(group); last.After(written) {
+				written = last
+			}
+		}
+		return progress.Because("the cluster to hold what was published", problems), nil
+	})
+	if progress.IsTimeout(err) {
+		return fmt.Errorf("%w. The log of kops-channels shows why an object is not applied; an edit made in the cluster must be undone there", err)
+	}
+	if err != nil {
+		return err
+	}
+	if left := min(settleTime-time.Since(written), settleTime); !written.IsZero() && left > 0 {
+		p.Say("waiting %s for Karpenter to look for drift", left.Round(time.Second))
+		return progress.Sleep(ctx, left)
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/kops/pkg/predicates"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+)
+
+// DeleteInstance drains an instance that FindInstance returned, and deletes it. With surge, its replacement comes first.
+func DeleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance, surge bool, o RollOptions) error {
+	if instance.Ordinary != nil {
+		roller, err := kopsRoller(ctx, f, &o)
+		if err != nil {
+			return err
+		}
+		return live.Interruptible(ctx, func() error { return roller.UpdateSingleInstance(ctx, instance.Ordinary, surge) })
+	}
+	m, group := instance.Machine, instance.Group
+	if group == nil {
+		// A pool that is not ours is only watched, under its own name.
+		group = &live.Group{Spec: live.KarpenterGroup(m.PoolName())}
+	}
+	r := newRoller(f, group.Spec, &o, api.Pace{AtOnce: 1, Surge: 1})
+	old := []*live.Machine{m}
+	if f.API == nil {
+		return r.Sweep(ctx, OneOf(old))
+	}
+	if o.FailOnDrainError && m.Staying() {
+		// Naming the instance outweighs its node's own do-not-disrupt, as it does for Karpenter.
+		if err := r.AwaitUnblocked(ctx, m); err != nil {
+			return err
+		}
+	}
+	if !surge || m.Claim == nil || m.Node == nil || !m.Staying() || group.Pool(m.PoolName()) == nil {
+		return r.Retire(ctx, old)
+	}
+	return WithHold(ctx, r.Operation, func(ctx context.Context, h *Hold) error {
+		r.hold = h
+		if err := h.AllowLaunches(ctx); err != nil {
+			return err
+		}
+		group, leaving, err := r.awaitRoom(ctx, m)
+		if err != nil {
+			return err
+		}
+		if leaving {
+			return r.Retire(ctx, old)
+		}
+		next, err := nextStep(group, old, r.pace)
+		if err != nil {
+			return err
+		}
+		r.announce(next)
+		return r.replace(ctx, next, func(fresh []*live.Machine) error {
+			// With a node that is not ready, the cluster cannot validate until it has gone.
+			if len(fresh) == 0 || !m.Ready() {
+				return nil
+			}
+			return r.check(ctx, o.ValidateCount)
+		})
+	})
+}
+
+// awaitRoom waits while the pool is at its limits with nodes on their way out, unless m itself is leaving.
+func (r *roller) awaitRoom(ctx context.Context, m *live.Machine) (group *live.Group, leaving bool, err error) {
+	old := []*live.Machine{m}
+	err = r.Watch(ctx, r.o.ValidationTimeout, func(g *live.Group) (string, error) {
+		group, leaving = g, !slices.ContainsFunc(g.Claimed(live.ClaimNames(old)), (*live.Machine).Staying)
+		pool := g.Pool(m.PoolName())
+		if leaving || pool == nil || room(g, pool, old) > 0 {
+			return "", nil
+		}
+		return progress.Because("room for the replacement, which nodes on their way out take up", predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Going)), nil
+	})
+	if progress.IsTimeout(err) {
+		err = fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)
+	}
+	return group, leaving, err
+}

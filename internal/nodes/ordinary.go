@@ -1,0 +1,85 @@
+package nodes
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/cloudinstances"
+	"k8s.io/kops/pkg/instancegroups"
+	"k8s.io/kops/pkg/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+)
+
+// rollOrdinary hands the chosen cloud groups to kOps's roller.
+func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *RollOptions, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
+	groups := maps.Clone(all)
+	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
+		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
+	})
+	if len(groups) == 0 {
+		return nil
+	}
+	roller, err := kopsRoller(ctx, f, o)
+	if err != nil {
+		return err
+	}
+	if o.MaxNodes > 0 {
+		limitGroups(groups, o, left)
+		roller.Force = false
+	}
+	err = live.Interruptible(ctx, func() error { return roller.RollingUpdate(ctx, groups, f.List) })
+	if err == nil && !roller.Interactive {
+		o.Confirm = nil // the user may have answered "always"
+	}
+	return err
+}
+
+func kopsRoller(ctx context.Context, f *live.Fleet, o *RollOptions) (*instancegroups.RollingUpdateCluster, error) {
+	roller := &instancegroups.RollingUpdateCluster{
+		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, K8sClient: f.Kube, CloudOnly: f.API == nil,
+		Force: o.Force, Interactive: o.Confirm != nil, FailOnDrainError: o.FailOnDrainError, FailOnValidate: o.FailOnValidate,
+		MasterInterval: o.ControlPlaneInterval, NodeInterval: o.NodeInterval, BastionInterval: o.BastionInterval,
+		PostDrainDelay: o.PostDrainDelay, DrainTimeout: o.DrainTimeout, ValidationTimeout: o.ValidationTimeout, ValidateCount: o.ValidateCount,
+		ValidateTickDuration: progress.ReminderInterval, ValidateSuccessDuration: validationInterval,
+	}
+	// On other clouds the roller needs the cloud's own type.
+	if f.Driver != nil {
+		roller.Cloud = f.Cloud(ctx)
+	}
+	// A lone API server cannot be drained once it is out of its load balancer.
+	servers := 0
+	for _, group := range f.Groups() {
+		if role := group.Spec.Role; role == kops.InstanceGroupRoleControlPlane || role == kops.InstanceGroupRoleAPIServer {
+			servers += int(ptr.Deref(group.Spec.MinSize, 1))
+		}
+	}
+	roller.Options.DeregisterControlPlaneNodes = servers > 1
+	if f.API == nil {
+		return roller, nil
+	}
+	var err error
+	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.REST, f.Kube)
+	return roller, err
+}
+
+// limitGroups shows kOps's roller no more than --max-nodes instances of an InstanceGroup as needing an update.
+func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *RollOptions, left map[string]int) {
+	taken := map[string]int{}
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		group := *groups[key]
+		if o.Force {
+			group.NeedUpdate, group.Ready = slices.Concat(group.NeedUpdate, group.Ready), nil
+		}
+		name := group.InstanceGroup.Name
+		n := min(len(group.NeedUpdate), o.MaxNodes-taken[name])
+		taken[name] += n
+		left[name] += len(group.NeedUpdate) - n
+		group.NeedUpdate, group.Ready = group.NeedUpdate[:n:n], slices.Concat(group.Ready, group.NeedUpdate[n:])
+		groups[key] = &group
+	}
+}

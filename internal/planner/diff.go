@@ -1,0 +1,184 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// Kind says how a field or an object differs.
+type Kind string
+
+// The kinds of change.
+const (
+	Added   Kind = "added"
+	Changed Kind = "changed"
+	Removed Kind = "removed"
+)
+
+// Change is a difference in one field, or in a whole object if Path is empty.
+type Change struct {
+	// Object is "Kind/name", or a part of a group's boot configuration.
+	Object string `json:"object"`
+	Path   string `json:"path,omitempty"`
+	Kind   Kind   `json:"kind"`
+	// Old and New are left out where they might be secret, and Hidden is set.
+	Old    any  `json:"old,omitempty"`
+	New    any  `json:"new,omitempty"`
+	Hidden bool `json:"hidden,omitempty"`
+}
+
+// differ compares documents.
+type differ struct {
+	// show says whether the values at a path cannot be secret.
+	show func(path string) bool
+	// secrets overrides show.
+	secrets bool
+	// table says how the entries of a list of volumes are named.
+	table provider.Fields
+}
+
+// groupDiffer hides the fields of a NodeClass that hold scripts and keys.
+func (p *planner) groupDiffer() differ {
+	secret := append([]string{p.table.Script()}, p.table.Secret...)
+	return differ{table: p.table, secrets: p.Secrets, show: func(path string) bool {
+		return (!fieldpath.MayBeSecret(fieldpath.Split(path)) || ownAnnotation.MatchString(path)) && !slices.ContainsFunc(secret, func(field string) bool {
+			return path == field || strings.HasPrefix(path, field+".") || strings.HasPrefix(path, field+"[")
+		})
+	}}
+}
+
+var (
+	// ownAnnotation matches those that hold a value of ours or of Karpenter's, and no text of the user's.
+	ownAnnotation        = regexp.MustCompile(`annotations\["(kops-karpenter|karpenter\.[\w.]+)/`)
+	harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+)$`)
+)
+
+func wholeObjects(objects []*unstructured.Unstructured, kind Kind) []Change {
+	var changes []Change
+	for _, object := range objects {
+		changes = append(changes, Change{Object: published.Key(object), Kind: kind})
+	}
+	return changes
+}
+
+// diffController shows only values that are known to be harmless: the controller's environment may hold credentials.
+func diffController(before, after []*unstructured.Unstructured, secrets bool) []Change {
+	index := func(objects []*unstructured.Unstructured) map[string]*unstructured.Unstructured {
+		byKey := map[string]*unstructured.Unstructured{}
+		for _, object := range objects {
+			byKey[published.Key(object)+" "+object.GetNamespace()] = object
+		}
+		return byKey
+	}
+	d := differ{secrets: secrets, show: harmlessInController.MatchString}
+	old, wanted := index(before), index(after)
+	var changes []Change
+	for _, key := range sets.List(sets.KeySet(old).Union(sets.KeySet(wanted))) {
+		switch was, is := old[key], wanted[key]; {
+		case was == nil:
+			changes = append(changes, Change{Object: published.Key(is), Kind: Added})
+		case is == nil:
+			changes = append(changes, Change{Object: published.Key(was), Kind: Removed})
+		case is.GetKind() != api.KindCRD:
+			changes = append(changes, d.objects(was, is)...)
+		case len(d.objects(was, is)) > 0:
+			changes = append(changes, Change{Object: published.Key(is), Kind: Changed})
+		}
+	}
+	return changes
+}
+
+func (d differ) objects(before, after *unstructured.Unstructured) []Change {
+	return d.values(published.Key(after), before.Object, after.Object)
+}
+
+// values compares two documents, down to single values.
+func (d differ) values(object string, before, after any) []Change {
+	var changes []Change
+	var walk func(path string, was, is any)
+	walk = func(path string, was, is any) {
+		if reflect.DeepEqual(was, is) {
+			return
+		}
+		oldParts, oldOK := d.parts(was)
+		newParts, newOK := d.parts(is)
+		// A small entry of a list reads better whole.
+		wholeEntry := strings.HasSuffix(path, "]") && (was == nil || is == nil)
+		if oldOK && newOK && len(oldParts)+len(newParts) > 0 && !wholeEntry {
+			for _, step := range sets.List(sets.KeySet(oldParts).Union(sets.KeySet(newParts))) {
+				walk(strings.TrimPrefix(path+step, "."), oldParts[step], newParts[step])
+			}
+			return
+		}
+		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !d.secrets && !d.show(path)}
+		switch {
+		case was == nil:
+			change.Kind = Added
+		case is == nil:
+			change.Kind = Removed
+		case compact(was) == compact(is):
+			// The same number in two Go types.
+			return
+		}
+		if !change.Hidden {
+			change.Old, change.New = was, is
+		}
+		changes = append(changes, change)
+	}
+	walk("", before, after)
+	return changes
+}
+
+var plainName = regexp.MustCompile(`^[\w-]+$`)
+
+// parts splits a map, or a list whose entries have names, by the step that leads to each part.
+func (d differ) parts(value any) (map[string]any, bool) {
+	steps := map[string]any{}
+	switch value := value.(type) {
+	case nil:
+	case map[string]any:
+		for name, part := range value {
+			if plainName.MatchString(name) {
+				steps["."+name] = part
+			} else {
+				steps["["+strconv.Quote(name)+"]"] = part
+			}
+		}
+	case []any:
+		for _, entry := range value {
+			name := d.entryName(entry)
+			if name == "" || steps["["+name+"]"] != nil {
+				return nil, false
+			}
+			steps["["+name+"]"] = entry
+		}
+	default:
+		return nil, false
+	}
+	return steps, true
+}
+
+func (d differ) entryName(entry any) string {
+	if fieldpath.Get(entry, d.table.RootVolumeKey) == true {
+		return provider.RootVolume
+	}
+	text := func(name string) string { return fieldpath.Text(entry, name) }
+	name := cmp.Or(text("name"), text(d.table.VolumeNameKey))
+	if text("key") != "" {
+		name = strings.TrimSpace(fmt.Sprint(text("key"), " ", cmp.Or(text("effect"), text("operator"))))
+	}
+	return strings.Trim(strconv.Quote(name), `"`)
+}

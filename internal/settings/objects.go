@@ -1,0 +1,168 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+)
+
+// PatchNodeClass applies the Cluster's patch and then the group's, in place. After an error the class is as it was.
+func (g Group) PatchNodeClass(table provider.Fields, class *unstructured.Unstructured) finding.List {
+	var d decoder
+	d.patchObject(table, class, g.classPatches, func(p patch, before, after map[string]any) {
+		d.checkOverrides(g, table, api.NodeClassAnnotation, p, before, after)
+		d.checkKubelet(table.Path("kubelet"), p, before, after)
+	})
+	return d.findings
+}
+
+// PatchNodePool is PatchNodeClass for a pool. A static pool skips the weight and limits that come from the Cluster,
+// and under "scaling: floor" the group's too, which are for its burst pool.
+func (g Group) PatchNodePool(table provider.Fields, pool *unstructured.Unstructured) finding.List {
+	var d decoder
+	rendered := pool.Object
+	// writers holds the last patch to change the weight and each limit.
+	writers := map[string]patch{}
+	var last patch
+	if !d.patchObject(table, pool, g.poolPatches, func(p patch, before, after map[string]any) {
+		last = p
+		d.checkOverrides(g, table, api.NodePoolAnnotation, p, before, after)
+		d.checkRequirements(g, table.Path("image"), p, before, after)
+		for _, path := range capacityPaths(before, after) {
+			if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {
+				writers[fmt.Sprint(path)] = p
+			}
+		}
+	}) {
+		return d.findings
+	}
+	d.keepDriftHeld(last.at, rendered, pool)
+	if replicas, static := fieldpath.Lookup(rendered, []string{"spec", "replicas"}).(int64); static {
+		hasBurst := g.Scaling == ScalingFloor && (g.maxSize == nil || int64(*g.maxSize) > replicas)
+		d.keepStatic(hasBurst, writers, rendered, pool)
+		if g.Scaling == ScalingFloor && g.onDemandBase {
+			d.keepFloorOnDemand(last.at, rendered, pool)
+		}
+	}
+	if d.findings.HasErrors() {
+		pool.Object = rendered
+	}
+	return d.findings
+}
+
+// patchObject reports whether it changed the object, which then holds a new map.
+func (d *decoder) patchObject(table provider.Fields, object *unstructured.Unstructured, patches []patch, applied func(p patch, before, after map[string]any)) bool {
+	name := object.GetKind() + "/" + object.GetName()
+	current := object.Object
+	for _, p := range patches {
+		resolved := p
+		if p.operation == nil {
+			if resolved.merge = d.resolveLists(p, name, current, p.merge, nil); d.findings.HasErrors() {
+				return false
+			}
+		}
+		next, err := resolved.applyUntyped(current)
+		if err != nil {
+			d.failPatch(p, name, err)
+			return false
+		}
+		if d.guard(p, table.Protected(object.GetKind()), current, next); d.findings.HasErrors() {
+			return false
+		}
+		applied(p, current, next)
+		current = next
+	}
+	object.Object = current
+	return len(patches) > 0
+}
+
+// capacityPaths lists the weight and every limit that either pool has.
+func capacityPaths(a, b map[string]any) [][]string {
+	limits := map[string]any{}
+	for _, pool := range []map[string]any{a, b} {
+		own, _ := fieldpath.Lookup(pool, []string{"spec", "limits"}).(map[string]any)
+		maps.Copy(limits, own)
+	}
+	paths := [][]string{{"spec", "weight"}}
+	for _, key := range sortedKeys(limits) {
+		paths = append(paths, []string{"spec", "limits", key})
+	}
+	return paths
+}
+
+// keepStatic takes back from a static pool what only a dynamic one can hold.
+func (d *decoder) keepStatic(hasBurst bool, writers map[string]patch, rendered map[string]any, pool *unstructured.Unstructured) {
+	for _, path := range capacityPaths(rendered, pool.Object) {
+		p, written := writers[fmt.Sprint(path)]
+		value, isNodes := fieldpath.Lookup(pool.Object, path), path[len(path)-1] == "nodes"
+		switch at := p.field(path...); {
+		case !written:
+			continue
+		case isNodes && !hasBurst:
+			d.checkHeadroom(at, value, pool)
+			continue
+		case isNodes || value == nil:
+		case at.onCluster():
+			d.report(finding.Note, at,
+				fmt.Sprintf("NodePool/%s skips this default, because a static pool has no weight and no limit but nodes", pool.GetName()),
+				"Set it on the dynamic groups instead, or accept this field")
+		case !hasBurst:
+			d.fail(at, "a positive minSize makes a static pool, which has no weight and no limit but nodes",
+				`Remove it or minSize, or give it to a burst pool with "scaling: floor" and a maxSize above minSize`)
+		}
+		unstructured.RemoveNestedField(pool.Object, path...)
+		if old := fieldpath.Lookup(rendered, path); old != nil {
+			if err := unstructured.SetNestedField(pool.Object, old, path...); err != nil {
+				d.failPatch(p, "NodePool/"+pool.GetName(), err)
+			}
+		}
+	}
+	if limits, ok := fieldpath.Lookup(pool.Object, []string{"spec", "limits"}).(map[string]any); ok && len(limits) == 0 {
+		unstructured.RemoveNestedField(pool.Object, "spec", "limits")
+	}
+}
+
+func (d *decoder) checkHeadroom(at place, limit any, pool *unstructured.Unstructured) {
+	replicas, _ := fieldpath.Lookup(pool.Object, []string{"spec", "replicas"}).(int64)
+	var nodes int64
+	if _, err := fmt.Sscanln(fmt.Sprint(limit), &nodes); err != nil || nodes > replicas {
+		return
+	}
+	severity, effect := finding.Warning, "leaves no room to replace a drifted node"
+	if nodes < replicas {
+		severity, effect = finding.Error, "keeps it below its minSize"
+	}
+	d.report(severity, at,
+		fmt.Sprintf("NodePool/%s has %d static nodes, and a limit of %d %s", pool.GetName(), replicas, nodes, effect),
+		"Raise the limit above minSize")
+}
+
+// keepDriftHeld puts back the budget that makes drifted nodes wait, if a patch replaced the list.
+func (d *decoder) keepDriftHeld(at place, rendered map[string]any, pool *unstructured.Unstructured) {
+	path := []string{"spec", "disruption", "budgets"}
+	hold := map[string]any{"nodes": "0", "reasons": []any{"Drifted"}}
+	before, _ := fieldpath.Lookup(rendered, path).([]any)
+	after, isList := fieldpath.Lookup(pool.Object, path).([]any)
+	if !contains(before, hold) || contains(after, hold) || !isList && fieldpath.Lookup(pool.Object, path) != nil {
+		return
+	}
+	if len(after) == 0 {
+		// With the hold alone, every other reason would be unlimited.
+		after = slices.DeleteFunc(slices.Clone(before), func(budget any) bool { return reflect.DeepEqual(budget, any(hold)) })
+	}
+	if err := unstructured.SetNestedSlice(pool.Object, append(after, hold), path...); err != nil {
+		d.fail(at, "it removes the budget that holds drift back: "+err.Error(), "Leave spec.disruption a mapping")
+		return
+	}
+	d.report(finding.Note, at,
+		fmt.Sprintf("NodePool/%s keeps the budget that holds drift back, though the patch removes it", pool.GetName()),
+		`To let drift go ahead, remove "rollout: manual" and "drainAndTerminate: false"`)
+}

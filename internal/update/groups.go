@@ -1,0 +1,130 @@
+package update
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
+	"github.com/kops-karpenter/kops-karpenter/pkg/render"
+)
+
+// renderInput is all that the addon is rendered from.
+type renderInput struct {
+	Driver cloud.Driver
+	// Cluster and InstanceGroups are as the user wrote them, and Completed has kOps's defaults.
+	Cluster, Completed *kops.Cluster
+	InstanceGroups     []*kops.InstanceGroup
+	// Filter is nil unless the update is limited to some groups.
+	Filter func(*kops.InstanceGroup) bool
+
+	Renderer *render.Renderer
+	Facts    provider.Facts
+	Nodes    *kopsgraph.Nodes
+	// Controllers holds the objects that belong to no group, and Validator knows their CRDs.
+	Controllers []*unstructured.Unstructured
+	Validator   *Validator
+	// Stored is the addon as it was published when the update began.
+	Stored *published.Manifest
+	// Static holds the groups that are taken to have a static pool even if their maxSize is 0 and none is stored.
+	Static map[string]bool
+}
+
+// Addon is what an update publishes for Karpenter.
+type Addon struct {
+	Manifest *published.Manifest
+	// Configs and Scripts hold the files of the groups in this update, by group.
+	Configs, Scripts map[string][]byte
+	Findings         finding.List
+}
+
+// renderAddon renders and admits the objects of the groups in Nodes, with the files that it computed last.
+func renderAddon(in renderInput) (*Addon, error) {
+	a := &Addon{Manifest: &published.Manifest{Controller: in.Controllers, Groups: in.keptGroups()}, Configs: map[string][]byte{}, Scripts: map[string][]byte{}}
+	for _, ig := range in.Nodes.Groups {
+		if _, known := in.Facts.Images[ig.Spec.Image]; known {
+			if err := in.render(ig, a); err != nil {
+				return nil, err
+			}
+		}
+	}
+	a.Findings = append(a.Findings, poolNameClashes(a.Manifest)...)
+	return a, nil
+}
+
+// render adds a group to the addon, or else the findings that say why it cannot be rendered.
+func (in renderInput) render(ig *kops.InstanceGroup, a *Addon) (err error) {
+	if a.Configs[ig.Name], a.Scripts[ig.Name], err = in.Nodes.Files(ig.Name); err != nil {
+		return err
+	}
+	objects := func(ig *kops.InstanceGroup) (*render.Output, error) {
+		return in.Renderer.Group(render.Input{
+			Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(a.Scripts[ig.Name]), SSHPublicKeys: in.Nodes.SSHPublicKeys,
+			Published: in.objectsOf(ig.Name),
+		})
+	}
+	out, err := objects(ig)
+	// Only the patched pools tell which types a group gets, and the marks of GPU nodes are in nodeup's config as well.
+	if err == nil && out.GPU && !in.Renderer.Compatible(ig) {
+		if marked := kopsgraph.WithGPUMarks(ig); marked != nil {
+			if a.Configs[ig.Name], a.Scripts[ig.Name], err = in.Nodes.Rebuild(marked); err != nil {
+				return err
+			}
+			out, err = objects(marked)
+		}
+	}
+	if err != nil {
+		a.Findings.For(api.KindInstanceGroup, ig.Name).Error("spec", err.Error(), "")
+		return nil
+	}
+	group := &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}
+	group.KeepPause(in.Stored)
+	a.Manifest.Groups[ig.Name], a.Findings = group, append(a.Findings, joinFindings(out.Findings, in.admit(group))...)
+	return nil
+}
+
+// objectsOf returns what is published for a group, or nil.
+func (in renderInput) objectsOf(name string) *render.Output {
+	if group := in.Stored.Groups[name]; group != nil {
+		return &render.Output{NodeClass: group.NodeClass, NodePools: group.NodePools}
+	}
+	if in.Static[name] {
+		return &render.Output{NodePools: []*unstructured.Unstructured{{Object: map[string]any{"spec": map[string]any{"replicas": int64(0)}}}}}
+	}
+	return nil
+}
+
+// keptGroups returns what is published for the groups that a partial update leaves alone, those that have left the spec included.
+// Channels prunes whatever the manifest lacks, and a pruned pool drains all its nodes.
+func (in renderInput) keptGroups() map[string]*published.Group {
+	kept := map[string]*published.Group{}
+	for name, group := range in.Stored.Groups {
+		if in.Filter != nil && !slices.ContainsFunc(in.InstanceGroups, func(ig *kops.InstanceGroup) bool { return ig.Name == name && in.Filter(ig) }) {
+			kept[name] = group
+		}
+	}
+	return kept
+}
+
+// poolNameClashes finds a group that is named like another's burst pool or zone's pool, which may be one that a partial update keeps.
+func poolNameClashes(manifest *published.Manifest) finding.List {
+	var findings finding.List
+	owners := map[string]string{}
+	for _, group := range manifest.SortedGroups() {
+		for _, pool := range group.NodePools {
+			if other, taken := owners[pool.GetName()]; taken {
+				findings.For(api.KindInstanceGroup, group.Name).Error("metadata.name",
+					fmt.Sprintf("its NodePool %s has the name of one of the group %s", pool.GetName(), other), "Rename one of the groups")
+			}
+			owners[pool.GetName()] = group.Name
+		}
+	}
+	return findings
+}
