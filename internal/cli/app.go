@@ -7,18 +7,20 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/viper"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/homedir"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/cmd/kops/util"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/kubeconfig"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // stateStoreKey names the state store both in the environment and in kOps's config file.
@@ -26,6 +28,7 @@ const stateStoreKey = "KOPS_STATE_STORE"
 
 // app is what all commands share: the standard streams and the global flags.
 type app struct {
+	*console
 	in          io.Reader
 	out, errOut io.Writer
 
@@ -33,6 +36,8 @@ type app struct {
 	// configFile, state and name are the values of --config, --state and --name.
 	configFile, state, name string
 
+	// access holds the flags that say how the API server is reached.
+	access      kubeconfig.CreateKubecfgOptions
 	kopsFactory *util.Factory
 }
 
@@ -65,7 +70,7 @@ func (a *app) stateStore() string {
 		config.SetConfigFile(path)
 		config.SetConfigType("yaml")
 		if err := config.ReadInConfig(); err != nil {
-			klog.Warningf("ignoring the config file %s: %v", path, err)
+			a.warn("ignoring the config file %s: %v", path, err)
 		}
 	}
 	return strings.TrimSuffix(config.GetString(stateStoreKey), "/")
@@ -87,7 +92,7 @@ func (a *app) configPath() string {
 // clusterName takes the cluster from the only argument, --name, KOPS_CLUSTER_NAME or kubectl's current context.
 func (a *app) clusterName(args []string) (string, error) {
 	if len(args) == 0 && a.name == "" {
-		if a.name = currentKubectlCluster(); a.name != "" {
+		if a.name = a.currentKubectlCluster(); a.name != "" {
 			fmt.Fprintf(a.errOut, "Using cluster from kubectl context: %s\n\n", a.name)
 		}
 	}
@@ -110,36 +115,16 @@ func (a *app) explicitClusterName(args []string) (string, error) {
 	return a.name, nil
 }
 
-func currentKubectlCluster() string {
+func (a *app) currentKubectlCluster() string {
 	config, err := clientcmd.NewDefaultPathOptions().GetStartingConfig()
 	if err != nil {
-		klog.Warningf("reading the kubeconfig: %v", err)
+		a.warn("reading the kubeconfig: %v", err)
 		return ""
 	}
 	if current := config.Contexts[config.CurrentContext]; current != nil {
 		return current.Cluster
 	}
 	return ""
-}
-
-// cluster reads the Cluster that clusterName names.
-func (a *app) cluster(ctx context.Context, args []string) (*kops.Cluster, error) {
-	name, err := a.clusterName(args)
-	if err != nil {
-		return nil, err
-	}
-	clientset, err := a.clientset()
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := clientset.GetCluster(ctx, name)
-	if err != nil {
-		return nil, fmt.Errorf("reading cluster %q: %w", name, err)
-	}
-	if cluster.Name != name {
-		return nil, fmt.Errorf("the state store holds a Cluster named %q in the folder of %q", cluster.Name, name)
-	}
-	return cluster, nil
 }
 
 // verbose reports whether the user asked for the log.
@@ -157,23 +142,62 @@ func (a *app) exitCode(err error) int {
 	case errors.As(err, &exit):
 		return exit.code
 	case errors.As(err, &findings):
-		a.report(findings)
+		a.Findings(findings)
 	default:
 		fmt.Fprintf(a.errOut, "Error: %v\n", err)
 	}
 	return 1
 }
 
-// runCommand runs another of our commands on the named cluster, as if the user had typed it next.
-func (a *app) runCommand(ctx context.Context, clusterName string, commandLine ...string) error {
-	cmd, args, err := a.root.Find(commandLine)
+// shortRunGC is for a command that mostly parses and prints, and then ends: it saves a sixth of the CPU time.
+const shortRunGC = 300
+
+// setGCPercent trades memory against CPU time, unless the user has done so with GOGC.
+func setGCPercent(percent int) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
+}
+
+// client returns the Client for the cluster that clusterName finds.
+func (a *app) client(args []string) (*cloudup.Client, error) {
+	name, err := a.clusterName(args)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := cmd.ParseFlags(args); err != nil {
-		return err
+	clientset, err := a.clientset()
+	return &cloudup.Client{Clientset: clientset, ClusterName: name, Access: a.access, Progress: a}, err
+}
+
+// cluster reads the Cluster that clusterName finds.
+func (a *app) cluster(ctx context.Context, args []string) (*kops.Cluster, error) {
+	c, err := a.client(args)
+	if err != nil {
+		return nil, err
 	}
-	a.name = clusterName
-	cmd.SetContext(ctx)
-	return cmd.RunE(cmd, cmd.Flags().Args())
+	return c.Cluster(ctx)
+}
+
+// onCluster makes a command run with the Client for the cluster that its argument names.
+func (a *app) onCluster(cmd *cobra.Command, run func(context.Context, *cloudup.Client) error) *cobra.Command {
+	cmd.ValidArgsFunction = a.completeClusterName
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := a.client(args)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c)
+	}
+	return cmd
+}
+
+// withClient is onCluster for a command whose arguments name other things.
+func (a *app) withClient(run func(context.Context, *cloudup.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.client(nil)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
 }

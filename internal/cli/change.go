@@ -12,6 +12,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -28,7 +29,7 @@ func (a *app) openCluster(ctx context.Context, name string) (*store.Change, erro
 
 // validateOffline renders a spec on the simulated cloud, and refuses a pool that could not take the place of the published one.
 func validateOffline(ctx context.Context, clientset simple.Clientset, stored store.Stored) finding.List {
-	spec := cloudup.Spec{Cluster: stored.Cluster, InstanceGroups: stored.Groups}
+	spec := ops.Spec{Cluster: stored.Cluster, InstanceGroups: stored.Groups}
 	for _, object := range stored.Additional {
 		spec.AdditionalObjects = append(spec.AdditionalObjects, object.ToUnstructured())
 	}
@@ -86,7 +87,7 @@ func (a *app) checkChange(ctx context.Context, change *store.Change, findings fi
 	}
 	findings = append(own, findings...)
 	if !findings.HasErrors() {
-		a.report(findings)
+		a.Findings(findings)
 	}
 	return findings.Err()
 }

@@ -1,14 +1,19 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/kops/pkg/commands/commandutils"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 func (a *app) newCompletionCommand() *cobra.Command {
@@ -75,23 +80,39 @@ func (a *app) completeClusterName(cmd *cobra.Command, args []string, prefix stri
 }
 
 // completeGroupName offers the InstanceGroups of the cluster that --name or kubectl's context names.
-func (a *app) completeGroupName(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	commandutils.ConfigureKlogForCompletion()
-	cluster, err := a.cluster(cmd.Context(), nil)
-	if err != nil {
-		return commandutils.CompletionError("reading the cluster", err)
+func (a *app) completeGroupName(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	return a.completing("instance groups", func(ctx context.Context, c *cloudup.Client) ([]string, error) {
+		cluster, err := c.Cluster(ctx)
+		if err != nil {
+			return nil, err
+		}
+		groups, err := store.Groups(ctx, c.Clientset, cluster)
+		return api.NamesOf(groups), err
+	})(cmd, args, prefix)
+}
+
+// completeInstance asks the cloud alone, which is quick even when the API server is out of reach.
+func (a *app) completeInstance(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	clientset, err := a.clientset()
-	if err != nil {
-		return commandutils.CompletionError("opening the state store", err)
+	return a.completing("instances", func(ctx context.Context, c *cloudup.Client) ([]string, error) {
+		instances, err := c.Instances(ctx, ops.ListOptions{CloudOnly: true})
+		return lo.Map(instances, func(i ops.Instance, _ int) string { return cobra.CompletionWithDesc(i.ID, i.InstanceGroup) }), err
+	})(cmd, args, prefix)
+}
+
+// completing offers what list finds in the cluster that --name or kubectl's context names.
+func (a *app) completing(what string, list func(context.Context, *cloudup.Client) ([]string, error)) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) (choices []string, _ cobra.ShellCompDirective) {
+		commandutils.ConfigureKlogForCompletion()
+		c, err := a.client(nil)
+		if err == nil {
+			choices, err = list(cmd.Context(), c)
+		}
+		if err != nil {
+			return commandutils.CompletionError("listing "+what, err)
+		}
+		return choices, cobra.ShellCompDirectiveNoFileComp
 	}
-	groups, err := store.Groups(cmd.Context(), clientset, cluster)
-	if err != nil {
-		return commandutils.CompletionError("listing instance groups", err)
-	}
-	names := make([]string, len(groups))
-	for i, group := range groups {
-		names[i] = group.Name
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -2,10 +2,11 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
-	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +14,9 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -22,7 +26,7 @@ const (
 	reminderInterval = 30 * time.Second
 )
 
-// console is where those lines go.
+// console is where lines of progress go.
 type console struct {
 	out      io.Writer
 	terminal bool
@@ -33,7 +37,6 @@ type console struct {
 	progressAt time.Time
 }
 
-// newConsole returns a Console that writes to out.
 func newConsole(out io.Writer) *console {
 	return &console{out: out, terminal: isTerminal(out), said: map[string]time.Time{}}
 }
@@ -59,8 +62,8 @@ func (c *console) say(line string, notAgainFor time.Duration) {
 	fmt.Fprintln(c.out, line)
 }
 
-// Progress keeps one line up to date on a terminal, and elsewhere prints one now and then.
-func (c *console) Progress(done, total int) {
+// Tasks keeps one line up to date on a terminal, and elsewhere prints one now and then.
+func (c *console) Tasks(done, total int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.progressAt.IsZero() {
@@ -80,32 +83,20 @@ func (c *console) Progress(done, total int) {
 	}
 }
 
-// TakeLog drops the log, but for a fatal error and for the packages that have no other way to tell what they are doing.
+// TakeLog drops the log, but for a fatal error and for kOps's rolling update, which has no other way to tell what it is doing.
 func (c *console) TakeLog() {
 	klog.SetLoggerWithOptions(logr.Discard(), klog.WriteKlogBuffer(func(entry []byte) {
-		_, message, _ := strings.Cut(strings.TrimSpace(string(entry)), "] ")
+		header, message, _ := strings.Cut(strings.TrimSpace(string(entry)), "] ")
 		switch severity := entry[0]; {
 		case severity == 'F':
 			c.say("Error: "+message, 0)
-		case !speaksToPeople():
+		case !strings.Contains(header, " instancegroups.go:") && !strings.Contains(header, " rollingupdate.go:"):
 		case severity == 'I':
 			c.say(message, reminderInterval)
 		default:
 			c.say("warning: "+message, reminderInterval)
 		}
 	}))
-}
-
-// speaksToPeople reports whether klog was called by this program, or by kOps's rolling update.
-func speaksToPeople() bool {
-	var callers [16]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
-	for {
-		frame, more := frames.Next()
-		if !strings.HasPrefix(frame.Function, "k8s.io/klog/") || !more {
-			return strings.HasPrefix(frame.Function, "github.com/kops-karpenter/") || strings.HasPrefix(frame.Function, "k8s.io/kops/pkg/instancegroups.")
-		}
-	}
 }
 
 // TakeStdout returns a file for kOps's libraries to print to. A banner becomes one warning, as it may say why an update fails.
@@ -142,4 +133,105 @@ func (c *console) TakeStdout() (file *os.File, flush func(), err error) {
 		file.Close()
 		copying.Wait()
 	}, nil
+}
+
+// ask puts a question and returns the answer in lower case. It reads no further than the line, as kOps may ask next.
+func (a *app) ask(ctx context.Context, question string) (string, error) {
+	fmt.Fprint(a.errOut, question+" ")
+	var line []byte
+	done := make(chan error, 1)
+	go func() {
+		for next := make([]byte, 1); ; line = append(line, next[0]) {
+			if _, err := io.ReadFull(a.in, next); err != nil || next[0] == '\n' {
+				done <- err
+				return
+			}
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	case err := <-done:
+		if err != nil && len(line) == 0 {
+			fmt.Fprintln(a.errOut)
+			return "", fmt.Errorf("reading the answer: %w", err)
+		}
+		return strings.ToLower(strings.TrimSpace(string(line))), nil
+	}
+}
+
+const (
+	// sharedFrom is the number of objects from which a finding that they share is printed once.
+	sharedFrom = 5
+	maxNamed   = 10
+)
+
+// Findings prints findings for people.
+func (a *app) Findings(findings finding.List) {
+	for _, line := range a.lines(findings) {
+		fmt.Fprintln(a.errOut, line)
+	}
+}
+
+// lines words the findings, the gravest first. One that many objects share gets one line, with the place of the first, unless -v is given.
+func (a *app) lines(findings finding.List) []string {
+	shared := func(f finding.Finding) finding.Finding {
+		kind, _, _ := strings.Cut(f.Object, "/")
+		return finding.Finding{Severity: f.Severity, Object: kind, Field: f.Field, Cause: f.Cause, Remedy: f.Remedy}
+	}
+	findings = findings.Sorted()
+	names := map[finding.Finding][]string{}
+	for _, f := range findings {
+		if _, name, named := strings.Cut(f.Object, "/"); named && !a.verbose() {
+			names[shared(f)] = slices.Compact(append(names[shared(f)], name))
+		}
+	}
+	var lines []string
+	printed := map[finding.Finding]bool{}
+	for _, f := range findings {
+		key := shared(f)
+		if all := names[key]; len(all) >= sharedFrom {
+			if printed[key] {
+				continue
+			}
+			printed[key], f.Object = true, key.Object+"/"+strings.Join(all[:min(len(all), maxNamed)], ", ")
+			if len(all) > maxNamed {
+				f.Object += fmt.Sprintf(" and %d more (-v=1 lists them)", len(all)-maxNamed)
+			}
+		}
+		lines = append(lines, f.String())
+	}
+	return lines
+}
+
+// Say prints a line, unless it has just done so.
+func (c *console) Say(line string) { c.say(line, reminderInterval) }
+
+func (c *console) warn(format string, args ...any) { c.Say("warning: " + fmt.Sprintf(format, args...)) }
+
+// Announce prints what a command is about to do.
+func (a *app) Announce(intent fmt.Stringer) error {
+	text := intent.String()
+	if _, isForecast := intent.(ops.Forecasts); isForecast {
+		text = "\n" + strings.TrimSuffix(text, "\n")
+	}
+	_, err := io.WriteString(a.out, text)
+	return err
+}
+
+// conclude prints a command's last line, unless the command has failed.
+func (a *app) conclude(err error, format string, args ...any) error {
+	if err == nil {
+		_, err = fmt.Fprintf(a.out, "\n%s\n", fmt.Sprintf(format, args...))
+	}
+	return err
+}
+
+// Tasks goes to the log if the user has asked for that.
+func (a *app) Tasks(done, total int) {
+	if a.verbose() {
+		klog.Infof("Tasks: %d of %d done", done, total)
+	} else {
+		a.console.Tasks(done, total)
+	}
 }

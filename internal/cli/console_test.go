@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
+	"k8s.io/kops/pkg/instancegroups"
 )
 
 func TestProgress(t *testing.T) {
@@ -22,28 +23,15 @@ func TestProgress(t *testing.T) {
 			c := newConsole(&out)
 			c.terminal = terminal
 			for done := range 3 {
-				c.Progress(done, 9)
+				c.Tasks(done, 9)
 				time.Sleep(progressInterval * 2 / 3)
 			}
 			c.say("slow", 0)
-			c.Progress(9, 9)
+			c.Tasks(9, 9)
 			if diff := cmp.Diff(want, out.String()); diff != "" {
 				t.Error(diff)
 			}
 		})
-	}
-}
-
-func TestOnlyOurLogIsShown(t *testing.T) {
-	var out strings.Builder
-	newConsole(&out).TakeLog()
-	defer klog.ClearLogger()
-	klog.Info("Waiting")
-	klog.Info("Waiting")
-	klog.Warningf("%s failed", "it")
-	utilruntime.HandleError(fmt.Errorf("from a library"))
-	if diff := cmp.Diff("Waiting\nwarning: it failed\n", out.String()); diff != "" {
-		t.Error(diff)
 	}
 }
 
@@ -57,6 +45,22 @@ func TestABannerIsOneLineOnce(t *testing.T) {
 	fmt.Fprint(file, banner+"context set\n"+banner+"last")
 	flush()
 	if diff := cmp.Diff("warning: kOps says: Too old. Upgrade\ncontext set\nlast\n", out.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestOnlyTheLogOfKopsRollerIsShown(t *testing.T) {
+	var out strings.Builder
+	newConsole(&out).TakeLog()
+	defer klog.ClearLogger()
+	klog.Info("from a library")
+	utilruntime.HandleError(fmt.Errorf("from a library"))
+	for range 2 {
+		if err := new(instancegroups.RollingUpdateCluster).RollingUpdate(t.Context(), nil, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if diff := cmp.Diff("Cloud Instance Group length is zero. Not doing a rolling-update.\n", out.String()); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/clusteraddons"
+	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/pkg/wellknownoperators"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
@@ -23,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 type createClusterOptions struct {
@@ -101,15 +102,16 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return err
 	}
 	if o.dryRun.enabled {
-		a.report(findings)
+		a.Findings(findings)
 		return o.dryRun.print(a.out, objectsOf(change)...)
 	}
 	if err := store.Write(ctx, change); err != nil {
 		return err
 	}
 
-	update := []string{"update", "cluster", "--admin", "--yes=" + strconv.FormatBool(o.yes), "--target=" + string(o.target), "--out=" + o.outDir}
-	if err := a.runCommand(ctx, o.ClusterName, update...); err != nil {
+	update := &updateOptions{UpdateOptions: ops.UpdateOptions{Target: o.target, OutDir: o.outDir}, yes: o.yes, output: planOutput{app: a}}
+	a.name, update.kubeconfig.Admin = o.ClusterName, kubeconfig.DefaultKubecfgAdminLifetime
+	if err := a.updateCluster(ctx, nil, update, programName+" update cluster --name "+o.ClusterName+" --admin --yes"); err != nil {
 		fmt.Fprintf(a.errOut, "Cluster %s is stored, but its update failed. Mend the cause and run \"update cluster\".\n", o.ClusterName)
 		return err
 	}
@@ -124,7 +126,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 func (o *createClusterOptions) sshCredentials(cluster *kops.Cluster) ([]*kops.SSHCredential, error) {
 	paths := []string{o.sshPublicKey}
 	if o.sshPublicKey == "" {
-		if o.dryRun.enabled || drivers.All().SpecTraits(cluster).SSHKeyOptional {
+		if _, err := drivers.All().For(cluster); o.dryRun.enabled || err == nil {
 			return nil, nil
 		}
 		paths = []string{"~/.ssh/id_ed25519.pub", "~/.ssh/id_rsa.pub"}

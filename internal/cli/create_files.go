@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
@@ -82,10 +81,10 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 		if err != nil {
 			return nil, err
 		}
-		change.Cluster, change.Groups, change.SSHCredentials, change.Additional = specs.Cluster, specs.Groups, specs.SSHCredentials, specs.Others
+		change.Objects = specs.Objects
 		changes = append(changes, change)
 
-		own := mode.check(change, specs.ClusterName)
+		own := change.CheckNames(specs.ClusterName, mode.create, mode.replace)
 		if !own.HasErrors() {
 			if own, err = change.Check(ctx, store.AsWritten); err != nil {
 				return nil, err
@@ -99,49 +98,11 @@ func (a *app) storeFiles(ctx context.Context, files []string, mode storeMode) ([
 	if err := findings.Err(); err != nil {
 		return nil, err
 	}
-	a.report(findings)
+	a.Findings(findings)
 	if err := store.Write(ctx, changes...); err != nil {
 		return nil, err
 	}
 	return all, nil
-}
-
-// check refuses the objects that exist and may not be replaced, or do not and may not be created.
-func (m storeMode) check(change *store.Change, clusterName string) finding.List {
-	var findings finding.List
-	check := func(kind, name string, exists bool) {
-		if exists && !m.replace {
-			findings.For(kind, name).Error("metadata.name", "it already exists", `Change it with "replace -f"`)
-		} else if !exists && !m.create {
-			findings.For(kind, name).Error("metadata.name", "it does not exist", "Add --force to create it")
-		}
-	}
-	noCluster := func(kind, name string) {
-		findings.For(kind, name).Error("metadata.labels["+kops.LabelClusterName+"]", fmt.Sprintf("cluster %q not found in the state store", clusterName),
-			"Correct the label, or pass the Cluster too")
-	}
-
-	if change.Cluster == nil && change.Stored.Cluster == nil {
-		for _, group := range change.Groups {
-			noCluster("InstanceGroup", group.Name)
-		}
-		for _, credential := range change.SSHCredentials {
-			noCluster("SSHCredential", credential.Name)
-		}
-		return findings
-	}
-	if change.Cluster != nil {
-		check("Cluster", clusterName, change.Stored.Cluster != nil)
-	} else {
-		for _, object := range change.Additional {
-			findings.For(object.GetKind(), object.GetName()).Error("", "it is not a kOps object, and an additional object is stored only with its Cluster",
-				"Pass the Cluster too, or remove the object")
-		}
-	}
-	for _, group := range change.Groups {
-		check("InstanceGroup", group.Name, change.Stored.Group(group.Name) != nil)
-	}
-	return findings
 }
 
 func (a *app) printCreated(specs *input.Specs) {
@@ -154,7 +115,7 @@ func (a *app) printCreated(specs *input.Specs) {
 	for range specs.SSHCredentials {
 		fmt.Fprintln(a.out, "Added ssh credential")
 	}
-	for _, object := range specs.Others {
+	for _, object := range specs.Additional {
 		fmt.Fprintf(a.out, "Added additional object %s/%s\n", object.GetKind(), object.GetName())
 	}
 	a.suggestUpdate(specs.ClusterName)

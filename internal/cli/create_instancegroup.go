@@ -4,17 +4,17 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/commands/commandutils"
 	"k8s.io/kops/pkg/kopscodecs"
-	"k8s.io/kops/upup/pkg/fi/cloudup"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 type createGroupOptions struct {
@@ -49,7 +49,10 @@ A Karpenter group starts with no machine type and no size, so that Karpenter cho
 	o.dryRun.addFlags(cmd)
 	completeFlag(cmd, "role", oneOf("node", "control-plane", "bastion"))
 	completeFlag(cmd, "manager", oneOf(string(kops.InstanceManagerCloudGroup), string(kops.InstanceManagerKarpenter)))
-	completeFlag(cmd, "subnet", a.completeSubnet)
+	completeFlag(cmd, "subnet", a.completing("subnets", func(ctx context.Context, c *cloudup.Client) ([]string, error) {
+		cluster, err := c.Cluster(ctx)
+		return lo.Map(lo.FromPtr(cluster).Spec.Networking.Subnets, func(s kops.ClusterSubnetSpec, _ int) string { return s.Name }), err
+	}))
 	return cmd
 }
 
@@ -64,18 +67,18 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 	cluster := change.Stored.Cluster
 	add := func(change *store.Change, group *kops.InstanceGroup) error {
 		change.Groups = []*kops.InstanceGroup{group}
-		return storeMode{create: true}.check(change, cluster.Name).Err()
+		return change.CheckNames(cluster.Name, true, false).Err()
 	}
 
 	cloud, err := change.Cloud()
 	if err != nil {
 		return err
 	}
-	channel, err := cloudup.ChannelForCluster(a.factory().VFSContext(), cluster)
+	channel, err := stock.ChannelForCluster(a.factory().VFSContext(), cluster)
 	if err != nil {
-		klog.Warningf("reading the channel for the default image: %v", err)
+		a.warn("reading the channel for the default image: %v", err)
 	}
-	o.NeedsZones = drivers.All().SpecTraits(cluster).GroupsNeedZones
+	o.NeedsZones = drivers.All().Profile(cluster).RegionalSubnets
 	group, err := store.NewGroup(cluster, change.Stored.Groups, cloud, channel, o.GroupOptions)
 	if err != nil {
 		return err
@@ -106,17 +109,4 @@ func (a *app) createGroup(ctx context.Context, o createGroupOptions) error {
 		return a.edit(session)
 	}
 	return session.saveUnseen()
-}
-
-func (a *app) completeSubnet(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	commandutils.ConfigureKlogForCompletion()
-	cluster, err := a.cluster(cmd.Context(), nil)
-	if err != nil {
-		return commandutils.CompletionError("reading the cluster", err)
-	}
-	var names []string
-	for _, subnet := range cluster.Spec.Networking.Subnets {
-		names = append(names, subnet.Name)
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/assets/assetcopy"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -30,48 +29,27 @@ type asset struct {
 }
 
 func (a *app) newGetAssetsCommand() *cobra.Command {
-	var (
-		format     reportFormat
-		copyAssets bool
-	)
 	cmd := &cobra.Command{
-		Use:               "assets [CLUSTER]",
-		Short:             "List the images and files that a cluster downloads",
-		Long:              "Lists where each image and file comes from, and where the cluster gets it under spec.assets.",
-		Example:           "  kops-karpenter get assets shop.example.com --copy",
-		ValidArgsFunction: a.completeClusterName,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			list, err := a.getAssets(cmd.Context(), args, copyAssets)
-			if err != nil {
-				return err
-			}
-			return format.print(a.out, list, func() error { return list.printTables(a.out) })
-		},
+		Use:     "assets [CLUSTER]",
+		Short:   "List the images and files that a cluster downloads",
+		Long:    "Lists where each image and file comes from, and where the cluster gets it under spec.assets.",
+		Example: "  kops-karpenter get assets shop.example.com --copy",
 	}
-	format.addFlag(cmd)
-	cmd.Flags().BoolVar(&copyAssets, "copy", false, "also copy each to the mirrors of spec.assets")
-	return cmd
-}
-
-func (a *app) getAssets(ctx context.Context, args []string, copyAssets bool) (assetList, error) {
-	cluster, err := a.cluster(ctx, args)
-	if err != nil {
-		return assetList{}, err
-	}
-	clientset, err := a.clientset()
-	if err != nil {
-		return assetList{}, err
-	}
-	images, files, err := cloudup.Assets(ctx, cloudup.ApplyOptions{Clientset: clientset, Cluster: cluster, IgnoreKubeletVersionSkew: true})
-	if err != nil {
-		return assetList{}, err
-	}
-	if copyAssets {
-		if err := assetcopy.Copy(images, files, clientset.VFSContext(), cluster); err != nil {
-			return assetList{}, fmt.Errorf("copying assets: %w", err)
+	output := addFormat(cmd)
+	copyAssets := cmd.Flags().Bool("copy", false, "also copy each to the mirrors of spec.assets")
+	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
+		cluster, err := c.Cluster(ctx)
+		if err != nil {
+			return err
 		}
-	}
-	return newAssetList(images, files), nil
+		images, files, err := c.Assets(ctx)
+		if err == nil && *copyAssets {
+			if err := assetcopy.Copy(images, files, c.Clientset.VFSContext(), cluster); err != nil {
+				return fmt.Errorf("copying assets: %w", err)
+			}
+		}
+		return a.showing(output)(newAssetList(images, files), err)
+	})
 }
 
 func newAssetList(images []*assets.ImageAsset, files []*assets.FileAsset) assetList {
@@ -89,7 +67,7 @@ func newAssetList(images []*assets.ImageAsset, files []*assets.FileAsset) assetL
 	return assetList{Images: distinct(list.Images), Files: distinct(list.Files)}
 }
 
-func (l assetList) printTables(out io.Writer) error {
+func (l assetList) String() string {
 	images, files := [][]string{{"CANONICAL", "DOWNLOAD"}}, [][]string{{"CANONICAL", "DOWNLOAD", "SHA"}}
 	for _, image := range l.Images {
 		images = append(images, []string{image.Canonical, image.Download})
@@ -97,11 +75,5 @@ func (l assetList) printTables(out io.Writer) error {
 	for _, file := range l.Files {
 		files = append(files, []string{file.Canonical, file.Download, file.SHA})
 	}
-	for _, table := range [][][]string{images, files} {
-		fmt.Fprintln(out)
-		if err := live.PrintTable(out, table); err != nil {
-			return err
-		}
-	}
-	return nil
+	return "\n" + words.KopsTable(images) + "\n" + words.KopsTable(files)
 }

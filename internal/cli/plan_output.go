@@ -11,11 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
-	"github.com/kops-karpenter/kops-karpenter/internal/planner"
-	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/internal/update/report"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // exitPending is the exit code under --detailed-exitcode when there are changes to apply.
@@ -23,43 +21,22 @@ const exitPending = 2
 
 // planOutput prints the plans of one command: for people as they come, or the last one as JSON or Markdown at the end.
 type planOutput struct {
-	app              *app
-	format           planFormat
+	*app
+	// format is nil for a command that has only the table.
+	format           *format
 	detailedExitCode bool
-	style            report.Style
+	style            ops.Style
 
 	// cluster is the name for a comment's title.
 	cluster string
-	// specs says what "update cluster -f" stores.
-	specs []string
 
-	last *planner.Plan
-	rest report.Report
-}
-
-type planFormat string
-
-const (
-	planTable    planFormat = "table"
-	planJSON     planFormat = "json"
-	planMarkdown planFormat = "markdown"
-)
-
-func (f *planFormat) String() string { return string(*f) }
-func (*planFormat) Type() string     { return "string" }
-
-func (f *planFormat) Set(value string) error {
-	if *f = planFormat(value); *f != planTable && *f != planJSON && *f != planMarkdown {
-		return errors.New("choose table, json or markdown")
-	}
-	return nil
+	last *ops.Plan
+	rest ops.Report
 }
 
 func (o *planOutput) addFlags(cmd *cobra.Command) {
-	o.format = planTable
-	cmd.Flags().VarP(&o.format, "output", "o", "the format of the plan: table, json, or markdown for a pull-request comment")
+	o.format = addChoiceOfFormats(cmd, "the format of the plan: table, json, or markdown for a pull-request comment", "table", "json", "markdown")
 	cmd.Flags().BoolVar(&o.detailedExitCode, "detailed-exitcode", false, "exit with 2 when there are changes to apply")
-	completeFlag(cmd, "output", oneOf(string(planTable), string(planJSON), string(planMarkdown)))
 	o.addStyleFlags(cmd)
 }
 
@@ -73,53 +50,47 @@ func addShowSecrets(cmd *cobra.Command, show *bool) {
 }
 
 // forPeople is false if stdout takes one document.
-func (o *planOutput) forPeople() bool { return o.format != planJSON && o.format != planMarkdown }
+func (o *planOutput) forPeople() bool { return !o.is("json") && !o.is("markdown") }
 
 // text is where words for people go.
 func (o *planOutput) text() io.Writer {
 	if o.forPeople() {
-		return o.app.out
+		return o.out
 	}
-	return o.app.errOut
+	return o.errOut
 }
 
-// request returns an update whose plans and report come here.
-func (o *planOutput) request(options update.Options) update.Request {
-	o.cluster, options.Out, options.Announce = options.Cluster.Name, o.text(), o.announce
-	request := update.NewRequest(drivers.All(), options)
-	request.Report = func(found *report.Report) error {
-		if o.rest = *found; o.format == planMarkdown {
-			return nil
-		}
-		_, err := io.WriteString(o.text(), o.reportText())
-		return err
-	}
-	return request
-}
+func (o *planOutput) is(name string) bool { return o.format != nil && o.format.name == name }
 
 // shown is the style that the flags ask for. Most secrets are in files, so asking for them implies the details.
-func (o *planOutput) shown() report.Style {
-	return report.Style{Details: o.style.Details || o.style.Secrets, Secrets: o.style.Secrets}
+func (o *planOutput) shown() ops.Style {
+	return ops.Style{Details: o.style.Details || o.style.Secrets, Secrets: o.style.Secrets, Color: isTerminal(o.out) && os.Getenv("NO_COLOR") == ""}
 }
 
-func (o *planOutput) reportText() string {
-	text := o.rest.Text(o.shown())
-	if len(o.specs) > 0 {
-		text = "Specs to store:\n  " + strings.Join(o.specs, "\n  ") + "\n\n" + text
-	}
-	return text
+// watch makes the Client's plans and reports come here.
+func (o *planOutput) watch(c *cloudup.Client) *cloudup.Client {
+	o.cluster, c.Progress = c.ClusterName, o
+	return c
 }
 
-func (o *planOutput) announce(p *planner.Plan) (err error) {
-	if o.style.Secrets {
-		if p, err = planner.WithSecrets(p); err != nil {
-			return err
+// Announce implements ops.Progress.
+func (o *planOutput) Announce(intent fmt.Stringer) (err error) {
+	switch intent := intent.(type) {
+	case *ops.Plan:
+		if o.last = intent; o.style.Secrets {
+			o.last = intent.WithSecrets()
 		}
+		if o.forPeople() {
+			_, err = io.WriteString(o.out, o.last.Text(o.shown()))
+		}
+	case *ops.Report:
+		if o.rest = *intent; !o.is("markdown") {
+			_, err = io.WriteString(o.text(), o.rest.Text(o.shown()))
+		}
+	default:
+		err = o.app.Announce(intent)
 	}
-	if o.last = p; !o.forPeople() {
-		return nil
-	}
-	return planner.Write(o.app.out, p, planner.Style{Color: isTerminal(o.app.out) && os.Getenv("NO_COLOR") == "", Brief: !o.shown().Details})
+	return err
 }
 
 // outcome is how a command that plans has ended.
@@ -132,8 +103,8 @@ type outcome struct {
 
 // finish prints the findings, what to do next and the summary, and returns the error that sets the exit code.
 func (o *planOutput) finish(end outcome) error {
-	findings := slices.Concat(end.findings, asWarnings(end.refusals))
-	o.app.report(findings)
+	findings := slices.Concat(end.findings, ops.AsWarnings(end.refusals))
+	o.Findings(findings)
 	if end.changed && !end.applied {
 		end.words = append(end.words, o.summary(end.refusals))
 	}
@@ -151,7 +122,7 @@ func (o *planOutput) finish(end outcome) error {
 
 // summary is the last line of a preview.
 func (o *planOutput) summary(refusals finding.List) string {
-	parts := planner.Summary(o.last)
+	parts := o.last.Summary()
 	for i, n := range []int{o.rest.Created, o.rest.Modified, o.rest.Deleted} {
 		if verb := []string{"create", "modify", "delete"}[i]; n == 1 {
 			parts = append(parts, "1 other resource to "+verb)
@@ -174,24 +145,24 @@ func (o *planOutput) fail(err error) error {
 	if findings, ok := errors.AsType[finding.List](err); ok {
 		return errors.Join(err, o.printDocument(o.last != nil && o.last.HasChanges(), "Refused.", findings))
 	}
-	if o.format == planMarkdown {
+	if o.is("markdown") {
 		return errors.Join(err, o.printDocument(false, "Failed.", finding.List{{Severity: finding.Error, Cause: err.Error()}}))
 	}
 	return err
 }
 
 func (o *planOutput) printDocument(changed bool, verdict string, findings finding.List) error {
-	switch o.format {
-	case planMarkdown:
-		comment := planner.Comment{Title: strings.TrimSpace(programName + " " + o.cluster), Verdict: verdict, Plan: o.last, Findings: o.app.lines(findings), Report: o.reportText()}
-		_, err := io.WriteString(o.app.out, comment.Markdown())
+	switch {
+	case o.is("markdown"):
+		comment := ops.Comment{Title: strings.TrimSpace(programName + " " + o.cluster), Verdict: verdict, Plan: o.last, Findings: o.lines(findings), Report: o.rest.Text(o.shown())}
+		_, err := io.WriteString(o.out, comment.Markdown())
 		return err
-	case planJSON:
+	case o.is("json"):
 		document := planDocument{Changed: changed, Plan: o.last, Findings: findings.Sorted()}
 		if o.last == nil {
-			document.Plan = &planner.Plan{Groups: []planner.Group{}}
+			document.Plan = &ops.Plan{Groups: []ops.GroupPlan{}}
 		}
-		return printIndented(o.app.out, document)
+		return printIndented(o.out, document)
 	}
 	return nil
 }
@@ -207,6 +178,6 @@ func printIndented(out io.Writer, document any) error {
 //promise:json diff
 type planDocument struct {
 	Changed bool `json:"changed"`
-	*planner.Plan
+	*ops.Plan
 	Findings finding.List `json:"findings,omitempty"`
 }

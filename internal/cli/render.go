@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -58,23 +59,20 @@ Otherwise the spec comes from the state store, and the facts from the real cloud
 	return cmd
 }
 
-func (a *app) render(cmd *cobra.Command, args []string, o renderOptions) (*cloudup.RenderResult, error) {
+func (a *app) render(cmd *cobra.Command, args []string, o renderOptions) (*ops.RenderResult, error) {
 	ctx := cmd.Context()
 	if len(o.files) == 0 {
-		cluster, err := a.cluster(ctx, args)
+		c, err := a.client(args)
+		if err == nil {
+			_, err = c.Cluster(ctx)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%w (or give spec files with -f)", err)
 		}
-		clientset, err := a.clientset()
-		if err != nil {
-			return nil, err
-		}
-		result, err := cloudup.RenderCluster(ctx, cloudup.ApplyOptions{
-			Clientset: clientset, Cluster: cluster, ControlPlaneRunningVersion: controlPlaneVersion(ctx, cluster, contextAccess(cluster, "")),
-		})
+		result, err := c.Render(ctx)
 		if err == nil && o.outDir != "" {
 			a.withholdSecrets(result.Files)
-			err = writeFiles(filepath.Join(o.outDir, cluster.Name), result.Files)
+			err = writeFiles(filepath.Join(o.outDir, c.ClusterName), result.Files)
 		}
 		return result, err
 	}
@@ -95,8 +93,8 @@ func (a *app) render(cmd *cobra.Command, args []string, o renderOptions) (*cloud
 	return result, writeFiles(filepath.Join(o.outDir, spec.Cluster.Name), result.Files)
 }
 
-func (a *app) printRender(result *cloudup.RenderResult, o renderOptions) error {
-	a.report(result.Findings)
+func (a *app) printRender(result *ops.RenderResult, o renderOptions) error {
+	a.Findings(result.Findings)
 	a.reportStandIns(result.StandIns)
 	if o.output == "json" {
 		return printObjectList(a.out, result.Objects, result.Findings)

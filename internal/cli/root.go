@@ -16,15 +16,15 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/assets"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 const programName = "kops-karpenter"
 
 // Main runs one command line as the whole process, and returns its exit code.
 func Main(args []string) int {
-	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
+	a := &app{console: newConsole(os.Stderr), in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
 	root := a.newRootCommand()
 	if belongsToStock(root, args) {
 		return a.exitCode(a.runStock(args))
@@ -43,7 +43,7 @@ func Main(args []string) int {
 	defer klog.Flush()
 
 	root.SetArgs(args)
-	err := root.ExecuteContext(a.interruptible())
+	err := root.ExecuteContext(progress.With(a.interruptible(), a))
 	flush()
 	return a.exitCode(err)
 }
@@ -51,20 +51,16 @@ func Main(args []string) int {
 // quieten keeps what kOps's libraries print off stdout, and unless -v is given, makes plain lines of it.
 func (a *app) quieten(cmd *cobra.Command) (flush func()) {
 	os.Stdout, flush = os.Stderr, func() {}
-	early := earlylog.End()
 	// The controller's log is its output.
 	if a.verbose() || cmd.Name() == "controller" {
-		fmt.Fprint(a.errOut, early)
 		return flush
 	}
-	c := newConsole(a.errOut)
-	c.TakeLog()
-	cmd.SetContext(kopsgraph.WithProgress(cmd.Context(), c.Progress))
+	a.TakeLog()
 	// kOps's prompt does not end its line.
 	if cmd.Flags().Changed("interactive") {
 		return flush
 	}
-	if file, wait, err := c.TakeStdout(); err == nil {
+	if file, wait, err := a.TakeStdout(); err == nil {
 		os.Stdout, flush = file, wait
 	}
 	return flush
@@ -101,61 +97,35 @@ func (a *app) newRootCommand() *cobra.Command {
 	})
 	a.addGlobalFlags()
 
-	create := a.newCreateCommand()
-	remove := a.newDeleteCommand()
-	edit := parent("edit", "Change a stored resource")
-	get := parent("get", "Show resources")
-	reconcile := parent("reconcile", "Update and roll a cluster in the order that an upgrade needs")
-	rollingUpdate := parent("rolling-update", "Replace the nodes that are out of date")
-	update := parent("update", "Bring the cloud in line with the stored spec")
-	upgrade := parent("upgrade", "Move a stored spec to the recommended versions")
-	validate := parent("validate", "Check that a cluster is healthy")
-	a.root.AddCommand(create, remove, edit, get, reconcile, rollingUpdate, update, upgrade, validate)
-
-	// Drop-in commands.
-	a.root.AddCommand(a.newReplaceCommand(), a.newVersionCommand(), a.newCompletionCommand())
+	create, remove := a.newCreateCommand(), a.newDeleteCommand()
 	create.AddCommand(a.newCreateClusterCommand(), a.newCreateInstanceGroupCommand())
-	edit.AddCommand(a.newEditClusterCommand(), a.newEditInstanceGroupCommand())
-	get.AddCommand(a.newGetAssetsCommand())
-	new(reportFormat).addFlag(get)
-	upgrade.AddCommand(a.newUpgradeClusterCommand())
-
-	// Rendering.
-	a.root.AddCommand(a.newRenderCommand(), a.newSimulateCommand())
-
-	// Updates and plans.
-	update.AddCommand(a.newUpdateClusterCommand())
-	reconcile.AddCommand(a.newReconcileClusterCommand())
-	rollback := parent("rollback", "Go back to what ran before a change")
-	rollback.AddCommand(a.newRollbackClusterCommand())
-	a.root.AddCommand(a.newDiffCommand(), rollback)
-
-	// Running nodes.
-	get.AddCommand(a.newGetInstancesCommand())
-	rollingUpdate.AddCommand(a.newRollingUpdateClusterCommand())
-	validate.AddCommand(a.newValidateClusterCommand())
-	a.root.AddCommand(a.newPauseCommand(), a.newResumeCommand())
-	remove.AddCommand(a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
-
-	// Forecasts.
-	a.root.AddCommand(a.newStatusCommand(), a.newExplainCommand(), a.newSnapshotCommand())
-
-	// Deletion.
-	remove.AddCommand(a.newDeleteClusterCommand())
-
-	// Migration.
-	a.root.AddCommand(a.newMigrateCommand())
-
-	// The in-cluster controller.
-	a.root.AddCommand(a.newControllerCommand())
-
+	remove.AddCommand(a.newDeleteClusterCommand(), a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
+	get := parent("get", "Show resources", a.newGetAssetsCommand(), a.newGetInstancesCommand())
+	addFormat(get)
+	a.root.AddCommand(
+		create, remove, get,
+		parent("edit", "Change a stored resource", a.newEditClusterCommand(), a.newEditInstanceGroupCommand()),
+		parent("upgrade", "Move a stored spec to the recommended versions", a.newUpgradeClusterCommand()),
+		parent("update", "Bring the cloud in line with the stored spec", a.newUpdateClusterCommand()),
+		parent("reconcile", "Update and roll a cluster in the order that an upgrade needs", a.newReconcileClusterCommand()),
+		parent("rollback", "Go back to what ran before a change", a.newRollbackClusterCommand()),
+		parent("rolling-update", "Replace the nodes that are out of date", a.newRollingUpdateClusterCommand()),
+		parent("pause", "Stop Karpenter from replacing and removing nodes", a.newPauseClusterCommand()),
+		parent("resume", "End a pause", a.newResumeClusterCommand()),
+		parent("validate", "Check that a cluster is healthy", a.newValidateClusterCommand()),
+		parent("explain", "Say why a pod or a node is where it is", a.newExplainPodCommand(), a.newExplainNodeCommand()),
+		a.newReplaceCommand(), a.newRenderCommand(), a.newSimulateCommand(), a.newDiffCommand(), a.newStatusCommand(), a.newSnapshotCommand(),
+		a.newMigrateCommand(), a.newControllerCommand(), a.newVersionCommand(), a.newCompletionCommand(),
+	)
 	addStockCommands(a.root)
 	return a.root
 }
 
 // parent returns a verb that only groups commands.
-func parent(verb, short string) *cobra.Command {
-	return &cobra.Command{Use: verb, Short: short}
+func parent(verb, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: verb, Short: short}
+	cmd.AddCommand(commands...)
+	return cmd
 }
 
 func (a *app) addGlobalFlags() {

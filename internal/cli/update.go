@@ -6,46 +6,40 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
-	"github.com/kops-karpenter/kops-karpenter/internal/planner"
-	"github.com/kops-karpenter/kops-karpenter/internal/store"
-	"github.com/kops-karpenter/kops-karpenter/internal/update"
-)
-
-const (
-	acceptReplacementUsage  = "replace the nodes of groups that are taken over from stock kOps, or that this release renders differently"
-	acceptPoolDeletionUsage = "delete NodePools that still have nodes, and so drain these all at once"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 type updateOptions struct {
-	acceptReplacement, acceptPoolDeletion  bool
-	acceptUnschedulable                    bool
-	output                                 planOutput
-	yes, prune, allowDowngrade, ignoreSkew bool
-	target                                 stock.Target
-	outDir, sshPublicKey, phase            string
-	groups, roles, lifecycleOverrides      []string
-	files                                  []string
-	kubeconfig                             kubeconfig.CreateKubecfgOptions
+	ops.UpdateOptions
+	output planOutput
+
+	yes                                      bool
+	sshPublicKey, phase                      string
+	files, groups, roles, lifecycleOverrides []string
+	kubeconfig                               kubeconfig.CreateKubecfgOptions
 }
 
 func (a *app) newUpdateClusterCommand() *cobra.Command {
-	o := &updateOptions{target: stock.TargetDirect, output: planOutput{app: a}}
+	o := &updateOptions{Target: stock.TargetDirect, output: planOutput{app: a}}
 	cmd := &cobra.Command{
 		Use:   "cluster [CLUSTER]",
 		Short: "Apply the stored spec to the cloud, and publish the Karpenter groups",
@@ -61,24 +55,24 @@ Groups that are stored but not in the files stay.`,
   kops-karpenter update cluster -f specs/ -o markdown
   kops-karpenter update cluster shop.example.com --target terraform --out infra/`,
 		ValidArgsFunction: a.completeClusterName,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.updateCluster(cmd, args, o) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.updateCluster(cmd.Context(), args, o, withYes(cmd))
+		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVarP(&o.yes, "yes", "y", false, "apply the changes, rather than preview them")
+	addYes(cmd, &o.yes, "apply the changes, rather than preview them")
 	flags.StringSliceVarP(&o.files, "filename", "f", nil, "spec files, folders or URLs to apply in place of the stored specs, or - for stdin")
-	flags.Var(&o.target, "target", "direct or terraform")
-	flags.StringVar(&o.outDir, "out", "", "the folder for Terraform's files (default out/terraform)")
+	flags.Var(&o.Target, "target", "direct or terraform")
+	flags.StringVar(&o.OutDir, "out", "", "the folder for Terraform's files (default out/terraform)")
 	flags.StringVar(&o.sshPublicKey, "ssh-public-key", "", "a file with an SSH public key to store first (deprecated: use create sshpublickey)")
-	flags.BoolVar(&o.allowDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
-	flags.BoolVar(&o.ignoreSkew, "ignore-kubelet-version-skew", false, "give nodes the spec's Kubernetes version, whatever the control plane runs")
-	flags.BoolVar(&o.prune, "prune", false, "also delete the old revisions of cloud resources that an upgrade kept")
-	flags.StringSliceVar(&o.groups, "instance-group", nil, "update only these groups")
+	flags.BoolVar(&o.AllowKopsDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
+	flags.BoolVar(&o.IgnoreKubeletVersionSkew, "ignore-kubelet-version-skew", false, "give nodes the spec's Kubernetes version, whatever the control plane runs")
+	flags.BoolVar(&o.Prune, "prune", false, "also delete the old revisions of cloud resources that an upgrade kept")
+	a.addGroups(cmd, &o.groups, "update only these groups")
 	flags.StringSliceVar(&o.roles, "instance-group-roles", nil, "update only the groups of these roles")
 	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
 	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
-	flags.BoolVar(&o.acceptReplacement, planner.ReplacementFlag, false, acceptReplacementUsage)
-	flags.BoolVar(&o.acceptPoolDeletion, planner.PoolDeletionFlag, false, acceptPoolDeletionUsage)
-	addAcceptUnschedulable(flags, &o.acceptUnschedulable)
+	addConsent(cmd, &o.Consent, true)
 	o.output.addFlags(cmd)
 
 	flags.BoolVar(&o.kubeconfig.CreateKubecfg, "create-kube-config", true, "add the cluster to your kubeconfig")
@@ -87,124 +81,89 @@ Groups that are stored but not in the files stay.`,
 	flags.StringVar(&o.kubeconfig.User, "user", "", "the kubeconfig user for the cluster's context; implies --create-kube-config")
 	flags.BoolVar(&o.kubeconfig.Internal, "internal", false, "reach the API by its internal name; implies --create-kube-config")
 	o.kubeconfig.AddCommonFlags(flags)
-
 	completeFlag(cmd, "target", oneOf(string(stock.TargetDirect), string(stock.TargetTerraform)))
 	completeFlag(cmd, "phase", oneOf(stock.Phases.List()...))
-	completeFlag(cmd, "instance-group", a.completeGroupName)
 	return cmd
 }
 
-func (a *app) updateCluster(cmd *cobra.Command, args []string, o *updateOptions) error {
-	ctx := cmd.Context()
-	options, err := o.applyOptions()
-	if err != nil {
+// updateCluster takes the command line that would apply a preview as next.
+func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions, next string) error {
+	if err := o.parse(); err != nil {
 		return err
 	}
-	if options.Clientset, err = a.clientset(); err != nil {
-		return o.output.fail(err)
-	}
-	run := a.updateFromStore
-	if len(o.files) > 0 {
-		run = a.updateFromFiles
-	}
-	result, err := run(ctx, args, o, &options)
+	result, err := a.runUpdate(ctx, args, o)
 	if err != nil {
 		return o.output.fail(err)
 	}
-
-	end := outcome{
-		changed: result.Changed || result.Plan != nil && result.Plan.HasChanges(), applied: options.Target != stock.TargetDryRun,
-		findings: result.Findings, refusals: result.Refusals,
-	}
+	plan := cmp.Or(result.Plan, &ops.Plan{})
+	end := outcome{changed: result.Changed || plan.HasChanges(), applied: o.Target != stock.TargetDryRun, findings: result.Findings, refusals: result.Refusals}
 	switch {
 	case !end.applied:
-		if end.words = previewWords(cmd, args, end.changed); planner.Held(result.Plan) {
-			end.words = append(end.words, "Then: "+programName+" rolling-update cluster --name "+options.Cluster.Name+" --yes")
+		if end.words = previewWords(next, end.changed); plan.AwaitsRollingUpdate() {
+			end.words = append(end.words, "Then: "+programName+" rolling-update cluster --name "+result.Cluster.Name+" --yes")
 		}
 		return o.output.finish(end)
-	case options.Target == stock.TargetTerraform:
-		end.words = []string{"Terraform's files are in " + options.OutDir + "."}
+	case o.Target == stock.TargetTerraform:
+		end.words = []string{"Terraform's files are in " + o.OutDir + "."}
 	default:
 		end.words = []string{fmt.Sprintf("Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.", programName)}
 	}
-	exported := a.exportKubeconfig(ctx, options.Clientset, options.Cluster, result.Cloud, o.kubeconfig)
+	exported := a.exportKubeconfig(ctx, result.Cluster, result.Cloud, o.kubeconfig)
 	return errors.Join(o.output.finish(end), exported)
 }
 
-// updateFromStore applies the stored specs, and leaves the Cluster in the options.
-func (a *app) updateFromStore(ctx context.Context, args []string, o *updateOptions, options *update.Options) (*update.Result, error) {
-	name, err := a.clusterName(args)
+func (a *app) runUpdate(ctx context.Context, args []string, o *updateOptions) (_ *ops.UpdateResult, err error) {
+	specs := &input.Specs{}
+	if len(o.files) > 0 {
+		if specs, err = a.loadForUpdate(ctx, o.files, args); err != nil {
+			return nil, err
+		}
+		o.Objects, o.ShowSecrets, args = &specs.Objects, o.output.style.Secrets, []string{specs.ClusterName}
+	}
+	a.access = o.kubeconfig
+	c, err := a.client(args)
+	if err == nil && o.sshPublicKey != "" {
+		err = storeSSHPublicKey(ctx, c, o.sshPublicKey)
+	}
 	if err != nil {
 		return nil, err
 	}
-	digest, err := specDigest(ctx, *options, name)
+	result, err := o.output.watch(c).Update(ctx, o.UpdateOptions)
 	if err != nil {
-		return nil, err
+		return nil, located(specs, err)
 	}
-	if options.Cluster, err = a.cluster(ctx, args); err != nil {
-		return nil, err
-	}
-	request, err := a.updateRequest(ctx, o, *options, digest)
-	if err != nil {
-		return nil, err
-	}
-	return update.Apply(ctx, request)
+	result.Findings, result.Refusals = append(specs.Locate(result.Findings), specs.Findings...), specs.Locate(result.Refusals)
+	return result, nil
 }
 
-// specDigest is taken before any spec is read, so that an update notices every change after that. A preview needs none.
-func specDigest(ctx context.Context, options update.Options, clusterName string) (string, error) {
-	if options.Target == stock.TargetDryRun {
-		return "", nil
+// parse checks the flags against each other, and turns their text into options.
+func (o *updateOptions) parse() (err error) {
+	if o.OutDir, o.Phase = cmp.Or(o.OutDir, "out/terraform"), stock.Phase(strings.ToLower(o.phase)); o.Phase == "iam" {
+		o.Phase = stock.PhaseSecurity
 	}
-	return store.Digest(ctx, options.Clientset, clusterName)
-}
-
-func (a *app) updateRequest(ctx context.Context, o *updateOptions, options update.Options, digest string) (update.Request, error) {
-	if options.RESTConfig = contextAccess(options.Cluster, o.kubeconfig.OverrideAPIServer); !o.ignoreSkew {
-		options.ControlPlaneRunningVersion = controlPlaneVersion(ctx, options.Cluster, options.RESTConfig)
+	switch {
+	case o.Phase != "" && !stock.Phases.Has(string(o.Phase)):
+		return fmt.Errorf("--phase is one of %s, not %q", strings.Join(stock.Phases.List(), ", "), o.phase)
+	case len(o.files) > 0 && o.sshPublicKey != "":
+		return errors.New("--ssh-public-key stores a key even in a preview: with -f, put an SSHCredential in the files")
+	case len(o.files) > 0 && o.Target == stock.TargetTerraform && !o.yes:
+		return o.output.fail(errors.New("--target terraform has no preview, and with -f it stores the specs: add --yes"))
+	case o.kubeconfig.Admin != 0 && o.kubeconfig.User != "":
+		return errors.New("--admin and --user exclude each other")
+	case o.Target == stock.TargetDirect && !o.yes:
+		o.Target = stock.TargetDryRun
 	}
-	request := o.output.request(options)
-	request.SpecDigest = digest
-	return request, storeSSHPublicKey(ctx, options.Clientset, options.Cluster, o.sshPublicKey)
-}
-
-// contextAccess returns the kubeconfig's way to the cluster, or nil. As in kOps, an update makes no credential of its own.
-func contextAccess(cluster *kops.Cluster, server string) *rest.Config {
-	config, err := kubeconfigContext("", cluster, server)
-	if err != nil {
-		klog.V(2).Infof("The cluster cannot be reached: %v", err)
-		return nil
+	if o.LifecycleOverrides, err = parseLifecycleOverrides(o.lifecycleOverrides); err != nil {
+		return err
 	}
-	return config
-}
-
-func (o *updateOptions) applyOptions() (update.Options, error) {
-	options := update.Options{
-		Target: o.target, OutDir: cmp.Or(o.outDir, "out/terraform"), Phase: stock.Phase(strings.ToLower(o.phase)),
-		Prune: o.prune, AllowKopsDowngrade: o.allowDowngrade, IgnoreKubeletVersionSkew: o.ignoreSkew,
-		AcceptReplacement: o.acceptReplacement, AcceptPoolDeletion: o.acceptPoolDeletion, AcceptUnschedulable: o.acceptUnschedulable,
+	// As in kOps, names win over roles.
+	roles, err := parseRoles(o.roles)
+	if len(o.groups) > 0 {
+		o.GroupFilter = func(ig *kops.InstanceGroup) bool { return slices.Contains(o.groups, ig.Name) }
+	} else if len(roles) > 0 {
+		o.GroupFilter = func(ig *kops.InstanceGroup) bool { return slices.Contains(roles, ig.Spec.Role) }
 	}
-	if o.target == stock.TargetDirect && !o.yes {
-		options.Target = stock.TargetDryRun
-	}
-	if options.Phase == "iam" {
-		options.Phase = stock.PhaseSecurity
-	}
-	if options.Phase != "" && !stock.Phases.Has(string(options.Phase)) {
-		return options, fmt.Errorf("--phase is one of %s, not %q", strings.Join(stock.Phases.List(), ", "), o.phase)
-	}
-	if len(o.files) > 0 && o.sshPublicKey != "" {
-		return options, errors.New("--ssh-public-key stores a key even in a preview: with -f, put an SSHCredential in the files")
-	}
-	if o.kubeconfig.Admin != 0 && o.kubeconfig.User != "" {
-		return options, errors.New("--admin and --user exclude each other")
-	}
-	var err error
-	if options.LifecycleOverrides, err = parseLifecycleOverrides(o.lifecycleOverrides); err != nil {
-		return options, err
-	}
-	options.GroupFilter, err = groupFilter(o.groups, o.roles)
-	return options, err
+	return err
 }
 
 func parseLifecycleOverrides(entries []string) (map[string]fi.Lifecycle, error) {
@@ -223,30 +182,40 @@ func parseLifecycleOverrides(entries []string) (map[string]fi.Lifecycle, error) 
 	return overrides, nil
 }
 
-// groupFilter is nil for all groups. As in kOps, names win over roles.
-func groupFilter(names, roleNames []string) (predicates.Predicate[*kops.InstanceGroup], error) {
-	switch roles, err := nodes.ParseRoles(roleNames); {
-	case err != nil:
+// loadForUpdate reads the files, and makes sure that they are of the cluster that the command names, if it names one.
+func (a *app) loadForUpdate(ctx context.Context, files, args []string) (*input.Specs, error) {
+	// The shell makes arguments of all but the first file of -f *.yaml.
+	more, names := lo.FilterReject(args, func(arg string, _ int) bool {
+		return strings.Contains(arg, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(arg)))
+	})
+	specs, err := input.Load(ctx, append(files, more...), a.in)
+	if err != nil {
 		return nil, err
-	case len(names) > 0:
-		return func(ig *kops.InstanceGroup) bool { return slices.Contains(names, ig.Name) }, nil
-	case len(roles) > 0:
-		return func(ig *kops.InstanceGroup) bool { return slices.Contains(roles, ig.Spec.Role) }, nil
 	}
-	return nil, nil
+	if len(names) == 0 {
+		a.name = cmp.Or(a.name, specs.ClusterName)
+	}
+	name, err := a.explicitClusterName(names)
+	if err != nil {
+		return nil, err
+	}
+	if specs.ClusterName = cmp.Or(specs.ClusterName, name); specs.ClusterName != name {
+		return nil, fmt.Errorf("the files describe cluster %q, but the argument, --name or KOPS_CLUSTER_NAME names %q", specs.ClusterName, name)
+	}
+	for _, group := range specs.Groups {
+		group.Labels = labels.Merge(group.Labels, labels.Set{kops.LabelClusterName: name})
+	}
+	return specs, input.CheckName(name)
 }
 
-func storeSSHPublicKey(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster, file string) error {
-	if file == "" {
-		return nil
-	}
+func storeSSHPublicKey(ctx context.Context, c *cloudup.Client, file string) error {
 	key, err := os.ReadFile(utils.ExpandPath(file))
 	if err != nil {
 		return fmt.Errorf("--ssh-public-key: %w", err)
 	}
-	store, err := clientset.SSHCredentialStore(cluster)
+	keys, err := sshKeys(ctx, c)
 	if err == nil {
-		err = store.AddSSHPublicKey(ctx, key)
+		err = keys.AddSSHPublicKey(ctx, key)
 	}
 	if err != nil {
 		return fmt.Errorf("storing the SSH public key: %w", err)
@@ -254,9 +223,18 @@ func storeSSHPublicKey(ctx context.Context, clientset simple.Clientset, cluster 
 	return nil
 }
 
-func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster, cloud fi.Cloud, o kubeconfig.CreateKubecfgOptions) error {
-	if !o.CreateKubecfg && o.Admin == 0 && o.User == "" && !o.Internal {
-		return nil
+func sshKeys(ctx context.Context, c *cloudup.Client) (fi.SSHCredentialStore, error) {
+	cluster, err := c.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.Clientset.SSHCredentialStore(cluster)
+}
+
+func (a *app) exportKubeconfig(ctx context.Context, cluster *kops.Cluster, cloud fi.Cloud, o kubeconfig.CreateKubecfgOptions) error {
+	clientset, err := a.clientset()
+	if err != nil || !o.CreateKubecfg && o.Admin == 0 && o.User == "" && !o.Internal {
+		return err
 	}
 	keys, keysErr := clientset.KeyStore(cluster)
 	secrets, secretsErr := clientset.SecretStore(cluster)
@@ -265,18 +243,92 @@ func (a *app) exportKubeconfig(ctx context.Context, clientset simple.Clientset, 
 	}
 	// A first update with --phase=network makes no keys. BuildKubecfg reports a failure to read them.
 	if ca, err := keys.FindKeyset(ctx, fi.CertificateIDCA); err == nil && ca == nil {
-		fmt.Fprintln(a.errOut, "No kubeconfig was exported, as the cluster has no CA yet.")
+		a.Say("No kubeconfig was exported, as the cluster has no CA yet.")
 		return nil
 	}
+	files := clientcmd.NewDefaultPathOptions()
 	config, err := kubeconfig.BuildKubecfg(ctx, cluster, keys, secrets, cloud, o, a.factory().KopsStateStore())
 	if err == nil {
-		err = config.WriteKubecfg(clientcmd.NewDefaultPathOptions())
+		err = config.WriteKubecfg(files)
 	}
 	if err != nil {
 		return fmt.Errorf("exporting the kubeconfig: %w", err)
 	}
-	if access := fi.ValueOf(contextAccess(cluster, "")); o.Admin == 0 && o.User == "" && access.CertData == nil && access.ExecProvider == nil && access.BearerToken == "" {
-		fmt.Fprintln(a.errOut, "No credentials were exported. If the kubeconfig has none yet, add them with `kops export kubeconfig --admin`.")
+	if written, err := files.GetStartingConfig(); err == nil && o.Admin == 0 && o.User == "" {
+		user := lo.FromPtr(written.AuthInfos[lo.FromPtr(written.Contexts[cluster.Name]).AuthInfo])
+		if user.ClientCertificateData == nil && user.Exec == nil && user.Token == "" {
+			a.Say("No credentials were exported. If the kubeconfig has none yet, add them with `kops export kubeconfig --admin`.")
+		}
 	}
 	return nil
+}
+
+func (a *app) newReconcileClusterCommand() *cobra.Command {
+	o, output := ops.ReconcileOptions{StepOptions: ops.DefaultStepOptions()}, &planOutput{app: a}
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Update and roll the control plane, then the nodes",
+		Long: `Apply the stored spec and replace the nodes that it puts out of date, the control plane first,
+so that no kubelet gets ahead of it. Without --yes this shows the plan of the whole change.`,
+		Example: `  kops-karpenter reconcile cluster shop.example.com --yes`,
+	}
+	addYes(cmd, &o.Yes, "apply the changes and replace the nodes, rather than preview them")
+	cmd.Flags().BoolVar(&o.AllowKopsDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
+	addIntervals(cmd, o.StepOptions)
+	addValidateCount(cmd, o.StepOptions)
+	addConsent(cmd, &o.Consent, true)
+	a.access.AddCommonFlags(cmd.Flags())
+	output.addStyleFlags(cmd)
+	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
+		result, err := output.watch(c).Reconcile(ctx, o)
+		if err != nil || o.Yes {
+			return a.conclude(err, "The cluster is up to date")
+		}
+		return output.finish(outcome{changed: result.Changed, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), result.Changed)})
+	})
+}
+
+func (a *app) newRollbackClusterCommand() *cobra.Command {
+	o, output := ops.RollbackOptions{}, &planOutput{app: a}
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Publish again what Karpenter groups had before their last replacing change",
+		Long: `Publish again the nodeup config, script, NodeClass and NodePools that each Karpenter group had before the last update
+that replaced its nodes, with the image that was pinned then, and put its stored spec back. Nodes that have not been replaced
+yet are then up to date, and stay. The Cluster and the cloud resources are not changed. Without --yes this is a preview.`,
+		Example: `  kops-karpenter rollback cluster shop.example.com --instance-group ingress --yes`,
+	}
+	addYes(cmd, &o.Yes, "roll back, rather than preview it")
+	a.addGroups(cmd, &o.Groups, "roll back only these groups (default: all that have an earlier version)")
+	cmd.Flags().StringVar(&a.access.OverrideAPIServer, "api-server", "", "the address of the API server, in place of the kubeconfig's")
+	addConsent(cmd, &o.Consent, false)
+	output.addFlags(cmd)
+	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
+		result, err := output.watch(c).Rollback(ctx, o)
+		if err != nil {
+			return output.fail(err)
+		}
+		end := outcome{changed: true, applied: o.Yes, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), true)}
+		if o.Yes {
+			end.words = afterRollback(c.ClusterName, result)
+		}
+		return output.finish(end)
+	})
+}
+
+// afterRollback says how to be rid of the nodes that had changed. Its last line is the verdict.
+func afterRollback(cluster string, result *ops.UpdateResult) []string {
+	groups := lo.FilterMap(result.Plan.Groups, func(g ops.GroupPlan, _ int) (string, bool) { return g.Name, g.ReplacesNodes })
+	if len(groups) == 0 {
+		return []string{fmt.Sprintf("Rolled back. See which nodes are out of date with `%s rolling-update cluster --name %s`.", programName, cluster)}
+	}
+	command := func(verb string) string {
+		return fmt.Sprintf("  %s %s cluster --name %s --instance-group %s --yes", programName, verb, cluster, strings.Join(groups, ","))
+	}
+	lines := []string{"To replace the nodes that had changed:"}
+	if published.PauseOf(predicates.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
+		lines = append(lines, command("resume"))
+	}
+	return append(lines, command("rolling-update"),
+		"With rollout: drift Karpenter replaces them too, but not while their failing pods use up a PodDisruptionBudget.", "Rolled back.")
 }

@@ -11,8 +11,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/architectures"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 func (a *app) newUpgradeClusterCommand() *cobra.Command {
@@ -63,7 +63,7 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options store.U
 		return err
 	}
 	if len(plan.Changes) == 0 {
-		a.report(plan.Findings)
+		a.Findings(plan.Findings)
 		fmt.Fprintln(a.errOut, "No upgrade required")
 		return nil
 	}
@@ -72,9 +72,7 @@ func (a *app) upgradeCluster(ctx context.Context, args []string, options store.U
 	for _, change := range plan.Changes {
 		rows = append(rows, []string{change.Item, change.Property, change.Old, change.New})
 	}
-	if err := live.PrintTable(a.out, rows); err != nil {
-		return err
-	}
+	fmt.Fprint(a.out, words.KopsTable(rows))
 	change.Cluster, change.Groups = plan.Cluster, plan.Groups
 	if err := a.checkChange(ctx, change, plan.Findings); err != nil {
 		return err

@@ -74,13 +74,3 @@ type NodeClass struct {
 	// Reserved says that it also launches into capacity reservations, which InstanceTypes leaves out.
 	Reserved bool `json:"reserved,omitempty"`
 }
-
-// DecodeObject goes through JSON, since Karpenter's durations do not survive the unstructured converter.
-func DecodeObject[T any](object *unstructured.Unstructured) (*T, error) {
-	typed := new(T)
-	data, err := json.Marshal(object.Object)
-	if err == nil {
-		err = json.Unmarshal(data, typed)
-	}
-	return typed, err
-}

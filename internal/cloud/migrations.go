@@ -9,12 +9,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 )
 
-// Migrations is the part of a Driver that converts other kinds of group.
-type Migrations interface {
-	// Migrator returns nil if nothing can be migrated on the cloud.
-	Migrator() *Migrator
-}
-
 // Migrator is what "migrate" needs to know of a cloud.
 type Migrator struct {
 	// CloudGroup is what the cloud runs a group with "manager: CloudGroup" as, with its article. Suffix ends the name of a new one.
@@ -50,10 +44,6 @@ type Migrator struct {
 	Recognizes func(group *kops.InstanceGroup) bool
 	// StandIn fills in the cloud's part of the Cluster that stands in for a missing one, and its name if that is empty and a class tells.
 	StandIn func(cluster *kops.Cluster, groups []*kops.InstanceGroup, pairs []*draft.Pair)
-	// StandInGroup fills in the cloud's part of a control-plane group that stands in for a missing one. It may be nil.
-	StandInGroup func(group *kops.InstanceGroup, subnet kops.ClusterSubnetSpec)
-	// StoreScheme starts the path of the stand-in's state store.
-	StoreScheme string
 }
 
 // Prerequisite is a field of a Cluster that keeps Karpenter from running.

@@ -7,17 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Objects is the part of a Driver that knows the limits and the drift of the cloud's NodeClass.
-// Which field of a group feeds which of its paths is in the provider's Traits.
-type Objects interface {
-	// NodeClassSchema returns an OpenAPI schema, in YAML, for a class whose CRD keeps any field. It may return nil.
-	NodeClassSchema() []byte
-	// CheckNodeClass finds what the schema lets through and Karpenter or the cloud would refuse. The class has its defaults.
-	CheckNodeClass(class map[string]any, review Review)
-	// Drift says when the cloud's Karpenter provider replaces a node.
-	Drift() Drift
-}
-
 // Review collects the problems of one object.
 type Review interface {
 	// Refuse adds a problem at a path such as spec.tags[a.b/c]. The message is a clause, and the remedy a sentence.

@@ -6,30 +6,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
-
-// Updates is the part of a Driver that an update needs.
-type Updates interface {
-	// KopsCluster returns a copy of the Cluster that kOps's own code can be given.
-	KopsCluster(cluster *kops.Cluster) *kops.Cluster
-	// KopsManager is the manager that a Karpenter group has in the copy that kOps is given.
-	KopsManager() kops.InstanceManager
-	// Catalog looks up images and machine types.
-	Catalog(ctx context.Context, cloud fi.Cloud, cluster *kops.Cluster) (provider.Catalog, error)
-	// Targets returns the target that calls the cloud's API, and the project that Terraform's provider needs, if it has one.
-	Targets(cloud fi.Cloud) (direct fi.CloudupTarget, project string, err error)
-	// RemoveCloudGroups removes the tasks by which kOps would launch the machines of the model's Karpenter groups.
-	RemoveCloudGroups(tasks map[string]fi.CloudupTask, context *model.KopsModelContext)
-	// Karpenter returns Karpenter's CRDs and the objects that run it.
-	Karpenter(ctx context.Context, g *Graph, config *kops.KarpenterConfig) (*Karpenter, error)
-
-	UpdateHooks
-}
 
 // Karpenter is a cloud's built-in installation of Karpenter.
 type Karpenter struct {
@@ -54,12 +35,12 @@ func GateNames[Gates any]() (names []string) {
 	return names
 }
 
-// UpdateHooks are the steps that only some clouds need. A driver embeds NoUpdateHooks, and overrides those that it does.
-type UpdateHooks interface {
+// Hooks are the steps that only some clouds need. A driver embeds NoHooks, and overrides those that it does.
+type Hooks interface {
 	// WrapCloud returns the cloud that kOps and the driver are given for the length of one update.
 	WrapCloud(cloud fi.Cloud) fi.Cloud
-	// CheckGroup reports what the cloud cannot do with a Karpenter group in which kOps found no fault.
-	CheckGroup(ig *kops.InstanceGroup, report finding.Reporter)
+	// PinnedImages returns the images that a NodeClass launches, as an Instance names them, or none if that is not known.
+	PinnedImages(class *unstructured.Unstructured) []string
 	// CheckReferences reports the cloud resources that groups name and cannot use. The catalog has looked up their images and machine types.
 	CheckReferences(ctx context.Context, cloud fi.Cloud, catalog provider.Catalog, cluster *kops.Cluster, groups []References) error
 	// CompleteGraph does what kOps leaves undone or does wrongly in its graph, with or without Karpenter groups.
@@ -113,32 +94,34 @@ type Advice struct {
 	TooEarly finding.List
 }
 
-// NoUpdateHooks implements UpdateHooks for a cloud that needs none.
-type NoUpdateHooks struct{}
+// NoHooks implements Hooks for a cloud that needs none.
+type NoHooks struct{}
 
-func (NoUpdateHooks) WrapCloud(cloud fi.Cloud) fi.Cloud                         { return cloud }
-func (NoUpdateHooks) CheckGroup(*kops.InstanceGroup, finding.Reporter)          {}
-func (NoUpdateHooks) CompleteGraph(context.Context, *Graph) error               { return nil }
-func (NoUpdateHooks) RemoveWarmPool(*kops.Cluster) bool                         { return false }
-func (NoUpdateHooks) GrantKarpenter(*Graph, []*unstructured.Unstructured)       {}
-func (NoUpdateHooks) AddressesWillChange(context.Context, *Graph) (bool, error) { return false, nil }
-func (NoUpdateHooks) AddressCount(*Graph) int                                   { return 0 }
-func (NoUpdateHooks) FindDeletions(context.Context, *Graph) error               { return nil }
-func (NoUpdateHooks) BeforeTasks(*fi.CloudupContext, []string) map[string]error { return nil }
-func (NoUpdateHooks) RepairTask(*fi.CloudupContext, fi.CloudupTask) bool        { return false }
+func (NoHooks) WrapCloud(cloud fi.Cloud) fi.Cloud { return cloud }
 
-func (NoUpdateHooks) ReviewChanges(context.Context, *Graph, []ClassChange) (Advice, error) {
+func (NoHooks) CompleteGraph(context.Context, *Graph) error               { return nil }
+func (NoHooks) RemoveWarmPool(*kops.Cluster) bool                         { return false }
+func (NoHooks) GrantKarpenter(*Graph, []*unstructured.Unstructured)       {}
+func (NoHooks) AddressesWillChange(context.Context, *Graph) (bool, error) { return false, nil }
+func (NoHooks) AddressCount(*Graph) int                                   { return 0 }
+func (NoHooks) FindDeletions(context.Context, *Graph) error               { return nil }
+func (NoHooks) BeforeTasks(*fi.CloudupContext, []string) map[string]error { return nil }
+func (NoHooks) RepairTask(*fi.CloudupContext, fi.CloudupTask) bool        { return false }
+
+func (NoHooks) ReviewChanges(context.Context, *Graph, []ClassChange) (Advice, error) {
 	return Advice{}, nil
 }
 
-func (NoUpdateHooks) CheckReferences(context.Context, fi.Cloud, provider.Catalog, *kops.Cluster, []References) error {
+func (NoHooks) CheckReferences(context.Context, fi.Cloud, provider.Catalog, *kops.Cluster, []References) error {
 	return nil
 }
 
-func (NoUpdateHooks) GrantOperator(context.Context, *Graph, *unstructured.Unstructured) error {
+func (NoHooks) GrantOperator(context.Context, *Graph, *unstructured.Unstructured) error {
 	return nil
 }
 
-func (NoUpdateHooks) PlanFacts(context.Context, fi.Cloud, Questions, PlanFacts) (PlanFacts, error) {
+func (NoHooks) PlanFacts(context.Context, fi.Cloud, Questions, PlanFacts) (PlanFacts, error) {
 	return PlanFacts{}, nil
 }
+
+func (NoHooks) PinnedImages(*unstructured.Unstructured) []string { return nil }

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -34,17 +34,17 @@ func (h *holds) deleted(pool *unstructured.Unstructured) {
 }
 
 // groups returns the groups that are held at a time, and how long it is until the first of those holds expires.
-func (h *holds) groups(live map[key]*unstructured.Unstructured, leases map[string]time.Time, now time.Time) (held sets.Set[string], next time.Duration) {
+func (h *holds) groups(objects map[key]*unstructured.Unstructured, leases map[string]time.Time, now time.Time) (skipped sets.Set[string], next time.Duration) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	for _, object := range live {
+	for _, object := range objects {
 		h.observe(object)
 	}
 	maps.DeleteFunc(h.pools, func(_ string, a annotation) bool { return !a.until.After(now) })
-	held, next = sets.New[string](), math.MaxInt64
+	skipped, next = sets.New[string](), math.MaxInt64
 	add := func(group string, until time.Time) {
 		if until.After(now) {
-			held.Insert(group)
+			skipped.Insert(group)
 			next = min(next, until.Sub(now))
 		}
 	}
@@ -54,7 +54,7 @@ func (h *holds) groups(live map[key]*unstructured.Unstructured, leases map[strin
 	for group, until := range leases {
 		add(group, until)
 	}
-	return held, next
+	return skipped, next
 }
 
 func (h *holds) observe(object *unstructured.Unstructured) {
@@ -62,6 +62,6 @@ func (h *holds) observe(object *unstructured.Unstructured) {
 		h.pools = map[string]annotation{}
 	}
 	if object.GetKind() == api.KindNodePool {
-		h.pools[object.GetName()] = annotation{published.OwnerOf(object), nodes.AnnotatedUntil(object)}
+		h.pools[object.GetName()] = annotation{published.OwnerOf(object), live.AnnotatedUntil(object)}
 	}
 }

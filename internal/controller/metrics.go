@@ -64,7 +64,7 @@ func (m *metrics) countDrifted(ctx context.Context, cache client.Reader, live ma
 	}
 	byPool, byGroup := map[string]int{}, map[string]int{}
 	for i := range claims.Items {
-		if claim := &claims.Items[i]; isDrifted(claim) {
+		if claim := &claims.Items[i]; api.ClaimIs(claim, karpv1.ConditionTypeDrifted) {
 			byPool[claim.Labels[karpv1.NodePoolLabelKey]]++
 		}
 	}

@@ -56,7 +56,7 @@ type identity struct {
 	refused bool
 }
 
-func addNodeReconciler(ctx context.Context, mgr manager.Manager, source *source, labeler cloud.NodeLabeler, cluster *kops.Cluster, metrics *metrics) error {
+func addNodeReconciler(ctx context.Context, mgr manager.Manager, source *source, labeler cloud.NodeKeeper, cluster *kops.Cluster, metrics *metrics) error {
 	r := &nodeReconciler{client: mgr.GetClient(), recorder: mgr.GetEventRecorder(name), source: source, metrics: metrics}
 	r.identifier = untilSuccess(func() (nodeidentity.Identifier, error) {
 		return labeler.NodeIdentifier(ctx, cluster, func(name string) bool { return source.last.Load().groups[name] != nil })

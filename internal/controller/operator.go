@@ -1,4 +1,4 @@
-// Package operator is the program that the command "controller" runs in a cluster. It keeps the NodeClasses and NodePools
+// Package controller is the program that the command "controller" runs in a cluster. It keeps the NodeClasses and NodePools
 // as the last update published them. On some clouds it also labels Karpenter's nodes, and deletes the stopped instances that Karpenter leaves.
 package controller
 

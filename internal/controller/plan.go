@@ -2,10 +2,9 @@ package controller
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,8 +12,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // action is what an object that is not as published calls for.
@@ -57,61 +56,43 @@ func outcomeOf(p *publication, live *unstructured.Unstructured) outcome {
 	return outcome{p.hash, live.GetUID(), live.GetGeneration()}
 }
 
-// plan lists the steps that bring the live objects to the publication, leaving out the held groups.
+// plan lists the steps that bring the live objects to the publication, leaving out the groups to skip.
 // Each class comes before its pools, and what is to be pruned comes last, pools first.
-func plan(p *publication, live map[key]*unstructured.Unstructured, held sets.Set[string], outcomes map[key]outcome) []step {
-	var steps []step
-	for _, group := range slices.Sorted(maps.Keys(p.groups)) {
-		if held.Has(group) {
+func plan(p *publication, objects map[key]*unstructured.Unstructured, skip sets.Set[string], outcomes map[key]outcome) []step {
+	var steps, orphans []step
+	wanted := (&published.Manifest{Groups: p.groups}).GroupObjects()
+	for _, c := range live.Compare(wanted, lo.Values(objects), func(o *unstructured.Unstructured) any { return p.specs[keyOf(o)] }) {
+		s := step{want: c.Published, live: c.Live}
+		switch {
+		case skip.Has(published.OwnerOf(cmp.Or(s.want, s.live))):
 			continue
-		}
-		for _, want := range p.groups[group].Objects() {
-			s := step{want: want, live: live[keyOf(want)]}
-			switch {
-			case s.live == nil:
-				s.action = create
-			case !hasAddonLabels(s.live) && !appliedByKops(s.live):
-				s.action = foreign
-			case s.live.GetDeletionTimestamp() != nil:
-				s.action = terminating
-			default:
-				s.action = restore
-				if outcomes[keyOf(want)] != outcomeOf(p, s.live) {
-					s.fields = fieldpath.Differences("spec", p.specs[keyOf(want)], s.live.Object["spec"])
-				}
-				s.fields = slices.Concat(s.fields,
-					missing("metadata.labels", want.GetLabels(), s.live.GetLabels()),
-					missing("metadata.annotations", want.GetAnnotations(), s.live.GetAnnotations()))
-				if len(s.fields) == 0 {
-					continue
-				}
+		case s.want == nil:
+			// Labels alone are no proof: a user's copy of our pool has them too.
+			ours := s.live.GetLabels()[api.GroupLabel] != "" && hasAddonLabels(s.live) && appliedByKops(s.live)
+			// Removing the last groups is left to channels, so that no mistake of ours can empty a cluster.
+			if ours && s.live.GetDeletionTimestamp() == nil && len(wanted) > 0 {
+				orphans = append(orphans, step{action: prune, live: s.live})
 			}
-			steps = append(steps, s)
+			continue
+		case s.live == nil:
+			s.action = create
+		case !hasAddonLabels(s.live) && !appliedByKops(s.live):
+			s.action = foreign
+		case s.live.GetDeletionTimestamp() != nil:
+			s.action = terminating
+		default:
+			s.action, s.fields = restore, slices.Concat(lo.Ternary(outcomes[keyOf(s.want)] == outcomeOf(p, s.live), nil, c.Fields),
+				missing("metadata.labels", s.want.GetLabels(), s.live.GetLabels()),
+				missing("metadata.annotations", s.want.GetAnnotations(), s.live.GetAnnotations()))
+			if len(s.fields) == 0 {
+				continue
+			}
 		}
+		steps = append(steps, s)
 	}
-	// Removing the last groups is left to channels, so that no mistake of ours can empty a cluster.
-	if len(p.groups) == 0 {
-		return steps
-	}
-	return append(steps, orphans(p, live, held)...)
-}
-
-func orphans(p *publication, live map[key]*unstructured.Unstructured, held sets.Set[string]) []step {
-	var steps []step
-	for k, object := range live {
-		_, wanted := p.specs[k]
-		group := object.GetLabels()[api.GroupLabel]
-		// Labels alone are no proof: a user's copy of our pool has them too.
-		ours := group != "" && hasAddonLabels(object) && appliedByKops(object)
-		if !wanted && ours && !held.Has(group) && object.GetDeletionTimestamp() == nil {
-			steps = append(steps, step{action: prune, live: object})
-		}
-	}
-	rank := func(s step) int { return slices.Index([]string{api.KindNodePool}, s.live.GetKind()) }
-	slices.SortFunc(steps, func(a, b step) int {
-		return cmp.Or(rank(b)-rank(a), strings.Compare(b.live.GetName(), a.live.GetName()))
-	})
-	return steps
+	slices.Reverse(orphans)
+	pools, classes := lo.FilterReject(orphans, func(s step, _ int) bool { return s.live.GetKind() == api.KindNodePool })
+	return slices.Concat(steps, pools, classes)
 }
 
 func hasAddonLabels(object *unstructured.Unstructured) bool {
@@ -120,7 +101,7 @@ func hasAddonLabels(object *unstructured.Unstructured) bool {
 
 func appliedByKops(object *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == live.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
+		return entry.Manager == live.ChannelsManager && entry.Operation == metav1.ManagedFieldsOperationApply
 	})
 }
 

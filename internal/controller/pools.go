@@ -7,12 +7,9 @@ import (
 	"maps"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/kops/channels/pkg/channels"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -24,7 +21,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -90,27 +87,27 @@ func (r *poolReconciler) handler() handler.Funcs {
 // Reconcile makes one pass. It looks at the cluster first and at the state store second, and writes only to the
 // versions that it saw. So whatever channels has applied, the operator never replaces it with something older.
 func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	live, err := r.listLive(ctx)
+	objects, err := r.listLive(ctx)
 	if err == nil {
-		err = r.metrics.countDrifted(ctx, r.cache, live)
+		err = r.metrics.countDrifted(ctx, r.cache, objects)
 	}
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	// A run takes its Lease before it changes a pool, so the Leases are read second, and past the cache.
-	leases, err := nodes.Leases(ctx, r.writer.reader)
+	leases, err := live.Leases(ctx, r.writer.reader)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	held, nextExpiry := r.holds.groups(live, leases, time.Now())
-	r.metrics.heldGroups.Set(float64(held.Len()))
+	skipped, nextExpiry := r.holds.groups(objects, leases, time.Now())
+	r.metrics.heldGroups.Set(float64(skipped.Len()))
 
 	p, err := r.source.current(ctx)
 	if err != nil {
 		return reconcile.Result{}, r.readFailed(ctx, err)
 	}
 	r.metrics.groups.Set(float64(len(p.groups)))
-	steps, err := r.screen(ctx, p, plan(p, live, held, r.outcomes))
+	steps, err := r.screen(ctx, p, plan(p, objects, skipped, r.outcomes))
 	if err == nil && len(steps) > 0 {
 		err = r.confirm(ctx, p)
 	}
@@ -132,19 +129,18 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 }
 
 func (r *poolReconciler) listLive(ctx context.Context) (map[key]*unstructured.Unstructured, error) {
-	live := map[key]*unstructured.Unstructured{}
+	objects := map[key]*unstructured.Unstructured{}
 	for _, kind := range r.kinds {
-		list := &unstructured.UnstructuredList{}
-		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		list := live.ListOf(kind)
 		if err := r.cache.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
 			return nil, fmt.Errorf("listing each %s: %w", kind.Kind, err)
 		}
 		for i := range list.Items {
-			live[keyOf(&list.Items[i])] = &list.Items[i]
+			objects[keyOf(&list.Items[i])] = &list.Items[i]
 		}
 	}
-	maps.DeleteFunc(r.outcomes, func(k key, _ outcome) bool { return live[k] == nil })
-	return live, nil
+	maps.DeleteFunc(r.outcomes, func(k key, _ outcome) bool { return objects[k] == nil })
+	return objects, nil
 }
 
 // screen reports the steps that must not be taken, and returns the others.
@@ -183,11 +179,11 @@ func (r *poolReconciler) confirm(ctx context.Context, p *publication) error {
 
 // confirmCluster fails if the API server is that of a cluster with another state store.
 func (s *source) confirmCluster(ctx context.Context, reader client.Reader) error {
-	namespace := &corev1.Namespace{}
-	if err := reader.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, namespace); err != nil {
+	installed, err := live.InstalledAddon(ctx, reader)
+	if err != nil {
 		return fmt.Errorf("reading where the addon was installed from: %w", err)
 	}
-	if installed := channels.FindChannelVersions(namespace)[api.AddonName]; installed != nil && installed.Channel != nil && !s.owns(*installed.Channel) {
+	if installed.Channel != nil && !s.owns(*installed.Channel) {
 		return fmt.Errorf("this is not cluster %q: its addons come from %s. Check --name and the kubeconfig", s.cluster, *installed.Channel)
 	}
 	return nil

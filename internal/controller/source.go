@@ -46,7 +46,7 @@ func newPublication(hash string, data []byte) (*publication, error) {
 	if err != nil {
 		return nil, err
 	}
-	defaults, err := addon.NewDefaults(manifest.Controller)
+	defaults, err := addon.NewSchemas(manifest.Controller)
 	if err != nil {
 		return nil, err
 	}

@@ -52,16 +52,15 @@ func start(ctx context.Context, mgr manager.Manager, o Options, metrics *metrics
 	if err := addPoolReconciler(mgr, source, kinds, o.Interval, metrics); err != nil {
 		return err
 	}
-	if leaves, ok := driver.(cloud.LeavesStopped); ok {
-		instances := untilSuccess(func() (provider.Instances, error) { return leaves.OwnInstances(ctx, cluster) })
-		if err := addSweeper(mgr, source, instances, o.Interval, metrics); err != nil {
-			return err
-		}
+	keeper, needed := driver.(cloud.NodeKeeper)
+	if !needed {
+		return nil
 	}
-	if labeler, ok := driver.(cloud.NodeLabeler); ok {
-		return addNodeReconciler(ctx, mgr, source, labeler, cluster, metrics)
+	instances := untilSuccess(func() (provider.Instances, error) { return keeper.OwnInstances(ctx, cluster) })
+	if err := addSweeper(mgr, source, instances, o.Interval, metrics); err != nil {
+		return err
 	}
-	return nil
+	return addNodeReconciler(ctx, mgr, source, keeper, cluster, metrics)
 }
 
 // waitForCluster outlasts a state store that is away, but not one that is there and holds only other clusters.

@@ -1,13 +1,13 @@
 package controller
 
 import (
-	"slices"
-
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // trim cuts an object down to what the operator reads before it is cached. Whole, 5,000 nodes and their claims
@@ -18,7 +18,7 @@ func trim(object any) (any, error) {
 		return &corev1.Node{ObjectMeta: trimMeta(o, identityLabels...), Spec: corev1.NodeSpec{ProviderID: o.Spec.ProviderID}}, nil
 	case *karpv1.NodeClaim:
 		claim := &karpv1.NodeClaim{ObjectMeta: trimMeta(o, karpv1.NodePoolLabelKey), Status: karpv1.NodeClaimStatus{ProviderID: o.Status.ProviderID}}
-		if isDrifted(o) {
+		if api.ClaimIs(o, karpv1.ConditionTypeDrifted) {
 			claim.Status.Conditions = []status.Condition{{Type: karpv1.ConditionTypeDrifted, Status: metav1.ConditionTrue}}
 		}
 		return claim, nil
@@ -41,11 +41,4 @@ func trimMeta(o metav1.Object, labelKeys ...string) metav1.ObjectMeta {
 		}
 	}
 	return metav1.ObjectMeta{Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(), Labels: labels}
-}
-
-// isDrifted does not use the claim's StatusConditions, which writes to the claim.
-func isDrifted(claim *karpv1.NodeClaim) bool {
-	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
-		return c.Type == karpv1.ConditionTypeDrifted && c.Status == metav1.ConditionTrue
-	})
 }

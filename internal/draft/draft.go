@@ -3,7 +3,6 @@ package draft
 
 import (
 	"reflect"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
@@ -32,14 +31,6 @@ type Inputs struct {
 	// Reservations holds the capacity reservations that each cloud group uses. It is nil if the cloud was not asked.
 	Reservations map[string][]string
 	Findings     finding.List
-}
-
-// Existing returns the group of that name, or nil.
-func (in *Inputs) Existing(name string) *kops.InstanceGroup {
-	if at := slices.IndexFunc(in.Groups, func(g *kops.InstanceGroup) bool { return g.Name == name }); at >= 0 {
-		return in.Groups[at]
-	}
-	return nil
 }
 
 // Settings returns a group's settings over the Cluster's. Rendering reports what is wrong with them.
@@ -99,12 +90,4 @@ func Drop[T any](value *T, report finding.Reporter, field, cause string) {
 		report.Warning(field, cause, "")
 		*value = *new(T)
 	}
-}
-
-// NonZero returns a pointer to a value, or nil for the zero value.
-func NonZero[T comparable](value T) *T {
-	if value == *new(T) {
-		return nil
-	}
-	return &value
 }

@@ -1,7 +1,6 @@
 package fieldpath
 
 import (
-	"fmt"
 	"reflect"
 	"strings"
 
@@ -21,7 +20,7 @@ func Differences(path string, a, b any) []string {
 	}
 	var paths []string
 	for _, key := range sets.List(sets.KeySet(aFields).Union(sets.KeySet(bFields))) {
-		child := path + "." + key
+		child := strings.TrimPrefix(path+"."+key, ".")
 		if strings.ContainsAny(key, "./") {
 			child = path + "[" + key + "]"
 		}
@@ -33,17 +32,4 @@ func Differences(path string, a, b any) []string {
 func holdsNothing(value any) bool {
 	v := reflect.ValueOf(value)
 	return value == nil || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0
-}
-
-// Brief joins the first few paths, and counts the rest.
-func Brief(paths []string) string {
-	const limit = 5
-	var shown []string
-	for _, path := range paths[:min(len(paths), limit)] {
-		shown = append(shown, strings.TrimPrefix(path, "."))
-	}
-	if len(paths) > limit {
-		return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(paths)-limit)
-	}
-	return strings.Join(shown, ", ")
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // largeCluster has five groups of equal size, in a region of 800 types. Each node has 5 DaemonSets' pods and 25 others, which fill
@@ -82,9 +83,9 @@ func BenchmarkForecast(b *testing.B) {
 				debug.FreeOSMemory()
 				peak, start := watchMemory(), cpuTime(b)
 				for b.Loop() {
-					g := forecast.Try(b.Context(), server.Gather, c.driver, replace, "a")["a"]
+					g := forecast.OfCluster(b.Context(), server.Fleet, replace, "a")["a"]
 					if g.Moved == nil || *g.Moved != 5*size || (len(g.Unschedulable) > 0) != change.strands {
-						b.Fatalf("got %s", forecast.Result{"a": g})
+						b.Fatalf("got %s", ops.Forecasts{"a": g})
 					}
 				}
 				b.ReportMetric((cpuTime(b)-start).Seconds()/float64(b.N), "cpu-s/op")

@@ -26,6 +26,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
@@ -161,7 +162,7 @@ func (g group) objects(t testing.TB) []*unstructured.Unstructured {
 // add makes a group live, with a node of the type in each zone given.
 func (c *cluster) add(g group, instanceType string, zones ...string) (nodes []*corev1.Node) {
 	objects := g.objects(c.t)
-	pool := must(cloud.DecodeObject[karpv1.NodePool](objects[1]))
+	pool := must(api.As[karpv1.NodePool](objects[1]))
 	c.NodePools, c.NodeClasses = append(c.NodePools, pool), append(c.NodeClasses, must(forecast.ReadNodeClass(c.driver, objects[0], c.spec, nil)))
 	for _, zone := range zones {
 		node := c.node(g.name, instanceType, zone, pool.Spec.Template.Spec.Taints)

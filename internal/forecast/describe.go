@@ -11,6 +11,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 func describeRequirement(r *scheduling.Requirement) string {
@@ -43,21 +45,14 @@ func describeLimits(limits karpv1.Limits) string {
 		amount := limits[name]
 		switch _, byNodes := limits[resources.Node]; {
 		case name == resources.Node:
-			texts = append(texts, count(int(amount.Value()), "node"))
+			texts = append(texts, words.Count(int(amount.Value()), "node"))
 		case name == corev1.ResourcePods && byNodes:
 			// This one only makes the other hold within a batch.
 		case name == corev1.ResourcePods:
-			texts = append(texts, count(int(amount.Value()), "pod"))
+			texts = append(texts, words.Count(int(amount.Value()), "pod"))
 		default:
 			texts = append(texts, describeAmount(name, amount))
 		}
 	}
 	return strings.Join(texts, " or ")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

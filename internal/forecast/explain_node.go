@@ -8,11 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
+	kubectlpods "k8s.io/kubectl/pkg/util/podutils"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
@@ -22,49 +23,21 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-// NodeExplanation says why a node is there.
-//
-//promise:json explain node
-type NodeExplanation struct {
-	Node         string `json:"node"`
-	Group        string `json:"group"`
-	NodeClaim    string `json:"nodeClaim,omitempty"`
-	InstanceType string `json:"instanceType,omitempty"`
-	CapacityType string `json:"capacityType,omitempty"`
-	Zone         string `json:"zone,omitempty"`
-	// Launched says when and why, and Notes what is about to happen to it.
-	Launched string    `json:"launched"`
-	Notes    []string  `json:"notes,omitempty"`
-	Blockers []Blocker `json:"blockers"`
-}
-
-// Blocker is an object that keeps Karpenter from taking a node away.
-type Blocker struct {
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-	Reason    string `json:"reason"`
-	// Blocks holds "consolidation", "replacement" or both.
-	Blocks []string `json:"blocks"`
-}
-
-const (
-	consolidation = "consolidation"
-	replacement   = "replacement"
-)
-
-func (e *NodeExplanation) block(kind, namespace, name, reason string, blocks ...string) {
+func (e *explainedNode) block(kind, namespace, name, reason string, blocks ...string) {
 	if blocks == nil {
-		blocks = []string{consolidation, replacement}
+		blocks = []string{ops.Consolidation, ops.Replacement}
 	}
-	e.Blockers = append(e.Blockers, Blocker{kind, namespace, name, reason, blocks})
+	e.Blockers = append(e.Blockers, ops.Blocker{Kind: kind, Namespace: namespace, Name: name, Reason: reason, Blocks: blocks})
 }
 
 // ExplainNode explains a node, named as a Node, a NodeClaim or an instance.
-func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string) (*NodeExplanation, error) {
+func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string) (*ops.NodeExplanation, error) {
 	ctx = karpenterContext(ctx, snap)
 	m, err := newModel(snap, driver, Change{})
 	if err != nil {
@@ -76,9 +49,9 @@ func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 		return nil, fmt.Errorf(`the cluster has no node, NodeClaim or instance %s. "get instances" lists them`, name)
 	}
 	n := m.nodes[i]
-	e := &NodeExplanation{
+	e := &explainedNode{
 		Node: n.Name, Group: n.group, InstanceType: n.Labels[corev1.LabelInstanceTypeStable], CapacityType: n.capacityType(), Zone: n.Labels[corev1.LabelTopologyZone],
-		Launched: m.whyLaunched(n), Blockers: []Blocker{},
+		Launched: m.whyLaunched(n), Blockers: []ops.Blocker{},
 	}
 	s, _, err := m.simulate(ctx, asItRuns)
 	if err != nil {
@@ -86,7 +59,7 @@ func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 	}
 	if n.claim == nil {
 		e.block(api.KindInstanceGroup, "", n.group, `Karpenter does not manage this node, so only "rolling-update cluster" or "delete instance" replaces it`)
-		return e, s.podBlockers(ctx, n, e)
+		return &e.NodeExplanation, s.podBlockers(ctx, n, e)
 	}
 	e.NodeClaim, e.Notes = n.claim.Name, m.prospects(n)
 	m.nodeBlockers(n, e)
@@ -104,7 +77,7 @@ func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 			err = s.schedulingBlockers(ctx, n, p, e)
 		}
 	}
-	return e, err
+	return &e.NodeExplanation, err
 }
 
 func (m *model) age(t time.Time) string { return duration.HumanDuration(max(0, m.Time.Sub(t))) }
@@ -115,14 +88,14 @@ func (m *model) whyLaunched(n *node) string {
 	}
 	text := fmt.Sprintf("NodePool %s launched it %s ago", n.poolName(), m.age(n.claim.CreationTimestamp.Time))
 	if p := m.pools[n.poolName()]; p != nil && p.isStatic() {
-		return fmt.Sprintf("%s, to keep its %s.", text, count(int(*p.Spec.Replicas), "replica"))
+		return fmt.Sprintf("%s, to keep its %s.", text, words.Count(int(*p.Spec.Replicas), "replica"))
 	}
 	requests := n.claim.Spec.Resources.Requests
 	text += fmt.Sprintf(", for pods that needed a node. With the DaemonSets, they requested %s and %s.",
 		describeAmount(corev1.ResourceCPU, *requests.Cpu()), describeAmount(corev1.ResourceMemory, *requests.Memory()))
 	// Karpenter keeps no record of the pods. Those that it launched for start as soon as the node can take them.
 	first, joined := sets.New[string](), n.claim.CreationTimestamp.Time
-	if initialized := condition(n.claim.Status.Conditions, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
+	if initialized := api.Condition(n.claim.Status.Conditions, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
 		joined = initialized.LastTransitionTime.Time
 	}
 	for _, pod := range predicates.Filter(n.pods, podutils.IsReschedulable) {
@@ -141,7 +114,7 @@ func (m *model) prospects(n *node) (notes []string) {
 	if n.leaving {
 		notes = append(notes, "It is being drained.")
 	}
-	if drifted := condition(n.claim.Status.Conditions, karpv1.ConditionTypeDrifted); drifted.IsTrue() {
+	if drifted := api.Condition(n.claim.Status.Conditions, karpv1.ConditionTypeDrifted); drifted.IsTrue() {
 		notes = append(notes, fmt.Sprintf("It drifted %s ago (%s), and is due to be replaced.", m.age(drifted.LastTransitionTime.Time), drifted.Reason))
 	}
 	if lifetime := n.claim.Spec.ExpireAfter.Duration; lifetime != nil {
@@ -155,13 +128,11 @@ func (m *model) prospects(n *node) (notes []string) {
 
 func (m *model) karpenterRuns() bool {
 	return slices.ContainsFunc(m.Pods, func(pod *corev1.Pod) bool {
-		return IsKarpenter(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
+		return IsKarpenter(pod) && kubectlpods.IsPodReady(pod)
 	})
 }
 
-func (m *model) nodeBlockers(n *node, e *NodeExplanation) {
+func (m *model) nodeBlockers(n *node, e *explainedNode) {
 	if !m.karpenterRuns() {
 		e.block("Deployment", "kube-system", "karpenter", "no pod of Karpenter's controller is ready")
 	}
@@ -174,7 +145,7 @@ func (m *model) nodeBlockers(n *node, e *NodeExplanation) {
 }
 
 // podBlockers names every pod and PodDisruptionBudget that would stop a drain. Karpenter's events name only the first.
-func (s *simulation) podBlockers(ctx context.Context, n *node, e *NodeExplanation) error {
+func (s *simulation) podBlockers(ctx context.Context, n *node, e *explainedNode) error {
 	limits, err := pdb.NewLimits(ctx, s.client())
 	if err != nil {
 		return err
@@ -182,7 +153,7 @@ func (s *simulation) podBlockers(ctx context.Context, n *node, e *NodeExplanatio
 	var blocks []string
 	if n.claim != nil && n.claim.Spec.TerminationGracePeriod != nil {
 		// With a terminationGracePeriod, drift goes ahead in spite of them.
-		blocks = []string{consolidation}
+		blocks = []string{ops.Consolidation}
 	}
 	index, named := s.budgetIndex(), sets.New[string]()
 	for _, pod := range slices.SortedFunc(slices.Values(n.pods), byName) {
@@ -212,24 +183,24 @@ func (s *simulation) podBlockers(ctx context.Context, n *node, e *NodeExplanatio
 	return nil
 }
 
-func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
+func (m *model) poolBlockers(n *node, p *pool, e *explainedNode) {
 	block := func(reason string, blocks ...string) { e.block(api.KindNodePool, "", p.Name, reason, blocks...) }
 	size, busy := 0, 0
 	for _, other := range predicates.Filter(m.nodes, func(other *node) bool { return other.poolName() == p.Name && !other.joining }) {
-		if size++; other.leaving || !other.isReady() {
+		if size++; other.leaving || !live.NodeReady(other.Node) {
 			busy++
 		}
 	}
 	empty := !slices.ContainsFunc(n.pods, podutils.IsReschedulable)
-	reasons := map[string]karpv1.DisruptionReason{replacement: karpv1.DisruptionReasonDrifted, consolidation: karpv1.DisruptionReasonUnderutilized}
+	reasons := map[string]karpv1.DisruptionReason{ops.Replacement: karpv1.DisruptionReasonDrifted, ops.Consolidation: karpv1.DisruptionReasonUnderutilized}
 	if empty {
-		reasons[consolidation] = karpv1.DisruptionReasonEmpty
+		reasons[ops.Consolidation] = karpv1.DisruptionReasonEmpty
 	}
 	for i, budget := range p.Spec.Disruption.Budgets {
-		blocks := predicates.Filter([]string{consolidation, replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
+		blocks := predicates.Filter([]string{ops.Consolidation, ops.Replacement}, func(what string) bool { return budget.Reasons == nil || slices.Contains(budget.Reasons, reasons[what]) })
 		if allowed, _ := budget.GetAllowedDisruptions(m.clock, size); allowed <= busy && len(blocks) > 0 {
 			reason := describeBudget(i, budget, allowed, busy)
-			if pause := pauseOf(p); pause != nil && i == 0 {
+			if pause := published.PauseOf(p); pause != nil && i == 0 {
 				reason = fmt.Sprintf(`its group was %s. "resume cluster" ends that`, pause)
 			}
 			block(reason, blocks...)
@@ -239,31 +210,24 @@ func (m *model) poolBlockers(n *node, p *pool, e *NodeExplanation) {
 	after := p.Spec.Disruption.ConsolidateAfter.Duration
 	switch {
 	case p.isStatic():
-		block("it is static, and keeps "+count(int(*p.Spec.Replicas), "node")+" whatever the pods need (spec.minSize)", consolidation)
+		block("it is static, and keeps "+words.Count(int(*p.Spec.Replicas), "node")+" whatever the pods need (spec.minSize)", ops.Consolidation)
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && limit.Value() <= int64(size) {
-			block("its limit of "+count(int(limit.Value()), "node")+" leaves no room to launch a replacement first (spec.maxSize)", replacement)
+			block("its limit of "+words.Count(int(limit.Value()), "node")+" leaves no room to launch a replacement first (spec.maxSize)", ops.Replacement)
 		}
 	case after == nil:
-		block("consolidateAfter is Never", consolidation)
+		block("consolidateAfter is Never", ops.Consolidation)
 	case !empty && p.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty:
-		block("its consolidationPolicy is WhenEmpty, and the node has pods", consolidation)
-	case !n.joining && !condition(n.claim.Status.Conditions, karpv1.ConditionTypeConsolidatable).IsTrue():
+		block("its consolidationPolicy is WhenEmpty, and the node has pods", ops.Consolidation)
+	case !n.joining && !api.ClaimIs(n.claim, karpv1.ConditionTypeConsolidatable):
 		since := cmp.Or(n.claim.Status.LastPodEventTime, n.claim.CreationTimestamp)
-		block(fmt.Sprintf("consolidateAfter is %s, and the node's pods last changed %s ago", duration.HumanDuration(*after), m.age(since.Time)), consolidation)
+		block(fmt.Sprintf("consolidateAfter is %s, and the node's pods last changed %s ago", duration.HumanDuration(*after), m.age(since.Time)), ops.Consolidation)
 	}
-}
-
-// pauseOf returns the pause that a pool's first budget stands for, or nil.
-func pauseOf(p *pool) *published.Pause {
-	object := &unstructured.Unstructured{}
-	object.SetAnnotations(p.Annotations)
-	return published.PauseOf(object)
 }
 
 func describeBudget(i int, budget karpv1.Budget, allowed, busy int) string {
 	text := fmt.Sprintf("spec.disruption.budgets[%d] lets no node go", i)
 	if allowed > 0 {
-		text = fmt.Sprintf("spec.disruption.budgets[%d] lets %s go at a time, and counts %d as going or not ready", i, count(allowed, "node"), busy)
+		text = fmt.Sprintf("spec.disruption.budgets[%d] lets %s go at a time, and counts %d as going or not ready", i, words.Count(allowed, "node"), busy)
 	}
 	if budget.Schedule != nil && budget.Duration != nil {
 		return fmt.Sprintf("%s for %s from each %q, which is now", text, duration.HumanDuration(budget.Duration.Duration), *budget.Schedule)
@@ -278,26 +242,19 @@ func describeBudget(i int, budget karpv1.Budget, allowed, busy int) string {
 const minSpotChoices = 15
 
 // schedulingBlockers asks what Karpenter asks before it takes a node of a dynamic pool: where its pods would go, and at what price.
-func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e *NodeExplanation) error {
+func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e *explainedNode) error {
 	s.drain(n)
 	pods := predicates.Filter(n.pods, podutils.IsReschedulable)
 	results, err := s.solve(ctx, pods)
 	if err != nil {
 		return err
 	}
-	placed := sets.New[string]()
-	for _, existing := range results.ExistingNodes {
-		for _, pod := range existing.Pods {
-			placed.Insert(string(pod.UID))
-		}
-	}
-	for _, claim := range results.NewNodeClaims {
-		for _, pod := range claim.Pods {
-			placed.Insert(string(pod.UID))
-		}
-	}
+	placed := lo.KeyBy(slices.Concat(
+		lo.FlatMap(results.ExistingNodes, func(n *provisioning.ExistingNode, _ int) []*corev1.Pod { return n.Pods }),
+		lo.FlatMap(results.NewNodeClaims, func(c *provisioning.NodeClaim, _ int) []*corev1.Pod { return c.Pods }),
+	), (*corev1.Pod).GetUID)
 	explain := s.verdicts(ctx, n.group)
-	left := predicates.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return !placed.Has(string(pod.UID)) })
+	left := predicates.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return placed[pod.UID] == nil })
 	for _, pod := range left {
 		if v := explain(pod); v.certain {
 			e.block("Pod", pod.Namespace, pod.Name, "it would find no other node: "+v.reason)
@@ -307,7 +264,7 @@ func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e
 	}
 	if len(left) == 0 && len(results.NewNodeClaims) > 0 {
 		if reason := s.noSaving(ctx, n, p, results.NewNodeClaims); reason != "" {
-			e.block("Node", "", n.Name, "the other nodes cannot take its pods, and "+reason, consolidation)
+			e.block("Node", "", n.Name, "the other nodes cannot take its pods, and "+reason, ops.Consolidation)
 		}
 	}
 	return nil
@@ -316,7 +273,7 @@ func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e
 // noSaving says why Karpenter would not swap a node for these claims.
 func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*provisioning.NodeClaim) string {
 	if len(claims) > 1 {
-		return "it would take " + count(len(claims), "new node") + " to hold them"
+		return "it would take " + words.Count(len(claims), "new node") + " to hold them"
 	}
 	i := slices.IndexFunc(s.resolve(ctx, p).types, func(t *instanceType) bool { return t.Name == n.Labels[corev1.LabelInstanceTypeStable] })
 	if i < 0 {
@@ -339,25 +296,5 @@ func (s *simulation) noSaving(ctx context.Context, n *node, p *pool, claims []*p
 	return ""
 }
 
-// String is the explanation for people.
-func (e *NodeExplanation) String() string {
-	var text strings.Builder
-	details := predicates.Filter([]string{e.InstanceType, e.CapacityType, e.Zone}, func(s string) bool { return s != "" })
-	fmt.Fprintf(&text, "Node %s (%s) belongs to %s.\n", e.Node, strings.Join(details, ", "), cmp.Or(e.Group, "no group"))
-	for _, line := range append([]string{e.Launched}, e.Notes...) {
-		fmt.Fprintln(&text, line)
-	}
-	for i, what := range []string{consolidation, replacement} {
-		done := []string{"consolidated", "replaced"}[i]
-		blockers := predicates.Filter(e.Blockers, func(b Blocker) bool { return slices.Contains(b.Blocks, what) })
-		if len(blockers) == 0 {
-			fmt.Fprintf(&text, "\nNothing keeps it from being %s.\n", done)
-			continue
-		}
-		fmt.Fprintf(&text, "\nWhat keeps it from being %s:\n", done)
-		for _, b := range blockers {
-			fmt.Fprintf(&text, "  %s %s: %s\n", b.Kind, strings.TrimPrefix(b.Namespace+"/"+b.Name, "/"), b.Reason)
-		}
-	}
-	return text.String()
-}
+// explainedNode is an explanation while its blockers are collected.
+type explainedNode struct{ ops.NodeExplanation }

@@ -1,12 +1,9 @@
 package forecast
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"text/tabwriter"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,46 +11,11 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-// PodExplanation says where a pod, or a workload's pods, would run.
-//
-//promise:json explain pod
-type PodExplanation struct {
-	Namespace string `json:"namespace"`
-	// Name has the kind too, as in Pod/web-0 or Deployment/web.
-	Name string `json:"name"`
-	// Schedulable says that every replica has a place. It is left out if that cannot be judged.
-	Schedulable *bool `json:"schedulable,omitempty"`
-	// Reason says why not, or why it cannot be judged.
-	Reason string `json:"reason,omitempty"`
-	// Node is the one that a live pod runs on.
-	Node string `json:"node,omitempty"`
-	// Places are where the pods that have no node would run.
-	Places []Place `json:"places,omitempty"`
-	// Groups says for each group whether it could take one pod.
-	Groups []GroupFit `json:"groups"`
-}
-
-// Place is a node that would take pods. One that has yet to be launched has no name.
-type Place struct {
-	Group        string `json:"group"`
-	Node         string `json:"node,omitempty"`
-	InstanceType string `json:"instanceType"`
-	Pods         int    `json:"pods"`
-}
-
-// GroupFit says whether a group could take a pod. Fits is left out if that cannot be judged.
-type GroupFit struct {
-	Name   string `json:"name"`
-	Fits   *bool  `json:"fits,omitempty"`
-	Reason string `json:"reason"`
-	// Field is the group's field that rules the pod out.
-	Field string `json:"field,omitempty"`
-}
-
 // ExplainPod explains a pod of the snapshot. For one that has a node, the groups are judged as if it had to move.
-func ExplainPod(ctx context.Context, s *Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*PodExplanation, error) {
+func ExplainPod(ctx context.Context, s *Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*ops.PodExplanation, error) {
 	i := slices.IndexFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == name.Namespace && pod.Name == name.Name })
 	if i < 0 {
 		return nil, fmt.Errorf("the cluster has no running or Pending pod %s. Name one as NAMESPACE/NAME, or give its manifest with -f", name)
@@ -63,12 +25,12 @@ func ExplainPod(ctx context.Context, s *Snapshot, driver cloud.Forecasts, name t
 }
 
 // ExplainWorkload explains a manifest. If the workload runs already, its new pods take the place of the old.
-func ExplainWorkload(ctx context.Context, s *Snapshot, driver cloud.Forecasts, w Workload) (*PodExplanation, error) {
-	pods := w.pods()
+func ExplainWorkload(ctx context.Context, s *Snapshot, driver cloud.Forecasts, w ops.Workload) (*ops.PodExplanation, error) {
+	pods := podsOf(w)
 	return explainPods(ctx, s, driver, w.Kind+"/"+w.Name, pods, func(other *corev1.Pod) bool { return workloadOf(other) == workloadOf(pods[0]) })
 }
 
-func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*PodExplanation, error) {
+func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*ops.PodExplanation, error) {
 	ctx, pod := karpenterContext(ctx, snap), pods[0]
 	without := *snap
 	without.Pods = predicates.Filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
@@ -85,7 +47,7 @@ func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 		return nil, err
 	}
 
-	e := &PodExplanation{Namespace: pod.Namespace, Name: name, Node: pod.Spec.NodeName, Groups: []GroupFit{}}
+	e := &ops.PodExplanation{Namespace: pod.Namespace, Name: name, Node: pod.Spec.NodeName, Groups: []ops.GroupFit{}}
 	obstacle, certain := s.obstacle(ctx, pod)
 	if len(pod.Spec.SchedulingGates) > 0 {
 		obstacle, certain = "the pod waits for the scheduling gate "+pod.Spec.SchedulingGates[0].Name+" to be removed", true
@@ -97,7 +59,7 @@ func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 		}
 		// An obstacle is no reason to hide that the group's labels or taints rule the pod out.
 		if obstacle != "" && s.accepts(pod, group) {
-			fit = GroupFit{Name: group, Fits: known(false, certain), Reason: obstacle}
+			fit = ops.GroupFit{Name: group, Fits: known(false, certain), Reason: obstacle}
 		}
 		e.Groups = append(e.Groups, fit)
 	}
@@ -107,7 +69,7 @@ func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 	case obstacle != "":
 		e.Schedulable, e.Reason = known(false, certain), obstacle
 	case podutils.IsOwnedByDaemonSet(pod):
-		if e.Schedulable = new(slices.ContainsFunc(e.Groups, func(g GroupFit) bool { return g.Fits != nil && *g.Fits })); !*e.Schedulable {
+		if e.Schedulable = new(slices.ContainsFunc(e.Groups, func(g ops.GroupFit) bool { return g.Fits != nil && *g.Fits })); !*e.Schedulable {
 			e.Reason = "no group takes it"
 		}
 	default:
@@ -131,20 +93,20 @@ func (s *simulation) accepts(pod *corev1.Pod, group string) bool {
 }
 
 // fit tries a pod in one group, and leaves the simulation as it was.
-func (s *simulation) fit(ctx context.Context, pod *corev1.Pod, group string) (GroupFit, error) {
+func (s *simulation) fit(ctx context.Context, pod *corev1.Pod, group string) (ops.GroupFit, error) {
 	s.only = group
 	defer func() { s.only = "" }()
 	if pods := []*corev1.Pod{pod}; s.accepts(pod, group) {
 		if _, err := s.spread(ctx, pods); err != nil {
-			return GroupFit{}, err
+			return ops.GroupFit{}, err
 		}
 		if n := s.nodeOf(pod); n != nil {
 			s.unbind(pod)
-			return GroupFit{Name: group, Fits: new(true), Reason: "node " + n.Name + " has room"}, nil
+			return ops.GroupFit{Name: group, Fits: new(true), Reason: "node " + n.Name + " has room"}, nil
 		}
 		results, err := s.solve(ctx, pods)
 		if err != nil {
-			return GroupFit{}, err
+			return ops.GroupFit{}, err
 		}
 		if len(results.NewNodeClaims) > 0 {
 			n := s.nodeForClaim(results.NewNodeClaims[0])
@@ -152,18 +114,18 @@ func (s *simulation) fit(ctx context.Context, pod *corev1.Pod, group string) (Gr
 			if podutils.IsOwnedByDaemonSet(pod) {
 				reason = "the group's new nodes would run it, and none that runs now has room"
 			}
-			return GroupFit{Name: group, Fits: new(true), Reason: reason}, nil
+			return ops.GroupFit{Name: group, Fits: new(true), Reason: reason}, nil
 		}
 	}
 	if reason := s.mightGrow(ctx, pod, group); reason != "" {
-		return GroupFit{Name: group, Reason: reason}, nil
+		return ops.GroupFit{Name: group, Reason: reason}, nil
 	}
 	r := s.whyNot(ctx, pod, group)
-	return GroupFit{Name: group, Fits: new(false), Reason: r.reason, Field: r.field}, nil
+	return ops.GroupFit{Name: group, Fits: new(false), Reason: r.reason, Field: r.field}, nil
 }
 
 // placeAll places all the replicas at once.
-func (s *simulation) placeAll(ctx context.Context, pods []*corev1.Pod, e *PodExplanation) error {
+func (s *simulation) placeAll(ctx context.Context, pods []*corev1.Pod, e *ops.PodExplanation) error {
 	left, err := s.spread(ctx, pods)
 	if err == nil {
 		left, err = s.settle(ctx, left)
@@ -176,7 +138,7 @@ func (s *simulation) placeAll(ctx context.Context, pods []*corev1.Pod, e *PodExp
 		counts[s.nodeOf(pod)]++
 	}
 	for _, n := range sortedValues(s.present) {
-		if place := (Place{Group: n.group, Node: n.Name, InstanceType: n.Labels[corev1.LabelInstanceTypeStable], Pods: counts[n]}); place.Pods > 0 {
+		if place := (ops.Place{Group: n.group, Node: n.Name, InstanceType: n.Labels[corev1.LabelInstanceTypeStable], Pods: counts[n]}); place.Pods > 0 {
 			if n.launch != nil {
 				place.Node = ""
 			}
@@ -194,42 +156,8 @@ func (s *simulation) placeAll(ctx context.Context, pods []*corev1.Pod, e *PodExp
 	return nil
 }
 
-// String is the explanation for people.
-func (e *PodExplanation) String() string {
-	var text strings.Builder
-	kind, name, _ := strings.Cut(e.Name, "/")
-	fmt.Fprintf(&text, "%s %s/%s ", kind, e.Namespace, name)
-	switch {
-	case e.Node != "":
-		fmt.Fprintf(&text, "runs on node %s. If it had to move:\n", e.Node)
-	case e.Schedulable == nil:
-		fmt.Fprintf(&text, "cannot be judged: %s.\n", e.Reason)
-	case *e.Schedulable:
-		text.WriteString("can run.\n")
-	default:
-		fmt.Fprintf(&text, "cannot run: %s.\n", e.Reason)
-	}
-	for _, place := range e.Places[:min(len(e.Places), maxListed)] {
-		fmt.Fprintf(&text, "  %s on %s (%s) of %s\n", count(place.Pods, "pod"), cmp.Or(place.Node, "a new node"), place.InstanceType, cmp.Or(place.Group, "no group"))
-	}
-	if len(e.Places) > maxListed {
-		fmt.Fprintf(&text, "  and on %d more nodes\n", len(e.Places)-maxListed)
-	}
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nGROUP\tFITS\tREASON")
-	for _, g := range e.Groups {
-		fits := "unknown"
-		if g.Fits != nil {
-			fits = map[bool]string{true: "yes", false: "no"}[*g.Fits]
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", g.Name, fits, refusal{reason: g.Reason, field: g.Field})
-	}
-	table.Flush()
-	return text.String()
-}
-
 // Pending returns the pods that wait for a node which no group can give them.
-func Pending(ctx context.Context, s *Snapshot, driver cloud.Forecasts) ([]Pods, error) {
+func Pending(ctx context.Context, s *Snapshot, driver cloud.Forecasts) ([]ops.Pods, error) {
 	m, err := newModel(s, driver, Change{})
 	if err != nil {
 		return nil, err
@@ -237,7 +165,7 @@ func Pending(ctx context.Context, s *Snapshot, driver cloud.Forecasts) ([]Pods, 
 	return m.hopeless(karpenterContext(ctx, s))
 }
 
-func (m *model) hopeless(ctx context.Context) ([]Pods, error) {
+func (m *model) hopeless(ctx context.Context) ([]ops.Pods, error) {
 	if len(m.pending) == 0 {
 		return nil, nil
 	}

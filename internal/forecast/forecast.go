@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,6 +25,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Change is what is about to happen to a cluster's groups.
@@ -46,9 +48,9 @@ type GroupChange struct {
 	AllNodes bool
 	// Deleted says that the group's nodes and pools all go.
 	Deleted bool
-	// Held says that the nodes stay until a rolling update, so that only that one strands pods.
-	Held bool
-	// Rolled says that a command replaces the nodes, and not Karpenter's drift. Held implies it.
+	// AwaitsRollingUpdate says that the nodes stay until a rolling update, so that only then can pods be left without a node.
+	AwaitsRollingUpdate bool
+	// Rolled says that a command replaces the nodes, and not Karpenter's drift. AwaitsRollingUpdate implies it.
 	Rolled bool
 }
 
@@ -67,23 +69,19 @@ const maxWaves = 5
 // solveTimeout bounds a forecast, less the taking of its snapshot.
 const solveTimeout = 2 * time.Minute
 
-// Try takes a snapshot and forecasts a change. If either fails, the groups that are named are unknown.
-func Try(ctx context.Context, take func(context.Context) (*Snapshot, error), driver cloud.Forecasts, change Change, groups ...string) Result {
-	s, err := take(ctx)
-	if err != nil {
-		return Unknown(fmt.Errorf("the cluster could not be read: %w", err), groups...)
-	}
+// Try is Run within a time limit. If it fails, the groups that are named are unknown.
+func Try(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change, groups ...string) ops.Forecasts {
 	ctx, cancel := context.WithTimeout(ctx, solveTimeout)
 	defer cancel()
 	result, err := Run(ctx, s, driver, change)
 	if err != nil {
-		return Unknown(fmt.Errorf("the scheduler did not finish: %w", err), groups...)
+		return ops.UnknownForecasts(fmt.Errorf("the scheduler did not finish: %w", err), groups...)
 	}
 	return result
 }
 
 // Run forecasts a change. The result has the groups that lose nodes.
-func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change) (Result, error) {
+func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change) (ops.Forecasts, error) {
 	ctx = karpenterContext(ctx, s)
 	m, err := newModel(s, driver, change)
 	if err != nil {
@@ -94,16 +92,16 @@ func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change
 		steps = append(steps, m.stepsOf(ctx, &change.Groups[i]))
 	}
 	if !slices.ContainsFunc(slices.Concat(steps...), func(st step) bool { return st.old != nil }) {
-		return Result{}, nil
+		return ops.Forecasts{}, nil
 	}
 	// Each turn costs in proportion to the cluster, and the more nodes go in one, the less their order matters.
 	worst, err := m.play(ctx, change.Cluster, steps, cautious, min(max(1000/len(m.nodes), 1), maxWaves), (*simulation).land)
 	if err != nil {
 		return nil, err
 	}
-	// best holds, for each group with stranded pods, the run that strands the fewest. Neither way of placing them always wins.
+	// best holds, for each group whose pods do not all find a node, the run that places the most. Neither way of placing them always wins.
 	best := map[string]*outcome{}
-	open := slices.Collect(maps.Keys(worst.stranded))
+	open := slices.Collect(maps.Keys(worst.withoutNode))
 	for _, place := range []placer{(*simulation).keepTogether, (*simulation).settle} {
 		if len(open) == 0 {
 			break
@@ -113,13 +111,13 @@ func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change
 			return nil, err
 		}
 		for _, group := range open {
-			if best[group] == nil || len(run.stranded[group]) < len(best[group].stranded[group]) {
+			if best[group] == nil || len(run.withoutNode[group]) < len(best[group].withoutNode[group]) {
 				best[group] = run
 			}
 		}
-		open = predicates.Filter(open, func(group string) bool { return run.mightPack(ctx, run.stranded[group]) })
+		open = predicates.Filter(open, func(group string) bool { return run.mightPack(ctx, run.withoutNode[group]) })
 	}
-	result := Result{}
+	result := ops.Forecasts{}
 	for i, g := range change.Groups {
 		if old := oldNodes(steps[i]); len(old) > 0 {
 			result[g.Name] = judge(ctx, &change.Groups[i], old, worst, cmp.Or(best[g.Name], worst))
@@ -141,13 +139,7 @@ func (s *simulation) mightPack(ctx context.Context, pods []*corev1.Pod) bool {
 }
 
 func oldNodes(steps []step) []*node {
-	var nodes []*node
-	for _, st := range steps {
-		if st.old != nil {
-			nodes = append(nodes, st.old)
-		}
-	}
-	return nodes
+	return lo.FilterMap(steps, func(st step, _ int) (*node, bool) { return st.old, st.old != nil })
 }
 
 // stepsOf works out which of a group's nodes go, and which come whatever the pods need. Those that only come are first.
@@ -208,8 +200,8 @@ func (m *model) stepsOf(ctx context.Context, g *GroupChange) []step {
 
 // resizes reports whether a change gives a static pool another size than the live one has.
 func (m *model) resizes(p *pool) bool {
-	return !slices.ContainsFunc(m.NodePools, func(live *karpv1.NodePool) bool {
-		return live.Name == p.Name && live.Spec.Replicas != nil && *live.Spec.Replicas == *p.Spec.Replicas
+	return !slices.ContainsFunc(m.NodePools, func(running *karpv1.NodePool) bool {
+		return running.Name == p.Name && running.Spec.Replicas != nil && *running.Spec.Replicas == *p.Spec.Replicas
 	})
 }
 
@@ -225,8 +217,8 @@ func (m *model) worth(ctx context.Context, n *node) float64 {
 // outcome is a change that has been played.
 type outcome struct {
 	*simulation
-	// stranded holds the pods that the change leaves without a node, by the group that they ran in.
-	stranded map[string][]*corev1.Pod
+	// withoutNode holds the pods that the change leaves without a node, by the group that they ran in.
+	withoutNode map[string][]*corev1.Pod
 	// unreplaced holds the ordinary groups whose new nodes could not be made up.
 	unreplaced sets.Set[string]
 }
@@ -239,7 +231,7 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 	if err != nil {
 		return nil, err
 	}
-	o := &outcome{simulation: s, stranded: map[string][]*corev1.Pod{}, unreplaced: sets.New[string]()}
+	o := &outcome{simulation: s, withoutNode: map[string][]*corev1.Pod{}, unreplaced: sets.New[string]()}
 	var left []*corev1.Pod
 	if stance == cautious {
 		// Pods that wait already get what they can first. The rest take any room that the change makes.
@@ -278,7 +270,7 @@ func (m *model) play(ctx context.Context, cluster *kops.Cluster, steps [][]step,
 	for _, pod := range left {
 		if from := s.origin[pod.UID]; from != nil {
 			if gained[workloadOf(pod)]--; gained[workloadOf(pod)] < 0 {
-				o.stranded[from.group] = append(o.stranded[from.group], pod)
+				o.withoutNode[from.group] = append(o.withoutNode[from.group], pod)
 			}
 		}
 	}
@@ -312,7 +304,7 @@ func (o *outcome) replace(ctx context.Context, cluster *kops.Cluster, st step) e
 			o.unreplaced.Insert(st.group.Name)
 		}
 	}
-	if st.old != nil && (st.group.Rolled || st.group.Held) {
+	if st.old != nil && (st.group.Rolled || st.group.AwaitsRollingUpdate) {
 		// The hopeful runs do without a dynamic pool's surge, as a rolling update does at the pool's limit.
 		if o.rolled.Insert(st.old); n == nil && o.stance == cautious {
 			n = o.surgeNode(ctx, st.old)

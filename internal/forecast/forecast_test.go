@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -31,14 +32,14 @@ func (g group) with(edit func(*group)) group {
 	return g
 }
 
-func total(list []forecast.Pods) (n int) {
+func total(list []ops.Pods) (n int) {
 	for _, p := range list {
 		n += p.Pods
 	}
 	return n
 }
 
-func (c *cluster) forecast(changes ...forecast.GroupChange) forecast.Result {
+func (c *cluster) forecast(changes ...forecast.GroupChange) ops.Forecasts {
 	c.t.Helper()
 	s := c.stored()
 	before := must(json.Marshal(s))
@@ -62,7 +63,7 @@ func TestForecasts(t *testing.T) {
 			if g := result[change.Name]; total(g.Unschedulable) != s.unschedulable || total(g.Unknown) != s.unknown {
 				t.Errorf("want %d unschedulable and %d unknown, got:\n%s", s.unschedulable, s.unknown, result)
 			}
-			if refusals, _ := result.Findings(); refusals.HasErrors() != (s.unschedulable > 0) {
+			if refusals, _ := result.Findings(false); refusals.HasErrors() != (s.unschedulable > 0) {
 				t.Errorf("the refusals are %v", refusals)
 			}
 			fmt.Fprintf(&text, "# %s\n%s", s.name, strings.TrimPrefix(result.String(), "Forecast\n"))
@@ -74,17 +75,15 @@ func TestForecasts(t *testing.T) {
 func TestForecastAsJSON(t *testing.T) {
 	c := newCluster(t)
 	result := c.forecast(onStatic("1", spec(onEdge), func(g *group) { g.taint, g.zones = "team:NoSchedule", []string{zoneA} })(c))
-	result["unreachable"] = forecast.Try(t.Context(), func(context.Context) (*forecast.Snapshot, error) {
-		return nil, errors.New("listing pods: forbidden")
-	}, c.driver, forecast.Change{}, "unreachable")["unreachable"]
+	result["unreachable"] = ops.UnknownForecasts(errors.New("the cluster could not be read: listing pods: forbidden"), "unreachable")["unreachable"]
 	expectGolden(t, "forecast.json", string(must(json.MarshalIndent(result, "", "  ")))+"\n")
 }
 
 func TestHeldNodesOnlyWarn(t *testing.T) {
 	c := newCluster(t)
 	change := onStatic("1", spec(onEdge), func(g *group) { g.label = "" })(c)
-	change.Held = true
-	if refusals, warnings := c.forecast(change).Findings(); len(refusals) > 0 || len(warnings) != 1 || warnings.HasErrors() {
+	change.AwaitsRollingUpdate = true
+	if refusals, warnings := c.forecast(change).Findings(false); len(refusals) > 0 || len(warnings) != 1 || warnings.HasErrors() {
 		t.Errorf("got %v and %v", refusals, warnings)
 	}
 }
@@ -102,7 +101,7 @@ func TestTimeoutIsUnknown(t *testing.T) {
 	change := forecast.Change{Cluster: c.spec, Groups: []forecast.GroupChange{onStatic("1", "{}", same)(c)}}
 	ctx, cancel := context.WithTimeout(t.Context(), 0)
 	defer cancel()
-	g := forecast.Try(ctx, func(context.Context) (*forecast.Snapshot, error) { return c.Snapshot, nil }, c.driver, change, "edge")["edge"]
+	g := forecast.Try(ctx, c.Snapshot, c.driver, change, "edge")["edge"]
 	if g.Moved != nil || len(g.Unknown) != 1 || !strings.Contains(g.Unknown[0].Reason, "did not finish") {
 		t.Errorf("got %+v", g)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,31 +19,26 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // tally counts pods by workload and reason.
-type tally map[Pods]int
+type tally map[ops.Pods]int
 
 func (t tally) add(pod *corev1.Pod, reason string) {
 	w := workloadOf(pod)
-	t[Pods{Namespace: w.namespace, Owner: w.owner, Reason: reason}]++
-}
-
-func (t tally) total() (n int) {
-	for _, pods := range t {
-		n += pods
-	}
-	return n
+	t[ops.Pods{Namespace: w.namespace, Owner: w.owner, Reason: reason}]++
 }
 
 // list never returns nil, so that JSON has a list.
-func (t tally) list() []Pods {
-	list := []Pods{}
+func (t tally) list() []ops.Pods {
+	list := []ops.Pods{}
 	for entry, n := range t {
 		entry.Pods = n
 		list = append(list, entry)
 	}
-	slices.SortFunc(list, func(a, b Pods) int {
+	slices.SortFunc(list, func(a, b ops.Pods) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Owner, b.Owner), strings.Compare(a.Reason, b.Reason))
 	})
 	return list
@@ -85,7 +81,7 @@ func (s *simulation) verdicts(ctx context.Context, own string) func(*corev1.Pod)
 }
 
 // judge sums up the cautious run and the hopeful one for a group that loses the old nodes.
-func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcome) *Group {
+func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcome) *ops.Forecast {
 	unschedulable, unknown, judged, moved := tally{}, tally{}, sets.New[types.UID](), 0
 	for _, n := range old {
 		for _, pod := range predicates.Filter(n.pods, comesBack) {
@@ -97,9 +93,9 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 		}
 	}
 	open := func(pod *corev1.Pod) bool { return !judged.Has(pod.UID) }
-	if stranded := predicates.Filter(worst.stranded[g.Name], open); len(stranded) > 0 {
+	if left := predicates.Filter(worst.withoutNode[g.Name], open); len(left) > 0 {
 		explain, counted := best.verdicts(ctx, g.Name), map[workload]int{}
-		for _, pod := range predicates.Filter(best.stranded[g.Name], open) {
+		for _, pod := range predicates.Filter(best.withoutNode[g.Name], open) {
 			counted[workloadOf(pod)]++
 			if best.unreplaced.Has(g.Name) {
 				unknown.add(pod, "the size of the group's new machine type is not known")
@@ -110,8 +106,8 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 			}
 		}
 		// The pods that the hopeful run placed come last, since the doubt is about them.
-		placed := predicates.Filter(stranded, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
-		for _, pod := range slices.Concat(best.unplaced(stranded), placed) {
+		placed := predicates.Filter(left, func(pod *corev1.Pod) bool { return best.nodeOf(pod) != nil })
+		for _, pod := range slices.Concat(best.unplaced(left), placed) {
 			if counted[workloadOf(pod)]--; counted[workloadOf(pod)] < 0 {
 				unknown.add(pod, best.doubt(ctx, pod))
 			}
@@ -120,15 +116,15 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 
 	// Launches are those of a run that has a place for every pod but the unschedulable ones.
 	run := worst
-	if len(worst.stranded[g.Name]) > unschedulable.total() {
+	if len(worst.withoutNode[g.Name]) > lo.Sum(lo.Values(unschedulable)) {
 		run = best
 	}
 	launched := predicates.Filter(run.launched, func(n *node) bool { return n.launch.cause == g.Name })
-	result := &Group{
+	result := &ops.Forecast{
 		Nodes: len(old), Moved: &moved, Unschedulable: unschedulable.list(), Unknown: unknown.list(),
-		Warnings: worst.warnings(g, old, launched), held: g.Held,
+		Warnings: worst.warnings(g, old, launched), AwaitsRollingUpdate: g.AwaitsRollingUpdate,
 	}
-	blind := len(run.stranded[g.Name]) > unschedulable.total() || run.unreplaced.Has(g.Name) || slices.ContainsFunc(sortedValues(run.pools), func(p *pool) bool {
+	blind := len(run.withoutNode[g.Name]) > lo.Sum(lo.Values(unschedulable)) || run.unreplaced.Has(g.Name) || slices.ContainsFunc(sortedValues(run.pools), func(p *pool) bool {
 		return p.group == g.Name && p.resolved && (!run.canLaunch(p) || len(p.types) == 0 && p.unknown != "")
 	})
 	if worst.Catalog == nil {
@@ -139,27 +135,27 @@ func judge(ctx context.Context, g *GroupChange, old []*node, worst, best *outcom
 	return result
 }
 
-func launchesOf(group string, nodes []*node) []Launch {
-	launches := []Launch{}
+func launchesOf(group string, nodes []*node) []ops.Launch {
+	launches := []ops.Launch{}
 	for _, n := range nodes {
-		l := Launch{InstanceType: n.Labels[corev1.LabelInstanceTypeStable], CapacityType: n.capacityType(), Zone: n.launch.zone}
+		l := ops.Launch{InstanceType: n.Labels[corev1.LabelInstanceTypeStable], CapacityType: n.capacityType(), Zone: n.launch.zone}
 		if n.group != group {
 			l.Group = n.group
 		}
-		i := slices.IndexFunc(launches, func(other Launch) bool { other.Count = 0; return other == l })
+		i := slices.IndexFunc(launches, func(other ops.Launch) bool { other.Count = 0; return other == l })
 		if i < 0 {
 			i, launches = len(launches), append(launches, l)
 		}
 		launches[i].Count++
 	}
-	slices.SortFunc(launches, func(a, b Launch) int {
+	slices.SortFunc(launches, func(a, b ops.Launch) int {
 		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.InstanceType, b.InstanceType), strings.Compare(a.CapacityType, b.CapacityType), strings.Compare(a.Zone, b.Zone))
 	})
 	return launches
 }
 
 // costOf is nil unless every node has a price. After the change, the group is charged with all that is launched because of it.
-func (m *model) costOf(group string, old, launched []*node) *Cost {
+func (m *model) costOf(group string, old, launched []*node) *ops.Cost {
 	var before, least, most float64
 	for _, n := range m.nodes {
 		if n.group != group || n.leaving || n.joining && n.Spec.ProviderID == "" {
@@ -180,7 +176,7 @@ func (m *model) costOf(group string, old, launched []*node) *Cost {
 		least, most = least+n.launch.least, most+n.launch.most
 	}
 	prices := m.Catalog.Prices
-	cost := &Cost{Before: roundPrice(before), After: roundPrice(least), Currency: prices.Currency, Source: prices.Source, Date: prices.Date}
+	cost := &ops.Cost{Before: roundPrice(before), After: roundPrice(least), Currency: prices.Currency, Source: prices.Source, Date: prices.Date}
 	if roundPrice(most) > cost.After {
 		cost.AfterMax = roundPrice(most)
 	}
@@ -190,7 +186,7 @@ func (m *model) costOf(group string, old, launched []*node) *Cost {
 func roundPrice(price float64) float64 { return math.Round(price*1e5) / 1e5 }
 
 // warnings names the pods that a drain loses or cannot evict.
-func (m *model) warnings(g *GroupChange, old, launched []*node) []Pods {
+func (m *model) warnings(g *GroupChange, old, launched []*node) []ops.Pods {
 	warnings, budgets := tally{}, m.budgetIndex()
 	replacements := predicates.Filter(launched, func(n *node) bool { return n.group == g.Name })
 	lost := m.lostDaemons(replacements)
@@ -219,7 +215,7 @@ func (m *model) warnings(g *GroupChange, old, launched []*node) []Pods {
 	}
 	list := warnings.list()
 	if reason := m.Unread[PartBudgets]; reason != "" {
-		list = append(list, Pods{Reason: "the PodDisruptionBudgets could not be read (" + reason + ")"})
+		list = append(list, ops.Pods{Reason: "the PodDisruptionBudgets could not be read (" + reason + ")"})
 	}
 	return list
 }

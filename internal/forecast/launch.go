@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/nodelabels"
@@ -165,23 +167,17 @@ func (s *simulation) staticNode(ctx context.Context, p *pool, old *node) *node {
 	return n
 }
 
-// surgeNode makes up the node that a rolling update launches before it drains one of a dynamic pool: the cheapest that holds
-// the old one's pods, and is like it in what they may depend on. It is nil if there is none, or no pod needs it.
+// surgeNode makes up the cheapest node that meets a Replacement. It is nil if there is none, or no pod needs it.
 func (s *simulation) surgeNode(ctx context.Context, old *node) *node {
-	p, pods := s.pools[old.poolName()], predicates.Filter(old.pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
-	if p == nil || p.isStatic() || !s.canLaunch(p) || !slices.ContainsFunc(pods, podutils.IsReschedulable) {
+	p := s.pools[old.poolName()]
+	if p == nil || p.isStatic() || !s.canLaunch(p) {
 		return nil
 	}
-	claim, keys := scheduling.NewRequirements(p.requirements.Values()...), []string{corev1.LabelTopologyZone, corev1.LabelArchStable}
-	for _, pod := range samples(predicates.Filter(pods, podutils.IsReschedulable)) {
-		keys = append(keys, scheduling.NewStrictPodRequirements(pod).Keys().UnsortedList()...)
+	claim, requests := Replacement(p.requirements, old.Labels, old.pods, karpv1.WellKnownLabels.Has)
+	if claim == nil {
+		return nil
 	}
-	for _, key := range keys {
-		if value, has := old.Labels[key]; has && claim.Get(key).Has(value) && (claim.Has(key) || karpv1.WellKnownLabels.Has(key)) && key != corev1.LabelHostname {
-			claim.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
-		}
-	}
-	requests, usage := resources.RequestsForPods(pods...), s.usage(p)
+	usage := s.usage(p)
 	types := predicates.Filter(s.resolve(ctx, p).types, func(t *instanceType) bool {
 		return resources.Fits(requests, t.Allocatable()) && t.Requirements.Intersects(claim) == nil && t.Offerings.HasCompatible(claim) &&
 			p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil
@@ -226,7 +222,7 @@ func (n *node) inherit(old *node, accountedFor func(key string) bool) {
 		_, known := n.Status.Capacity[name]
 		return known
 	})
-	n.Status.Allocatable = merged(n.Status.Allocatable, extended)
+	n.Status.Allocatable = lo.Assign(n.Status.Allocatable, extended)
 }
 
 // ordinaryNode makes up the node with which an autoscaling group or a managed instance group replaces one.
@@ -239,7 +235,7 @@ func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig
 		return key == corev1.LabelHostname || strings.HasPrefix(key, "karpenter.") || !isKubernetesLabel(key) && !isZone
 	})
 	labels, _ := nodelabels.BuildNodeLabels(cluster, ig) // It fails only for a role that is no worker's.
-	n.Labels = merged(n.Labels, map[string]string{kops.NodeLabelInstanceGroup: ig.Name}, labels)
+	n.Labels = lo.Assign(n.Labels, map[string]string{kops.NodeLabelInstanceGroup: ig.Name}, labels)
 	for _, text := range slices.Concat(ig.Spec.Taints, fi.ValueOf(ig.Spec.Kubelet).Taints) {
 		if parts, err := util.ParseTaint(text); err == nil {
 			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: parts["key"], Value: parts["value"], Effect: corev1.TaintEffect(parts["effect"])})
@@ -247,7 +243,7 @@ func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig
 	}
 
 	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(predicates.Filter(old.pods, podutils.IsOwnedByNode)...))
-	n.Status.Capacity = merged(old.Status.Capacity)
+	n.Status.Capacity = lo.Assign(old.Status.Capacity)
 	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
 		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))
 	}
@@ -287,4 +283,27 @@ func (m *model) bareType(ctx context.Context, name, zone string) *instanceType {
 		return types[0]
 	}
 	return nil
+}
+
+// Replacement returns what a rolling update asks of the node that it launches before it drains one of a dynamic pool: room for
+// the old node's pods, and the old node's value of each label that they may depend on, as far as the pool still allows that.
+// It returns nil if no pod needs the node. setByCloud tells the labels that a node has although its pool does not name them.
+func Replacement(pool scheduling.Requirements, old map[string]string, pods []*corev1.Pod, setByCloud func(key string) bool) (scheduling.Requirements, corev1.ResourceList) {
+	pods = predicates.Filter(pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
+	moving := predicates.Filter(pods, podutils.IsReschedulable)
+	if len(moving) == 0 {
+		return nil, nil
+	}
+	// Volumes tie pods to a zone, and images to an architecture.
+	claim, keys := scheduling.NewRequirements(pool.Values()...), sets.New(corev1.LabelTopologyZone, corev1.LabelArchStable)
+	for _, pod := range samples(moving) {
+		keys = keys.Union(scheduling.NewStrictPodRequirements(pod).Keys())
+	}
+	for key := range keys.Delete(corev1.LabelHostname) {
+		// A requirement with minValues must keep several values.
+		if value, has := old[key]; has && claim.Get(key).Has(value) && claim.Get(key).MinValues() == nil && (claim.Has(key) || setByCloud(key)) {
+			claim.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
+		}
+	}
+	return claim, resources.RequestsForPods(pods...)
 }

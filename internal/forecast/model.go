@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,8 +24,9 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // model is a snapshot with its objects joined, and with the pools that a change leaves. Simulations share it.
@@ -78,12 +80,6 @@ func (n *node) isWorker() bool {
 	return !controlPlane && !apiServer
 }
 
-func (n *node) isReady() bool {
-	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // karpenterContext gives Karpenter's packages the controller's settings, and keeps them from logging.
 func karpenterContext(ctx context.Context, s *Snapshot) context.Context {
 	gates, _ := options.ParseFeatureGates(s.Settings["feature-gates"]) // The controller does not start with gates that it cannot read.
@@ -122,17 +118,10 @@ func newModel(s *Snapshot, driver cloud.Forecasts, change Change) (*model, error
 	return m, m.setPools(change)
 }
 
-// legacyPoolLabel names the pool of a node that Karpenter v0.x launched.
-const legacyPoolLabel = "karpenter.sh/provisioner-name"
-
-func groupOfPool(pool metav1.Object) string {
-	return cmp.Or(pool.GetLabels()[api.GroupLabel], pool.GetName())
-}
-
 func (m *model) joinNodes() {
 	groups := map[string]string{}
 	for _, pool := range m.NodePools {
-		groups[pool.Name] = groupOfPool(pool)
+		groups[pool.Name] = published.OwnerOf(pool)
 	}
 	byProviderID := map[string]*node{}
 	for _, object := range m.Nodes {
@@ -152,12 +141,12 @@ func (m *model) joinNodes() {
 		if n.claim, n.joining = claim, n.Labels[karpv1.NodeInitializedLabelKey] != "true"; n.joining {
 			// The node is not yet what its claim promises.
 			n.Node = n.DeepCopy()
-			n.Labels = merged(n.Labels, claim.Labels)
+			n.Labels = lo.Assign(n.Labels, claim.Labels)
 			n.Spec.Taints, n.Status.Capacity, n.Status.Allocatable = claim.Spec.Taints, claim.Status.Capacity, claim.Status.Allocatable
 		}
 	}
 	for _, n := range m.nodes {
-		n.group = cmp.Or(groups[n.poolName()], m.OrdinaryNodes[n.Name], n.Labels[kops.NodeLabelInstanceGroup], n.poolName(), n.Labels[legacyPoolLabel])
+		n.group = cmp.Or(groups[n.poolName()], m.OrdinaryNodes[n.Name], n.Labels[kops.NodeLabelInstanceGroup], n.poolName(), n.Labels[draft.ProvisionerLabel])
 		n.leaving = n.DeletionTimestamp != nil || n.claim != nil && n.claim.DeletionTimestamp != nil ||
 			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&karpv1.DisruptedNoScheduleTaint) })
 	}
@@ -165,10 +154,7 @@ func (m *model) joinNodes() {
 }
 
 func (m *model) joinPods() {
-	byName := map[string]*node{}
-	for _, n := range m.nodes {
-		byName[n.Name] = n
-	}
+	byName := lo.KeyBy(m.nodes, (*node).GetName)
 	for _, pod := range m.Pods {
 		m.noteNeeds(pod)
 		if n := byName[pod.Spec.NodeName]; n != nil {
@@ -251,14 +237,6 @@ func (n *node) capacityType() string {
 		return karpv1.CapacityTypeSpot
 	}
 	return cmp.Or(n.Labels[karpv1.CapacityTypeLabelKey], karpv1.CapacityTypeOnDemand)
-}
-
-func merged[K comparable, V any](all ...map[K]V) map[K]V {
-	result := map[K]V{}
-	for _, m := range all {
-		maps.Copy(result, m)
-	}
-	return result
 }
 
 func sortedValues[V any](m map[string]V) []V {

@@ -83,13 +83,11 @@ func labelKeys(pod *corev1.Pod) []string {
 	for _, constraint := range requiredSpread(pod) {
 		keys = append(keys, constraint.TopologyKey)
 	}
-	for _, term := range slices.Concat(pair(requiredTerms(pod))...) {
+	for _, term := range allRequiredTerms(pod) {
 		keys = append(keys, term.TopologyKey)
 	}
 	return keys
 }
-
-func pair[T any](a, b T) []T { return []T{a, b} }
 
 // constraintsKey is equal for pods that select and tolerate the same nodes.
 func constraintsKey(pod *corev1.Pod) string {
@@ -160,4 +158,9 @@ func accepts(pod *corev1.Pod) func(*corev1.Node) bool {
 
 func byName(a, b *corev1.Pod) int {
 	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+}
+
+func allRequiredTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	affinity, antiAffinity := requiredTerms(pod)
+	return slices.Concat(affinity, antiAffinity)
 }

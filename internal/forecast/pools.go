@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -22,6 +24,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 // pool is a NodePool with what it can launch.
@@ -54,13 +57,6 @@ func (p *pool) admits(pod *corev1.Pod) bool {
 	})
 }
 
-func condition(conditions []status.Condition, conditionType string) *status.Condition {
-	if i := slices.IndexFunc(conditions, func(c status.Condition) bool { return c.Type == conditionType }); i >= 0 {
-		return &conditions[i]
-	}
-	return nil
-}
-
 // setPools lays a change's objects over the live ones.
 func (m *model) setPools(change Change) error {
 	classes, pools, notReady := map[string]*cloud.NodeClass{}, map[string]*karpv1.NodePool{}, map[string]bool{}
@@ -69,22 +65,22 @@ func (m *model) setPools(change Change) error {
 	}
 	for _, p := range m.NodePools {
 		if p.DeletionTimestamp == nil {
-			pools[p.Name], notReady[p.Name] = p, condition(p.Status.Conditions, status.ConditionReady).IsFalse()
+			pools[p.Name], notReady[p.Name] = p, api.Condition(p.Status.Conditions, status.ConditionReady).Status == metav1.ConditionFalse
 		}
 	}
 	for _, g := range change.Groups {
 		if g.Objects == nil && !g.Deleted {
 			continue
 		}
-		live := classes[g.Name]
+		running := classes[g.Name]
 		delete(classes, g.Name)
-		maps.DeleteFunc(pools, func(_ string, p *karpv1.NodePool) bool { return groupOfPool(p) == g.Name })
+		maps.DeleteFunc(pools, func(_ string, p *karpv1.NodePool) bool { return published.OwnerOf(p) == g.Name })
 		for _, object := range g.Objects {
 			var err error
 			if object.GetKind() == api.KindNodePool {
-				pools[object.GetName()], err = cloud.DecodeObject[karpv1.NodePool](object)
+				pools[object.GetName()], err = api.As[karpv1.NodePool](object)
 			} else {
-				classes[object.GetName()], err = ReadNodeClass(m.driver, object, change.Cluster, live)
+				classes[object.GetName()], err = ReadNodeClass(m.driver, object, change.Cluster, running)
 			}
 			if err != nil {
 				return fmt.Errorf("reading %s %s: %w", object.GetKind(), object.GetName(), err)
@@ -99,7 +95,7 @@ func (m *model) setPools(change Change) error {
 }
 
 func newPool(object *karpv1.NodePool, class *cloud.NodeClass, notReady bool) *pool {
-	p := &pool{NodePool: object.DeepCopy(), group: groupOfPool(object), class: class, notReady: notReady}
+	p := &pool{NodePool: object.DeepCopy(), group: published.OwnerOf(object), class: class, notReady: notReady}
 	require := func(key string, operator corev1.NodeSelectorOperator, values ...string) {
 		if spec := &p.Spec.Template.Spec; len(values) > 0 {
 			spec.Requirements = append(spec.Requirements, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: operator, Values: values})
@@ -151,7 +147,7 @@ func (m *model) resolve(ctx context.Context, p *pool) *pool {
 			continue
 		}
 		// The scheduler counts a new node against limits.nodes only if its type says that it is one.
-		capacity := merged(t.Capacity, corev1.ResourceList{resources.Node: resource.MustParse("1")})
+		capacity := lo.Assign(t.Capacity, corev1.ResourceList{resources.Node: resource.MustParse("1")})
 		if actual, known := memory[t.Name]; known {
 			capacity[corev1.ResourceMemory] = actual
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,13 +25,7 @@ import (
 type instanceType = cloudprovider.InstanceType
 
 // samples returns one pod for each way of selecting and tolerating nodes.
-func samples(pods []*corev1.Pod) []*corev1.Pod {
-	byKey := map[string]*corev1.Pod{}
-	for _, pod := range pods {
-		byKey[constraintsKey(pod)] = pod
-	}
-	return sortedValues(byKey)
-}
+func samples(pods []*corev1.Pod) []*corev1.Pod { return sortedValues(lo.KeyBy(pods, constraintsKey)) }
 
 // poolsFor returns the dynamic pools that might launch a node for one of the pods, in Karpenter's order.
 func (s *simulation) poolsFor(ctx context.Context, pods []*corev1.Pod) []*pool {
@@ -73,10 +68,7 @@ func (s *simulation) solve(ctx context.Context, pods []*corev1.Pod) (provisionin
 	if err != nil {
 		return provisioning.Results{}, err
 	}
-	daemons := make([]*corev1.Pod, len(s.daemons))
-	for i, daemon := range s.daemons {
-		daemons[i] = daemon.DeepCopy()
-	}
+	daemons := lo.Map(s.daemons, func(daemon *corev1.Pod, _ int) *corev1.Pod { return daemon.DeepCopy() })
 	results, err := provisioning.NewScheduler(ctx, s.client(), pools, s.cluster, nodes, topology, typesByPool, daemons, noEvents{}, s.clock, volumeNeeds, nil, opts...).
 		Solve(ctx, valid)
 	return results.TruncateInstanceTypes(ctx, provisioning.MaxInstanceTypes), err
@@ -140,10 +132,7 @@ func (s *simulation) provision(ctx context.Context, pods []*corev1.Pod) (launche
 		return false, err
 	}
 	// The results hold copies, with the preferences that had to go taken out.
-	originals := map[types.UID]*corev1.Pod{}
-	for _, pod := range pods {
-		originals[pod.UID] = pod
-	}
+	originals := lo.KeyBy(pods, (*corev1.Pod).GetUID)
 	targets := map[string][]*corev1.Pod{}
 	for _, n := range results.ExistingNodes {
 		targets[n.Name()] = n.Pods

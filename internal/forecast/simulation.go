@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,6 +21,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 // stance is how much a simulation counts on.
@@ -139,7 +142,7 @@ func (s *simulation) client() client.Client { return reader{simulation: s} }
 func (s *simulation) asScheduled(n *node) *corev1.Node {
 	seen := *n.Node
 	seen.Spec.ProviderID = n.Name
-	seen.Labels = merged(map[string]string{corev1.LabelHostname: n.Name}, n.Labels)
+	seen.Labels = lo.Assign(map[string]string{corev1.LabelHostname: n.Name}, n.Labels)
 	if n.poolName() != "" {
 		seen.Labels[karpv1.NodeRegisteredLabelKey], seen.Labels[karpv1.NodeInitializedLabelKey] = "true", "true"
 	}
@@ -151,7 +154,7 @@ func (s *simulation) asScheduled(n *node) *corev1.Node {
 	if n.Spec.Unschedulable {
 		taint(corev1.TaintNodeUnschedulable)
 	}
-	if n.launch == nil && !n.joining && !n.isReady() {
+	if n.launch == nil && !n.joining && !live.NodeReady(n.Node) {
 		taint(corev1.TaintNodeNotReady)
 		seen.Status.Allocatable = nil
 	}
@@ -167,7 +170,7 @@ func (s *simulation) asScheduled(n *node) *corev1.Node {
 
 func (s *simulation) add(ctx context.Context, n *node) error {
 	p := &placement{node: n, seen: s.asScheduled(n), bound: slices.Clone(n.pods)}
-	p.likeness = fmt.Sprint(merged(p.seen.Labels, map[string]string{corev1.LabelHostname: ""}), p.seen.Spec.Taints)
+	p.likeness = fmt.Sprint(lo.Assign(p.seen.Labels, map[string]string{corev1.LabelHostname: ""}), p.seen.Spec.Taints)
 	s.present[n.Name], s.byGroup = p, nil
 	if n.launch != nil || n.joining {
 		p.bound = slices.DeleteFunc(p.bound, podutils.IsOwnedByDaemonSet)
@@ -232,10 +235,7 @@ func (s *simulation) bind(ctx context.Context, pod *corev1.Pod, nodeName string)
 // nodesByGroup sorts each group's nodes by name.
 func (s *simulation) nodesByGroup() map[string][]*placement {
 	if s.byGroup == nil {
-		s.byGroup = map[string][]*placement{}
-		for _, n := range sortedValues(s.present) {
-			s.byGroup[n.group] = append(s.byGroup[n.group], n)
-		}
+		s.byGroup = lo.GroupBy(sortedValues(s.present), func(n *placement) string { return n.group })
 	}
 	return s.byGroup
 }
@@ -293,7 +293,7 @@ func (s *simulation) volumeNeeds(ctx context.Context, pod *corev1.Pod) ([]schedu
 // obstacle returns what keeps a pod from every node, or if certain is false, what keeps the forecast from judging it.
 func (s *simulation) obstacle(ctx context.Context, pod *corev1.Pod) (reason string, certain bool) {
 	_, err := s.volumeNeeds(ctx, pod)
-	selectsNamespaces := slices.ContainsFunc(slices.Concat(pair(requiredTerms(pod))...), func(t corev1.PodAffinityTerm) bool { return t.NamespaceSelector != nil })
+	selectsNamespaces := slices.ContainsFunc(allRequiredTerms(pod), func(t corev1.PodAffinityTerm) bool { return t.NamespaceSelector != nil })
 	switch {
 	case podutils.HasDRARequirements(pod):
 		return "the pod has dynamic resource claims, which a forecast does not judge", false

@@ -132,15 +132,3 @@ func (s *Snapshot) check() error {
 	}
 	return nil
 }
-
-// Driver returns the driver of the snapshot's cloud.
-func (s *Snapshot) Driver(drivers cloud.Registry) (cloud.Driver, error) {
-	unknown := &cloud.UnknownError{ID: s.Cloud}
-	for _, driver := range drivers {
-		if driver.ID() == s.Cloud {
-			return driver, nil
-		}
-		unknown.Known = append(unknown.Known, string(driver.ID()))
-	}
-	return nil, unknown
-}

@@ -20,11 +20,12 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 // apiServer lists a cluster's objects in pages of 500.
 type apiServer struct {
-	forecast.Source
+	*live.Fleet
 	pages     map[string][][]byte
 	forbidden string
 	calls     atomic.Int64
@@ -74,7 +75,7 @@ func (c *cluster) serve(classes ...*unstructured.Unstructured) *apiServer {
 	}))
 	c.t.Cleanup(server.Close)
 	c.spec.Name = c.Cluster
-	s.Source = forecast.Source{Driver: fixedCatalog{c.driver, c.Catalog}, Cluster: c.spec, REST: &rest.Config{Host: server.URL}}
+	s.Fleet = &live.Fleet{Driver: fixedCatalog{c.driver, c.Catalog}, Cluster: c.spec, API: must(live.Connect(&rest.Config{Host: server.URL}))}
 	return s
 }
 
@@ -94,7 +95,7 @@ func TestSnapshotHoldsOnlyWhatSchedulingReads(t *testing.T) {
 	pod.Annotations, c.Nodes[1].Annotations, c.NodeClaims[0].Annotations, c.Budgets[0].Annotations = hush, hush, hush, hush
 	c.NodePools[0].Spec.Template.Annotations, c.DaemonSets[1].Spec.Template.Annotations, pod.Status.Message = hush, hush, "hush"
 
-	s := must(c.serve(g.objects(t)[0]).Gather(t.Context()))
+	s := must(forecast.Gather(t.Context(), c.serve(g.objects(t)[0]).Fleet))
 	var file strings.Builder
 	if err := s.Write(&file); err != nil {
 		t.Fatal(err)
@@ -116,13 +117,13 @@ func TestMissingRights(t *testing.T) {
 	onStatic("1", "{}", same)(c)
 	server := c.serve()
 	server.forbidden = "persistentvolumes"
-	if s := must(server.Gather(t.Context())); len(s.Unread) != 1 || !strings.Contains(s.Unread[forecast.PartVolumes], "listing persistentvolumes") {
+	if s := must(forecast.Gather(t.Context(), server.Fleet)); len(s.Unread) != 1 || !strings.Contains(s.Unread[forecast.PartVolumes], "listing persistentvolumes") {
 		t.Errorf("unread: %v", s.Unread)
 	}
 	server = c.serve()
 	server.forbidden = "pods"
-	result := forecast.Try(t.Context(), server.Gather, c.driver, forecast.Change{Groups: []forecast.GroupChange{deleted("edge")}}, "edge")
-	if refusals, _ := result.Findings(); len(refusals) > 0 || !strings.Contains(result.String(), "edge: unknown: the cluster could not be read: listing pods") {
+	result := forecast.OfCluster(t.Context(), server.Fleet, forecast.Change{Groups: []forecast.GroupChange{deleted("edge")}}, "edge")
+	if refusals, _ := result.Findings(false); len(refusals) > 0 || !strings.Contains(result.String(), "edge: unknown: the cluster could not be read: reading from the API server: listing pods") {
 		t.Errorf("got %s and %v", result, refusals)
 	}
 }
@@ -131,7 +132,7 @@ func TestCallsGrowWithPages(t *testing.T) {
 	c := newCluster(t)
 	c.run("web", "1m", "{}", slices.Repeat(c.add(general, "c5.large", zoneA, zoneB), 600)...)
 	server := c.serve()
-	if s := must(server.Gather(t.Context())); len(s.Pods) != len(c.Pods) || server.calls.Load() != int64(len(server.pages)+2) {
+	if s := must(forecast.Gather(t.Context(), server.Fleet)); len(s.Pods) != len(c.Pods) || server.calls.Load() != int64(len(server.pages)+2) {
 		t.Errorf("%d calls read %d of %d pods", server.calls.Load(), len(s.Pods), len(c.Pods))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -49,10 +50,7 @@ func (s *simulation) spreadFrom(ctx context.Context, pods []*corev1.Pod, success
 		existing := provisioning.NewExistingNode(n, topology, n.Taints(), corev1.ResourceList{}, nil, false)
 		rooms = append(rooms, &room{existing, amounts(s.present[n.Name()].free()), amounts(n.Allocatable())})
 	}
-	named := map[string]*room{}
-	for _, r := range rooms {
-		named[r.Name()] = r
-	}
+	named := lo.KeyBy(rooms, (*room).Name)
 	// A pod that a spread constraint holds back may follow once others are placed.
 	for before := 0; len(successors) > 0 && before != len(pods); pods = s.unplaced(pods) {
 		before = len(pods)
@@ -206,7 +204,7 @@ func (s *simulation) launchAhead(ctx context.Context, pods []*corev1.Pod) error 
 	return err
 }
 
-// keepTogether leaves a node's pods together on its successor, so that a change that keeps the nodes as they are strands nothing.
+// keepTogether leaves a node's pods together on its successor, so that a change that keeps the nodes as they are leaves no pod without a node.
 // It spreads the rest, the largest first.
 func (s *simulation) keepTogether(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
 	return s.spreadAndLaunch(ctx, s.largestFirst(pods), s.successors)

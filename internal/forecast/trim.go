@@ -127,8 +127,8 @@ func trimConditions(conditions []status.Condition) []status.Condition {
 }
 
 // ReadNodeClass returns what scheduling needs of a NodeClass, as cloud.Forecasts describes.
-func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, live *cloud.NodeClass) (*cloud.NodeClass, error) {
-	class, err := driver.ReadNodeClass(object, cluster, live)
+func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, running *cloud.NodeClass) (*cloud.NodeClass, error) {
+	class, err := driver.ReadNodeClass(object, cluster, running)
 	if err == nil {
 		// Stock kOps, groups that are rendered as it would, and v0.1 leave static pods out.
 		_, unnumbered := strconv.Atoi(api.RenderingOf(object))
@@ -137,23 +137,15 @@ func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cl
 	return class, err
 }
 
-func trimNodePool(object *unstructured.Unstructured) (*karpv1.NodePool, error) {
-	pool, err := cloud.DecodeObject[karpv1.NodePool](object)
-	if err != nil {
-		return nil, err
-	}
+func trimNodePool(pool *karpv1.NodePool) *karpv1.NodePool {
 	pool.Spec.Template.Annotations = nil
-	return &karpv1.NodePool{ObjectMeta: trimMeta(&pool.ObjectMeta), Spec: pool.Spec, Status: karpv1.NodePoolStatus{Conditions: trimConditions(pool.Status.Conditions)}}, nil
+	return &karpv1.NodePool{ObjectMeta: trimMeta(&pool.ObjectMeta), Spec: pool.Spec, Status: karpv1.NodePoolStatus{Conditions: trimConditions(pool.Status.Conditions)}}
 }
 
-func trimNodeClaim(object *unstructured.Unstructured) (*karpv1.NodeClaim, error) {
-	claim, err := cloud.DecodeObject[karpv1.NodeClaim](object)
-	if err != nil {
-		return nil, err
-	}
+func trimNodeClaim(claim *karpv1.NodeClaim) *karpv1.NodeClaim {
 	// The requirements list up to 600 types, and the labels say which was launched.
 	claim.Spec.Requirements, claim.Status.Conditions = nil, trimConditions(claim.Status.Conditions)
-	return &karpv1.NodeClaim{ObjectMeta: trimMeta(&claim.ObjectMeta), Spec: claim.Spec, Status: claim.Status}, nil
+	return &karpv1.NodeClaim{ObjectMeta: trimMeta(&claim.ObjectMeta), Spec: claim.Spec, Status: claim.Status}
 }
 
 func trimBudget(budget *policyv1.PodDisruptionBudget) *policyv1.PodDisruptionBudget {

@@ -9,23 +9,19 @@ import (
 	"io"
 	"slices"
 
+	"github.com/samber/lo"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // maxReplicas keeps a slip of the finger from taking hours.
 const maxReplicas = 10000
-
-// Workload is a manifest that makes pods.
-type Workload struct {
-	Kind, Namespace, Name string
-	Replicas              int
-	Template              corev1.PodTemplateSpec
-}
 
 // manifest is the fields in which the built-in kinds keep their pods.
 type manifest struct {
@@ -42,8 +38,8 @@ type workloadSpec struct {
 }
 
 // ReadWorkloads returns the workloads in a stream of YAML or JSON, and skips the other objects.
-func ReadWorkloads(r io.Reader) ([]Workload, error) {
-	var workloads []Workload
+func ReadWorkloads(r io.Reader) ([]ops.Workload, error) {
+	var workloads []ops.Workload
 	decoder := yaml.NewYAMLOrJSONDecoder(bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop))), 4096)
 	for {
 		var document json.RawMessage
@@ -64,7 +60,7 @@ func ReadWorkloads(r io.Reader) ([]Workload, error) {
 	return workloads, nil
 }
 
-func appendWorkloads(workloads []Workload, document json.RawMessage) ([]Workload, error) {
+func appendWorkloads(workloads []ops.Workload, document json.RawMessage) ([]ops.Workload, error) {
 	var object manifest
 	if len(document) == 0 {
 		return workloads, nil
@@ -72,7 +68,7 @@ func appendWorkloads(workloads []Workload, document json.RawMessage) ([]Workload
 	if json.Unmarshal(document, &object) != nil {
 		return nil, errors.New("it holds something that is not a Kubernetes object")
 	}
-	w := Workload{Kind: object.Kind, Namespace: cmp.Or(object.Metadata.Namespace, metav1.NamespaceDefault), Name: cmp.Or(object.Metadata.Name, object.Metadata.GenerateName)}
+	w := ops.Workload{Kind: object.Kind, Namespace: cmp.Or(object.Metadata.Namespace, metav1.NamespaceDefault), Name: cmp.Or(object.Metadata.Name, object.Metadata.GenerateName)}
 	if object.Spec == nil {
 		object.Spec = []byte("{}")
 	}
@@ -106,12 +102,12 @@ func appendWorkloads(workloads []Workload, document json.RawMessage) ([]Workload
 }
 
 // pods makes up the workload's pods.
-func (w Workload) pods() []*corev1.Pod {
+func podsOf(w ops.Workload) []*corev1.Pod {
 	template := TrimPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name, Labels: w.Template.Labels}, Spec: w.Template.Spec})
 	// The claim of an ephemeral volume is made with its pod.
 	template.Spec.Volumes = slices.DeleteFunc(template.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil })
 	if host := template.Spec.NodeName; host != "" {
-		template.Spec.NodeName, template.Spec.NodeSelector = "", merged(template.Spec.NodeSelector, map[string]string{corev1.LabelHostname: host})
+		template.Spec.NodeName, template.Spec.NodeSelector = "", lo.Assign(template.Spec.NodeSelector, map[string]string{corev1.LabelHostname: host})
 	}
 	if w.Kind != "Pod" {
 		template.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: w.Kind, Name: w.Name, Controller: new(true)}}

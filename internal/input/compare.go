@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kops/pkg/kopscodecs"
@@ -26,8 +25,5 @@ func Differences(before, after runtime.Object) ([]string, error) {
 		}
 	}
 	paths := fieldpath.Differences("", documents[0], documents[1])
-	for i := range paths {
-		paths[i] = strings.TrimPrefix(paths[i], ".")
-	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "metadata.creationTimestamp" || path == "metadata.generation" }), nil
 }

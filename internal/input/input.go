@@ -16,6 +16,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // The limits on input. docs/reference/spec-files.md states them.
@@ -44,12 +45,7 @@ const clusterLabelField = "metadata.labels[" + kops.LabelClusterName + "]"
 type Specs struct {
 	// ClusterName is the Cluster's name, or else the one in the labels of the other objects. It may be empty.
 	ClusterName string
-	// Cluster is nil if the files hold none.
-	Cluster        *kops.Cluster
-	Groups         []*kops.InstanceGroup
-	SSHCredentials []*kops.SSHCredential
-	// Others are the objects that are not kOps's.
-	Others []*unstructured.Unstructured
+	ops.Objects
 	// Findings are the warnings about the files themselves. The caller reports them.
 	Findings finding.List
 
@@ -188,7 +184,7 @@ func (l *loader) add(specs *Specs, o *object) {
 	case *kops.SSHCredential:
 		specs.SSHCredentials = append(specs.SSHCredentials, v)
 	case *unstructured.Unstructured:
-		specs.Others = append(specs.Others, v)
+		specs.Additional = append(specs.Additional, v)
 	}
 }
 

@@ -236,7 +236,7 @@ spec: {a: yes, b: "yes", c: 0755, d: 1.5, e: 2026-01-31, f: [1, null, {g: ~}], h
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(want, specs.Others[0]); diff != "" {
+	if diff := cmp.Diff(want, specs.Additional[0]); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/resources"
 	"k8s.io/kops/upup/pkg/fi"
@@ -100,7 +101,7 @@ func (b *nodeBootstrap) refresh(c *fi.CloudupContext) (bool, error) {
 	if inputs == b.builtFrom {
 		return false, nil
 	}
-	configs := &configCache{builder: b.builder, addresses: addresses, keysets: keysets}
+	configs := &configBuilder{builder: b.builder, addresses: addresses, keysets: keysets, additions: map[string]func(*nodeup.Config, *nodeup.BootConfig){}}
 	// One script serves every group, so that the region of an S3 file repository is looked up once.
 	script := resources.NodeUpScript{NodeUpAssets: b.builder.NodeUpAssets, CloudProvider: string(b.builder.Cluster.GetCloudProvider())}
 	script.WithProxyEnv(b.builder.Cluster)
@@ -118,7 +119,7 @@ func (b *nodeBootstrap) refresh(c *fi.CloudupContext) (bool, error) {
 	return true, nil
 }
 
-func (f *groupFiles) build(configs *configCache, script resources.NodeUpScript) error {
+func (f *groupFiles) build(configs *configBuilder, script resources.NodeUpScript) error {
 	config, boot, err := configs.build(f.ig)
 	if err != nil {
 		return err

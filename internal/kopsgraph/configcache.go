@@ -2,7 +2,7 @@ package kopsgraph
 
 import (
 	"encoding/json"
-	"reflect"
+	"slices"
 
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/nodeup"
@@ -10,66 +10,39 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 )
 
-// configCache builds nodeup configs at a fraction of kOps's cost, with the same result.
+// configBuilder builds nodeup configs at a fraction of kOps's cost, with the same result.
 //
 // kOps builds a config in two steps: NewConfig, which is cheap, and then additions such as the hashes of a dozen files,
 // for each of which it parses its whole list of known hashes again. The additions are the same for most groups,
-// so they are taken from the first such group.
-type configCache struct {
+// so they are taken from the first such group. TestConfigsAndScriptsOnAWSAreStocks fails if a new kOps adds to a field that is not named here.
+type configBuilder struct {
 	builder   *model.BootstrapScriptBuilder
 	addresses model.WellKnownAddresses
 	keysets   map[string]*fi.Keyset
-	samples   map[string]configSample
+	// additions holds, for each kind of group, a function that adds what kOps did to the first of that kind.
+	additions map[string]func(*nodeup.Config, *nodeup.BootConfig)
 }
 
-// configSample is one group's config before and after the additions.
-type configSample struct{ bare, full configPair }
-
-type configPair struct {
-	config *nodeup.Config
-	boot   *nodeup.BootConfig
-}
-
-func (c *configCache) build(ig *kops.InstanceGroup) (*nodeup.Config, *nodeup.BootConfig, error) {
-	key, err := json.Marshal([]any{ig.Spec.Role, ig.Spec.Packages, ig.Spec.Containerd, ig.Spec.WarmPool})
+func (c *configBuilder) build(ig *kops.InstanceGroup) (*nodeup.Config, *nodeup.BootConfig, error) {
+	kind, err := json.Marshal([]any{ig.Spec.Role, ig.Spec.Packages, ig.Spec.Containerd, ig.Spec.WarmPool})
 	if err != nil {
 		return nil, nil, err
 	}
 	defer isolateNvidia(c.builder.Cluster, ig)()
-	own := c.bare(ig)
-	if sample, ok := c.samples[string(key)]; ok &&
-		carryOver(sample.bare.config, sample.full.config, own.config) && carryOver(sample.bare.boot, sample.full.boot, own.boot) {
-		return own.config, own.boot, nil
-	}
-	config, boot, err := c.builder.NodeUpConfigBuilder.BuildConfig(ig, c.addresses, c.keysets)
-	if err != nil {
-		return nil, nil, err
-	}
-	if c.samples == nil {
-		c.samples = map[string]configSample{}
-	}
-	// The caller writes the config's hash into the boot config.
-	c.samples[string(key)] = configSample{bare: c.bare(ig), full: configPair{config, new(*boot)}}
-	return config, boot, nil
-}
-
-func (c *configCache) bare(ig *kops.InstanceGroup) configPair {
 	config, boot := nodeup.NewConfig(c.builder.Cluster, ig)
-	return configPair{config, boot}
-}
-
-// carryOver gives own each field that differs between bare and full. It fails if such a field did not start out the same in own.
-func carryOver[T any](bare, full, own *T) bool {
-	before, after, target := reflect.ValueOf(bare).Elem(), reflect.ValueOf(full).Elem(), reflect.ValueOf(own).Elem()
-	for i := range before.NumField() {
-		start := before.Field(i).Interface()
-		if reflect.DeepEqual(start, after.Field(i).Interface()) {
-			continue
+	if c.additions[string(kind)] == nil {
+		first, firstBoot, err := c.builder.NodeUpConfigBuilder.BuildConfig(ig, c.addresses, c.keysets)
+		if err != nil {
+			return nil, nil, err
 		}
-		if !reflect.DeepEqual(start, target.Field(i).Interface()) {
-			return false
+		staticFiles := first.FileAssets[len(config.FileAssets):]
+		c.additions[string(kind)] = func(config *nodeup.Config, boot *nodeup.BootConfig) {
+			config.KubernetesVersion, config.Assets, config.Images, config.Packages = first.KubernetesVersion, first.Assets, first.Images, first.Packages
+			config.CAs, config.KeypairIDs, config.WarmPoolImages = first.CAs, first.KeypairIDs, first.WarmPoolImages
+			config.StaticManifests, config.FileAssets = first.StaticManifests, slices.Concat(config.FileAssets, staticFiles)
+			boot.APIServerIPs, boot.ConfigServer = firstBoot.APIServerIPs, firstBoot.ConfigServer
 		}
-		target.Field(i).Set(after.Field(i))
 	}
-	return true
+	c.additions[string(kind)](config, boot)
+	return config, boot, nil
 }

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // Retries is how long a failing task is tried again, by the kind of its failure. The zero value tries once.
@@ -63,12 +63,12 @@ func (p Retries) of(err error) time.Duration {
 // noLock serves tasks that write nothing.
 type noLock struct{}
 
-func (noLock) Held() error                 { return nil }
+func (noLock) Err() error                  { return nil }
 func (noLock) Check(context.Context) error { return nil }
 
 // runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task at once,
 // tries any failure again for ten minutes, and does not stop when its context ends.
-func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lock Lock, skip func(fi.CloudupTask) bool) error {
+func runTasks(c *fi.CloudupContext, hooks cloud.Hooks, retries Retries, lock Lock, skip func(fi.CloudupTask) bool) error {
 	tasks := c.AllTasks()
 	needs, pending := fi.FindTaskDependencies(tasks), maps.Clone(tasks)
 	maps.DeleteFunc(pending, func(_ string, task fi.CloudupTask) bool { return skip != nil && skip(task) })
@@ -79,8 +79,8 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			}
 		}
 	}
-	progress := progressOf(c.Context())
-	defer progress(len(tasks), len(tasks))
+	report := progress.From(c.Context())
+	defer report.Tasks(len(tasks), len(tasks))
 	failingSince := map[string]time.Time{}
 	for pause := time.Second / 2; len(pending) > 0; {
 		wave := slices.DeleteFunc(slices.Sorted(maps.Keys(pending)), func(key string) bool {
@@ -90,10 +90,10 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			return fmt.Errorf("tasks depend on each other in a cycle: %s", strings.Join(slices.Sorted(maps.Keys(pending)), ", "))
 		}
 		// A store that cannot be asked is for the tasks to report, and the lock expires by itself.
-		if err := lock.Check(c.Context()); err != nil && lock.Held() != nil {
+		if err := lock.Check(c.Context()); err != nil && lock.Err() != nil {
 			return err
 		}
-		progress(len(tasks)-len(pending), len(tasks))
+		report.Tasks(len(tasks)-len(pending), len(tasks))
 		before := len(pending)
 		for i, err := range runWave(c, hooks, lock, wave) {
 			key := wave[i]
@@ -104,7 +104,7 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			if failingSince[key].IsZero() {
 				failingSince[key] = time.Now()
 			}
-			stopped := cmp.Or(c.Context().Err(), lock.Held())
+			stopped := cmp.Or(c.Context().Err(), lock.Err())
 			if stopped != nil && !errors.Is(err, stopped) {
 				// The task began just before the run had to stop, and failed for a reason of its own.
 				err = fmt.Errorf("%w: %w", stopped, err)
@@ -112,20 +112,17 @@ func runTasks(c *fi.CloudupContext, hooks cloud.UpdateHooks, retries Retries, lo
 			if stopped != nil || time.Since(failingSince[key]) >= retries.of(err) {
 				return fmt.Errorf("%s: %w", key, err)
 			}
-			klog.Warningf("%s will be tried again: %v", key, err)
+			progress.Say(c.Context(), "warning: %s will be tried again: %v", key, err)
 		}
 		if len(pending) == before {
 			pause = min(2*pause, 5*time.Second)
-			select {
-			case <-c.Context().Done():
-			case <-time.After(pause):
-			}
+			_ = progress.Sleep(c.Context(), pause) // The next wave reports a context that has ended.
 		}
 	}
 	return nil
 }
 
-func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, lock Lock, keys []string) []error {
+func runWave(c *fi.CloudupContext, hooks cloud.Hooks, lock Lock, keys []string) []error {
 	results := make([]error, len(keys))
 	failed := hooks.BeforeTasks(c, keys)
 	var running errgroup.Group
@@ -135,7 +132,7 @@ func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, lock Lock, keys []st
 			continue
 		}
 		running.Go(func() error {
-			if results[i] = lock.Held(); results[i] == nil {
+			if results[i] = lock.Err(); results[i] == nil {
 				results[i] = runTask(c, hooks, c.AllTasks()[key])
 			}
 			return nil
@@ -147,7 +144,7 @@ func runWave(c *fi.CloudupContext, hooks cloud.UpdateHooks, lock Lock, keys []st
 
 var errPanic = errors.New("the task panicked")
 
-func runTask(c *fi.CloudupContext, hooks cloud.UpdateHooks, task fi.CloudupTask) (err error) {
+func runTask(c *fi.CloudupContext, hooks cloud.Hooks, task fi.CloudupTask) (err error) {
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("%w: %v", errPanic, failure)
@@ -165,7 +162,7 @@ func runTask(c *fi.CloudupContext, hooks cloud.UpdateHooks, task fi.CloudupTask)
 		err = task.Run(c)
 	}
 	if missing := (*fi.ExistsAndWarnIfChangesError)(nil); errors.As(err, &missing) {
-		klog.Warning(err)
+		progress.Say(c.Context(), "warning: %v", err)
 		return nil
 	}
 	return err

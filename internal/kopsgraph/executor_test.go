@@ -26,7 +26,7 @@ func (t *testTask) Run(*fi.CloudupContext) error                               {
 
 func runDirect(ctx context.Context, tasks map[string]fi.CloudupTask) error {
 	c, _ := fi.NewCloudupContext(ctx, fi.DeletionProcessingModeIgnore, nil, nil, nil, nil, nil, nil, tasks)
-	return runTasks(c, cloud.NoUpdateHooks{}, RetriesFor(stock.TargetDirect), noLock{}, nil)
+	return runTasks(c, cloud.NoHooks{}, RetriesFor(stock.TargetDirect), noLock{}, nil)
 }
 
 // The clock of these tests is synctest's, so they take no time.
@@ -89,7 +89,7 @@ func TestTasksHealStopAndAreBounded(t *testing.T) {
 
 type losableLock struct{ lost error }
 
-func (l *losableLock) Held() error                 { return l.lost }
+func (l *losableLock) Err() error                  { return l.lost }
 func (l *losableLock) Check(context.Context) error { return l.lost }
 
 func TestNoTaskStartsOnceTheLockIsLost(t *testing.T) {
@@ -104,7 +104,7 @@ func TestNoTaskStartsOnceTheLockIsLost(t *testing.T) {
 			return nil
 		}},
 	})
-	if err := runTasks(c, cloud.NoUpdateHooks{}, RetriesFor(stock.TargetDirect), lock, nil); !errors.Is(err, errLost) {
+	if err := runTasks(c, cloud.NoHooks{}, RetriesFor(stock.TargetDirect), lock, nil); !errors.Is(err, errLost) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/client/simple"
@@ -22,21 +23,8 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
-
-// Options says which graph to build. The fields mean what they do in kOps's ApplyClusterCmd.
-type Options struct {
-	Clientset                 simple.Clientset
-	Cloud                     fi.Cloud
-	Target                    stock.Target
-	OutDir                    string
-	Phase                     stock.Phase
-	LifecycleOverrides        map[string]fi.Lifecycle
-	GroupFilter               predicates.Predicate[*kops.InstanceGroup]
-	Prune, AllowKopsDowngrade bool
-	// HeldVersion is the Kubernetes version that kubelets are held at, and empty if they are not held.
-	HeldVersion string
-}
 
 // Graph is kOps's task graph for a cluster, with the driver of its cloud.
 type Graph struct {
@@ -57,7 +45,7 @@ func (o Options) Command(cluster *kops.Cluster, groups []*kops.InstanceGroup) *s
 		Cloud: o.Cloud, Clientset: o.Clientset, Cluster: cluster, InstanceGroups: groups,
 		TargetName: o.Target, DryRun: o.Target == stock.TargetDryRun, OutDir: o.OutDir,
 		Phase: o.Phase, LifecycleOverrides: o.LifecycleOverrides, InstanceGroupFilter: o.GroupFilter,
-		ControlPlaneRunningVersion: o.HeldVersion, AllowKopsDowngrade: o.AllowKopsDowngrade,
+		ControlPlaneRunningVersion: o.kubeletVersion(), AllowKopsDowngrade: o.AllowKopsDowngrade,
 		DeletionProcessing: fi.DeletionProcessingModeDeleteIfNotDeferrred,
 	}
 	switch {
@@ -85,8 +73,8 @@ func Build(ctx context.Context, driver cloud.Driver, o Options, cluster *kops.Cl
 		Assets: assets.NewAssetBuilder(o.Clientset.VFSContext(), command.Cluster.Spec.Assets, false),
 		Cloud:  o.Cloud, LifecycleOverrides: o.LifecycleOverrides, Deletions: command.DeletionProcessing,
 	}}
-	if o.HeldVersion != "" && !strings.HasSuffix(cluster.Spec.KubernetesVersion, o.HeldVersion) {
-		g.Assets.KubeletSupportedVersion = o.HeldVersion
+	if o.kubeletVersion() != "" && !strings.HasSuffix(cluster.Spec.KubernetesVersion, o.kubeletVersion()) {
+		g.Assets.KubeletSupportedVersion = o.kubeletVersion()
 	}
 	if err := g.openStores(cluster); err != nil {
 		return nil, err
@@ -162,4 +150,16 @@ func (g *Graph) hideFromPriorityExpander(written []*kops.InstanceGroup) {
 	if hidden {
 		autoscaler.CustomPriorityExpanderConfig = priorities
 	}
+}
+
+// Options says which graph to build.
+type Options struct {
+	ops.UpdateOptions
+	Clientset simple.Clientset
+	Cloud     fi.Cloud
+}
+
+// kubeletVersion is the Kubernetes version that kubelets must not go beyond, or "" if there is none.
+func (o Options) kubeletVersion() string {
+	return lo.Ternary(o.IgnoreKubeletVersionSkew, "", strings.TrimPrefix(o.ControlPlaneRunningVersion, "v"))
 }

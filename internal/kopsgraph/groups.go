@@ -13,7 +13,7 @@ func KopsGroups(driver cloud.Driver, groups []*kops.InstanceGroup) []*kops.Insta
 	copies := DeepCopies(groups)
 	for _, ig := range api.KarpenterGroups(copies) {
 		spec := &ig.Spec
-		spec.Manager, spec.Autoscale = driver.KopsManager(), new(false)
+		spec.Manager, spec.Autoscale = driver.Profile().KopsManager, new(false)
 		spec.MachineType, spec.MinSize, spec.MaxSize = "", nil, nil
 		spec.MaxPrice, spec.CPUCredits, spec.MaxInstanceLifetime = nil, nil, nil
 		if policy := spec.MixedInstancesPolicy; policy != nil {

@@ -39,7 +39,7 @@ func (g *Graph) TakeNodes(ctx context.Context, written []*kops.InstanceGroup, co
 	// A warm pool would put its images and its lifecycle hook into the config of a node that has neither.
 	cluster := g.Model.Cluster.DeepCopy()
 	hadWarmPool := g.driver.RemoveWarmPool(cluster)
-	if err := g.holdKubeProxy(cluster); err != nil {
+	if err := g.matchKubeProxy(cluster); err != nil {
 		return nil, err
 	}
 	context := *g.Model
@@ -86,17 +86,17 @@ func (n *Nodes) takeKopsTask(tasks map[string]fi.CloudupTask, group string) {
 	n.byKops = append(n.byKops, task)
 }
 
-// holdKubeProxy keeps kube-proxy at the kubelets' version. kOps raises it at once,
+// matchKubeProxy keeps kube-proxy at the kubelets' version. kOps raises it at once,
 // which would replace Karpenter's nodes ahead of the control plane, and again after it.
-func (g *Graph) holdKubeProxy(cluster *kops.Cluster) (err error) {
-	held := g.Assets.KubeletSupportedVersion
-	if held == "" || cluster.Spec.KubeProxy == nil {
+func (g *Graph) matchKubeProxy(cluster *kops.Cluster) (err error) {
+	version := g.Assets.KubeletSupportedVersion
+	if version == "" || cluster.Spec.KubeProxy == nil {
 		return nil
 	}
 	spec := cluster.Spec
-	spec.KubernetesVersion = held
+	spec.KubernetesVersion = version
 	if cluster.Spec.KubeProxy.Image, err = components.Image("kube-proxy", &spec, g.Assets); err != nil {
-		return fmt.Errorf("finding the image of kube-proxy %s: %w", held, err)
+		return fmt.Errorf("finding the image of kube-proxy %s: %w", version, err)
 	}
 	return nil
 }

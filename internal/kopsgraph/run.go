@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"io"
 
-	"k8s.io/klog/v2"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/cloudup/terraform"
 	"k8s.io/kops/upup/pkg/fi/cloudup/terraformWriter"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // NewTarget returns the target that the options name. A dry run writes its report to report.
@@ -35,9 +36,9 @@ func (g *Graph) NewTarget(report io.Writer) (fi.CloudupTarget, error) {
 	return target, err
 }
 
-// Lock is the right to write. Held answers from memory, and Check asks.
+// Lock is the right to write. Err answers from memory, and Check asks.
 type Lock interface {
-	Held() error
+	Err() error
 	Check(context.Context) error
 }
 
@@ -55,7 +56,7 @@ func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retrie
 func (g *Graph) Finish(ctx context.Context, target fi.CloudupTarget) error {
 	if g.Options.Target == stock.TargetDirect && g.ClusterLifecycle != fi.LifecycleIgnore {
 		if err := precreateDNS(ctx, g.Model.Cluster, g.Cloud); err != nil {
-			klog.Warningf("The cluster may start slowly, because its DNS records could not be created ahead: %v", err)
+			progress.Say(ctx, "warning: The cluster may start slowly, because its DNS records could not be created ahead: %v", err)
 		}
 	}
 	if err := target.Finish(g.Tasks); err != nil {

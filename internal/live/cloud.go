@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
@@ -38,11 +39,7 @@ func (c *GroupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.Instanc
 	if err != nil {
 		return nil, err
 	}
-	pointers := make([]*corev1.Node, len(nodes))
-	for i := range nodes {
-		pointers[i] = &nodes[i]
-	}
-	status, err := c.fleet.statusWith(c.ctx, specs, pointers)
+	status, err := c.fleet.inventoryWithNodes(c.ctx, specs, lo.ToSlicePtr(nodes))
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +60,7 @@ func (g *Group) cloudGroup() *cloudinstances.CloudInstanceGroup {
 	group := &cloudinstances.CloudInstanceGroup{HumanName: g.Spec.Name, InstanceGroup: g.Spec, Raw: g}
 	group.MinSize, group.TargetSize, group.MaxSize = g.Sizes()
 	for _, m := range g.Machines {
-		if m.ProviderID() == "" || m.Claim == nil && !m.Staying() {
+		if m.ProviderID() == "" || m.Claim == nil && !m.Alive() {
 			continue
 		}
 		instance := &cloudinstances.CloudInstance{
@@ -74,7 +71,7 @@ func (g *Group) cloudGroup() *cloudinstances.CloudInstanceGroup {
 			instance.MachineType, instance.PrivateIP, instance.ExternalIP = m.Instance.MachineType, m.Instance.PrivateIP, m.Instance.ExternalIP
 		}
 		switch {
-		case !m.Staying():
+		case !m.Alive():
 			// Karpenter removes nodes all the time, and one on its way out is no fault of the cluster.
 			instance.Status = cloudinstances.CloudInstanceStatusDetached
 			if !NodeReady(m.Node) {
@@ -136,12 +133,7 @@ func (f *Fleet) OrdinaryGroups(specs []*kops.InstanceGroup, status *Inventory, w
 	if specs = predicates.Filter(specs, isOrdinary); len(specs) == 0 {
 		return nil, nil
 	}
-	var nodes []corev1.Node
-	if status.live != nil {
-		for _, node := range status.live.nodes {
-			nodes = append(nodes, *node)
-		}
-	}
+	nodes := lo.FromSlicePtr(lo.FromPtr(status.live).nodes)
 	groups, err := f.KopsCloud.GetCloudGroups(f.Cluster, specs, warnUnmatched, nodes)
 	if err != nil {
 		return nil, fmt.Errorf("listing the cloud's groups: %w", err)
@@ -154,7 +146,7 @@ func (f *Fleet) OrdinaryGroups(specs []*kops.InstanceGroup, status *Inventory, w
 
 // OrdinaryMachines returns the group's instances that have joined, the cordoned ones first.
 func (f *Fleet) OrdinaryMachines(ctx context.Context, spec *kops.InstanceGroup) ([]*Machine, error) {
-	nodes, err := f.ReadNodes(ctx)
+	nodes, err := f.API.Nodes(ctx)
 	if err != nil {
 		return nil, err
 	}

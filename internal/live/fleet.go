@@ -1,31 +1,27 @@
-// Package fleet is the inventory of a running cluster: its groups, and their NodeClaims, instances and Nodes.
-// It holds the clients with which the other operations reach the cloud, the state store and the API server.
+// Package live is the one way to a running cluster: the connection to its API server, the inventory of its groups with
+// their NodeClaims, instances and Nodes, and the comparison of its objects with the published ones.
 package live
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/user"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/upup/pkg/fi"
-	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/vfs"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -38,10 +34,8 @@ type Options struct {
 	Cloud fi.Cloud
 	// NoCloud leaves the cloud alone. Such a Fleet knows no instances.
 	NoCloud bool
-	// REST reaches the API server. Without it the Fleet sees the cloud alone, as under --cloudonly.
-	REST *rest.Config
-	// Progress receives lines for people. It may be nil.
-	Progress io.Writer
+	// Without API, the Fleet sees the cloud alone, as under --cloudonly.
+	API *API
 }
 
 // Fleet is the nodes of one cluster, in the groups that the state store held when it was opened.
@@ -59,12 +53,9 @@ type Fleet struct {
 	Driver   cloud.Driver
 	Launched provider.Instances
 
-	// REST, API and Kube are nil when the Fleet sees the cloud alone.
-	REST *rest.Config
-	API  client.Client
-	Kube kubernetes.Interface
-
-	Log io.Writer
+	// API is nil when the Fleet sees the cloud alone.
+	API      *API
+	Progress ops.Progress
 }
 
 // ErrCloudOnly is the error for work that a Fleet cannot do with the cloud alone.
@@ -72,10 +63,7 @@ var ErrCloudOnly = errors.New("this needs the cluster's API server")
 
 // Open reads the cluster's groups and makes the clients. It does not call the API server.
 func Open(ctx context.Context, o Options) (*Fleet, error) {
-	f := &Fleet{Clientset: o.Clientset, Cluster: o.Cluster, KopsCloud: o.Cloud, Log: o.Progress}
-	if f.Log == nil {
-		f.Log = io.Discard
-	}
+	f := &Fleet{Clientset: o.Clientset, Cluster: o.Cluster, KopsCloud: o.Cloud, API: o.API, Progress: progress.From(ctx)}
 	groups, err := store.Groups(ctx, o.Clientset, o.Cluster)
 	if err != nil {
 		return nil, err
@@ -87,24 +75,15 @@ func Open(ctx context.Context, o Options) (*Fleet, error) {
 	if f.Base, err = o.Clientset.ConfigBaseFor(o.Cluster); err != nil {
 		return nil, fmt.Errorf("finding the config base of %s: %w", o.Cluster.Name, err)
 	}
-	if !o.NoCloud {
-		if err := f.openCloud(ctx); err != nil {
-			return nil, err
-		}
+	if o.NoCloud {
+		return f, nil
 	}
-	if o.REST != nil {
-		if err := f.connect(o.REST); err != nil {
-			return nil, fmt.Errorf("making a client for the API server: %w", err)
-		}
-	}
-	return f, nil
+	return f, f.openCloud(ctx)
 }
 
 func (f *Fleet) openCloud(ctx context.Context) (err error) {
-	if f.KopsCloud == nil {
-		if f.KopsCloud, err = cloudup.BuildCloud(f.Cluster); err != nil {
-			return fmt.Errorf("connecting to the cloud: %w", err)
-		}
+	if f.KopsCloud, err = cloud.Connect(f.KopsCloud, f.Cluster); err != nil {
+		return err
 	}
 	if f.Driver != nil {
 		f.Launched, err = f.Driver.Instances(ctx, f.KopsCloud, f.Cluster.Name)
@@ -124,27 +103,12 @@ func (f *Fleet) setGroups(groups []*kops.InstanceGroup) {
 // Groups returns the cluster's InstanceGroups by name.
 func (f *Fleet) Groups() []*kops.InstanceGroup { return f.groups }
 
-// Reach returns a Fleet that uses the API server, or an error if that does not answer in time.
-func (f *Fleet) Reach(ctx context.Context, config *rest.Config) (*Fleet, error) {
-	connected := *f
-	if err := connected.connect(config); err != nil {
-		return nil, fmt.Errorf("making a client for the API server: %w", err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
-	defer cancel()
-	if _, err := connected.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		return nil, APIError{Err: err}
-	}
-	return &connected, nil
-}
-
 // Group returns the InstanceGroup of that name.
 func (f *Fleet) Group(name string) (*kops.InstanceGroup, error) {
-	i := slices.IndexFunc(f.groups, func(g *kops.InstanceGroup) bool { return g.Name == name })
-	if i < 0 {
-		return nil, fmt.Errorf("InstanceGroup %q not found", name)
+	if group := api.GroupNamed(f.groups, name); group != nil {
+		return group, nil
 	}
-	return f.groups[i], nil
+	return nil, fmt.Errorf("InstanceGroup %q not found", name)
 }
 
 // KarpenterGroup returns an InstanceGroup for nodes that have none in the state store.
@@ -155,12 +119,8 @@ func KarpenterGroup(name string) *kops.InstanceGroup {
 	}
 }
 
-// Progress returns a reporter for work on the whole cluster.
-func (f *Fleet) Progress() *progress.Reporter { return progress.New(f.Log, f.Cluster.Name) }
-
 func (f *Fleet) usesKarpenter(groups []*kops.InstanceGroup) bool {
-	spec := f.Cluster.Spec.Karpenter
-	return spec != nil && spec.Enabled || slices.ContainsFunc(groups, api.IsKarpenter)
+	return f.Cluster.Spec.Karpenter.IsEnabled() || slices.ContainsFunc(groups, api.IsKarpenter)
 }
 
 // NotePauses says in the log which groups are paused.
@@ -173,7 +133,7 @@ func (f *Fleet) NotePauses(ctx context.Context) error {
 		return err
 	}
 	for _, note := range manifest.PauseNotes() {
-		fmt.Fprintln(f.Log, note)
+		f.Progress.Say(note)
 	}
 	return nil
 }
@@ -186,4 +146,20 @@ func User() string {
 	}
 	host, _ := os.Hostname() // a name without its host still helps
 	return name + "@" + host
+}
+
+// Reporter returns a reporter for work on the whole cluster.
+func (f *Fleet) Reporter() *progress.Reporter { return progress.New(f.Progress, f.Cluster.Name) }
+
+// RunsKarpenter is false for a cluster that must cost no more calls, and need no more rights, than with kOps.
+func (f *Fleet) RunsKarpenter() bool { return f.Driver != nil && f.Cluster.Spec.Karpenter.IsEnabled() }
+
+// CheckGroups fails unless the cluster has an InstanceGroup of each name.
+func (f *Fleet) CheckGroups(names []string) error {
+	for _, name := range names {
+		if _, err := f.Group(name); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,9 +1,8 @@
 package live
 
 import (
-	"slices"
-
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -11,8 +10,10 @@ import (
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Group is a Karpenter group as it runs.
@@ -34,10 +35,8 @@ type Pool struct {
 
 // Pool returns the group's pool of that name, or nil.
 func (g *Group) Pool(name string) *Pool {
-	if i := slices.IndexFunc(g.Pools, func(p *Pool) bool { return p.Name == name }); i >= 0 {
-		return g.Pools[i]
-	}
-	return nil
+	pool, _ := lo.Find(g.Pools, func(p *Pool) bool { return p.Name == name })
+	return pool
 }
 
 // MachinesOf returns the machines that have a NodeClaim of that pool.
@@ -65,20 +64,16 @@ func (g *Group) Objects() []*unstructured.Unstructured {
 // Sizes returns the fewest nodes that the group keeps, how many it wants now, and the most it may have.
 // A group without a limit has a maximum of 0.
 func (g *Group) Sizes() (minimum, target, maximum int) {
-	if g.Spec.Spec.MaxSize != nil {
-		maximum = int(*g.Spec.Spec.MaxSize)
-	}
+	maximum = int(lo.FromPtr(g.Spec.Spec.MaxSize))
 	if len(g.Pools) == 0 {
-		if g.Spec.Spec.MinSize != nil {
-			minimum = int(*g.Spec.Spec.MinSize)
-		}
-		return minimum, max(minimum, len(predicates.Filter(g.Machines, (*Machine).Staying))), maximum
+		minimum = int(lo.FromPtr(g.Spec.Spec.MinSize))
+		return minimum, max(minimum, len(predicates.Filter(g.Machines, (*Machine).Alive))), maximum
 	}
 	dynamic := false
 	for _, pool := range g.Pools {
 		if pool.Spec.Replicas == nil {
 			dynamic = true
-			target += len(predicates.Filter(g.MachinesOf(pool.Name), (*Machine).Staying))
+			target += len(predicates.Filter(g.MachinesOf(pool.Name), (*Machine).Alive))
 			continue
 		}
 		minimum += pool.OwnReplicas()
@@ -98,7 +93,7 @@ func (p *Pool) OwnReplicas() int {
 
 // LaunchHealth says, as the end of a sentence, that the pool's launches fail. It is empty if they do not.
 func (p *Pool) LaunchHealth() string {
-	if c := FindCondition(p.Status.Conditions, karpv1.ConditionTypeNodeRegistrationHealthy); c.Status == metav1.ConditionFalse {
+	if c := api.Condition(p.Status.Conditions, karpv1.ConditionTypeNodeRegistrationHealthy); c.Status == metav1.ConditionFalse {
 		return ", and its recent launches have failed" + Detail(c)
 	}
 	return ""
@@ -107,10 +102,10 @@ func (p *Pool) LaunchHealth() string {
 // WhyNotReady says which claims are not ready, as the end of a sentence.
 func (g *Group) WhyNotReady() string {
 	var causes []string
-	for _, m := range predicates.Filter(g.Machines, func(m *Machine) bool { return m.Staying() && !m.ClaimIs(karpv1.ConditionTypeInitialized) }) {
+	for _, m := range predicates.Filter(g.Machines, func(m *Machine) bool { return m.Alive() && !m.ClaimIs(karpv1.ConditionTypeInitialized) }) {
 		causes = append(causes, m.WhyNotReady())
 	}
-	return progress.Because("", causes)
+	return words.Because("", causes)
 }
 
 // Lags reports whether a condition predates the object's last change.
@@ -119,4 +114,4 @@ func Lags(c status.Condition, object metav1.Object) bool {
 }
 
 // Pause returns who paused the group's live pools and when, or nil if they are not paused.
-func (g *Group) Pause() *published.Pause { return published.PauseOf(g.Objects()...) }
+func (g *Group) Pause() *ops.Pause { return published.PauseOf(g.Objects()...) }

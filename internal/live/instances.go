@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/cloudinstances"
@@ -14,58 +13,12 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
-
-// StatusUnknown is the status of a Karpenter instance when the API server was not asked.
-const StatusUnknown = "Unknown"
-
-// Instance is a row of "get instances". The fields up to State are kOps's, under kOps's names.
-//
-//promise:json get instances
-type Instance struct {
-	ID            string   `json:"id"`
-	NodeName      string   `json:"nodeName,omitempty"`
-	Status        string   `json:"status"`
-	Roles         []string `json:"roles"`
-	InternalIP    string   `json:"internalIP"`
-	ExternalIP    string   `json:"externalIP"`
-	InstanceGroup string   `json:"instanceGroup"`
-	MachineType   string   `json:"machineType"`
-	State         string   `json:"state"`
-
-	Reason       string    `json:"reason,omitempty"`
-	NodePool     string    `json:"nodePool,omitempty"`
-	NodeClaim    string    `json:"nodeClaim,omitempty"`
-	CapacityType string    `json:"capacityType,omitempty"`
-	Zone         string    `json:"zone,omitempty"`
-	Image        string    `json:"image,omitempty"`
-	Created      time.Time `json:"created,omitzero"`
-
-	// An instance has either a Machine, and a Group unless it is one of the Others, or is Ordinary.
-	Machine  *Machine                      `json:"-"`
-	Group    *Group                        `json:"-"`
-	Ordinary *cloudinstances.CloudInstance `json:"-"`
-}
-
-// GroupName names the instance's InstanceGroup, if it has one. For an ordinary group, InstanceGroup has the cloud's name.
-func (i *Instance) GroupName() string {
-	if i.Ordinary != nil {
-		return i.Ordinary.CloudInstanceGroup.InstanceGroup.Name
-	}
-	return i.InstanceGroup
-}
-
-// String names the instance as kOps does: by its ID, and its node if it has one.
-func (i *Instance) String() string {
-	if i.NodeName != "" {
-		return i.ID + " (" + i.NodeName + ")"
-	}
-	return cmp.Or(i.ID, i.NodeClaim)
-}
 
 // Instances lists every instance of the cluster, and every claim that has none yet, by group.
 func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
-	status, err := f.Status(ctx)
+	status, err := f.Inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +48,7 @@ func (f *Fleet) Instances(ctx context.Context) ([]Instance, error) {
 
 func ordinaryRow(in *cloudinstances.CloudInstance) Instance {
 	row := Instance{
-		ID: in.ID, Status: in.Status, Roles: slices.Compact(in.Roles), InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
+		GroupName: in.CloudInstanceGroup.InstanceGroup.Name, ID: in.ID, Status: in.Status, Roles: slices.Compact(in.Roles), InternalIP: in.PrivateIP, ExternalIP: in.ExternalIP,
 		InstanceGroup: in.CloudInstanceGroup.HumanName, MachineType: in.MachineType, State: string(in.State), Ordinary: in,
 	}
 	// On some clouds kOps puts the instance's state in the status, and calls every running one up to date.
@@ -123,10 +76,10 @@ func machineRow(m *Machine, group *Group, judged bool) Instance {
 	case m.Outdated():
 		row.Status = cloudinstances.CloudInstanceStatusNeedsUpdate
 	case !judged:
-		row.Status = StatusUnknown
+		row.Status = ops.StatusUnknown
 	}
 	if group != nil {
-		row.InstanceGroup = group.Spec.Name
+		row.InstanceGroup, row.GroupName = group.Spec.Name, group.Spec.Name
 	}
 	if m.ProviderID() != "" {
 		row.ID = m.ID()
@@ -168,4 +121,12 @@ func (f *Fleet) FindInstance(ctx context.Context, name string) (*Instance, error
 		return nil, fmt.Errorf("instance %s is not a member of the cluster: use --cloudonly to delete it without the API server", name)
 	}
 	return &rows[0], nil
+}
+
+// Instance is a row of "get instances". It has either a Machine, and a Group unless it belongs to none, or is Ordinary.
+type Instance struct {
+	ops.Instance
+	Machine  *Machine
+	Group    *Group
+	Ordinary *cloudinstances.CloudInstance
 }

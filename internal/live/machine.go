@@ -92,13 +92,13 @@ func (m *Machine) Created() time.Time {
 
 // Ready reports whether it can take pods, and will go on doing so.
 func (m *Machine) Ready() bool {
-	return m.Staying() && m.Claim != nil && m.ClaimIs(karpv1.ConditionTypeInitialized) && NodeReady(m.Node)
+	return m.Alive() && m.Claim != nil && m.ClaimIs(karpv1.ConditionTypeInitialized) && NodeReady(m.Node)
 }
 
 // State is one word for the stage of its life.
 func (m *Machine) State() string {
 	switch {
-	case !m.Staying():
+	case !m.Alive():
 		return string(provider.InstanceTerminating)
 	case m.Instance != nil && (m.Claim == nil || m.Instance.State == provider.InstanceStopped):
 		return string(m.Instance.State)
@@ -120,7 +120,7 @@ func (m *Machine) WhyNotReady() string {
 		{karpv1.ConditionTypeInitialized, "has joined but is not initialized"},
 	} {
 		if !m.ClaimIs(stage.condition) {
-			return "NodeClaim " + m.Claim.Name + " " + stage.text + Detail(FindCondition(m.Claim.Status.Conditions, stage.condition))
+			return "NodeClaim " + m.Claim.Name + " " + stage.text + Detail(api.Condition(m.Claim.Status.Conditions, stage.condition))
 		}
 	}
 	return fmt.Sprintf("node %s is not ready", m)
@@ -128,31 +128,23 @@ func (m *Machine) WhyNotReady() string {
 
 // ClaimIs reports whether a condition of the NodeClaim is true.
 func (m *Machine) ClaimIs(conditionType string) bool {
-	return FindCondition(m.Claim.Status.Conditions, conditionType).Status == metav1.ConditionTrue
+	return api.ClaimIs(m.Claim, conditionType)
 }
 
 // Disrupted reports whether Karpenter has chosen to remove the machine, and may be launching its replacement.
 func (m *Machine) Disrupted() bool { return m.ClaimIs(karpv1.ConditionTypeDisruptionReason) }
 
-// Going reports whether a machine with a claim is on its way out, or soon will be.
-func (m *Machine) Going() bool { return !m.Staying() || m.Disrupted() }
+// MarkedForRemoval reports whether a machine with a claim is being deleted, or Karpenter has chosen to delete it next.
+func (m *Machine) MarkedForRemoval() bool { return !m.Alive() || m.Disrupted() }
 
-// Staying reports whether neither the NodeClaim nor the instance is being deleted.
-func (m *Machine) Staying() bool {
+// Alive reports whether the deletion of neither the NodeClaim nor the instance has begun.
+func (m *Machine) Alive() bool {
 	return (m.Claim == nil || m.Claim.DeletionTimestamp == nil) &&
 		(m.Instance == nil || m.Instance.State != provider.InstanceTerminating)
 }
 
 // Outdated reports whether it needs replacing.
 func (m *Machine) Outdated() bool { return m.Reason != "" }
-
-// FindCondition avoids Karpenter's StatusConditions, which writes to the object. A missing condition has no status.
-func FindCondition(conditions []status.Condition, conditionType string) status.Condition {
-	if i := slices.IndexFunc(conditions, func(c status.Condition) bool { return c.Type == conditionType }); i >= 0 {
-		return conditions[i]
-	}
-	return status.Condition{}
-}
 
 // Detail gives a condition's reason and message in brackets, or nothing if they add nothing.
 func Detail(c status.Condition) string {
@@ -179,7 +171,7 @@ func isStray(instance *provider.Instance, now time.Time) bool {
 
 // claimReason compares the hashes as well, because a missing Drifted condition also means "not looked at yet".
 func claimReason(claim *karpv1.NodeClaim, pool *Pool, classes map[string]*unstructured.Unstructured) string {
-	if drifted := FindCondition(claim.Status.Conditions, karpv1.ConditionTypeDrifted); drifted.Status == metav1.ConditionTrue {
+	if drifted := api.Condition(claim.Status.Conditions, karpv1.ConditionTypeDrifted); drifted.Status == metav1.ConditionTrue {
 		return cmp.Or(drifted.Reason, karpv1.ConditionTypeDrifted)
 	}
 	if pool != nil && hashesDiffer(karpv1.NodePoolHashAnnotationKey, pool.Annotations, claim.Annotations) {

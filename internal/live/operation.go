@@ -23,7 +23,7 @@ type Operation struct {
 
 // Begin starts the work on a group.
 func (f *Fleet) Begin(spec *kops.InstanceGroup) *Operation {
-	return &Operation{Fleet: f, Reporter: progress.New(f.Log, spec.Name), Spec: spec}
+	return &Operation{Fleet: f, Reporter: progress.New(f.Progress, spec.Name), Spec: spec}
 }
 
 // Watch is Until, for a check of the group's live state.
@@ -49,7 +49,7 @@ func (o *Operation) Look(ctx context.Context) (group *Group, err error) {
 // DeleteClaims has Karpenter drain the machines' nodes and delete their instances.
 func (f *Fleet) DeleteClaims(ctx context.Context, machines []*Machine) error {
 	claimed := predicates.Filter(machines, func(m *Machine) bool { return m.Claim != nil })
-	return progress.Each(ctx, f.Progress(), claimed, func(m *Machine) error {
+	return progress.Each(ctx, f.Reporter(), claimed, func(m *Machine) error {
 		if err := f.API.Delete(ctx, m.Claim.DeepCopy()); err != nil {
 			return fmt.Errorf("deleting NodeClaim %s: %w", m.Claim.Name, err)
 		}

@@ -23,7 +23,7 @@ const lockTimeout = 15 * time.Minute
 // EditPool changes a live NodePool, if it exists, and reports whether the edit made a difference.
 func (f *Fleet) EditPool(ctx context.Context, name string, edit func(*unstructured.Unstructured)) (changed bool, err error) {
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		pool, err := f.GetObject(ctx, PoolKind, name)
+		pool, err := f.API.Object(ctx, PoolKind, name)
 		if pool == nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (f *Fleet) patch(ctx context.Context, object, before *unstructured.Unstruct
 
 // PublishPools changes the published NodePools under the cluster's lock, and returns the addon's hash.
 func (f *Fleet) PublishPools(ctx context.Context, edit func(*unstructured.Unstructured)) (hash string, err error) {
-	lock, err := published.Lock(ctx, f.Base, f.Cluster)
+	lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
 	if err != nil {
 		return "", err
 	}

@@ -111,7 +111,7 @@ func newBigCluster(tb testing.TB, id kops.CloudProviderID, nodes, groups int) (*
 	})
 
 	url, web := "http://127.0.0.1", &http.Client{Transport: c}
-	f := &Fleet{Driver: driver, Cluster: &kops.Cluster{}, Log: io.Discard}
+	f := &Fleet{Driver: driver, Cluster: &kops.Cluster{}}
 	if id == kops.CloudProviderAWS {
 		add("/", nodes, 1000, `<item><instancesSet><item><instanceId>i-$N</instanceId><instanceState><name>running</name></instanceState>
 			<launchTime>2026-01-01T00:00:00Z</launchTime><placement><availabilityZone>r-a</availabilityZone></placement><groupSet>`+
@@ -137,7 +137,8 @@ func newBigCluster(tb testing.TB, id kops.CloudProviderID, nodes, groups int) (*
 		specs = append(specs, KarpenterGroup("g"+strconv.Itoa(i)))
 	}
 	f.setGroups(specs)
-	return must(f, f.connect(&rest.Config{Host: url, Transport: c, QPS: -1})), c
+	f.API = must(Connect(&rest.Config{Host: url, Transport: c, QPS: -1}))
+	return f, c
 }
 
 func checkBigStatus(tb testing.TB, f *Fleet, nodes int) {

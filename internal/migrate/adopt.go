@@ -18,9 +18,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
-// channelsManager is the field manager that applies the addon.
-const channelsManager = "kops"
-
 // adopt makes kOps the only manager of the objects that the groups will overwrite. Server-side apply
 // removes a field only when its last manager lets go, so one that kubectl or Helm still held would stay for good.
 func (k *kube) adopt(ctx context.Context, groups []*kops.InstanceGroup) error {
@@ -30,19 +27,18 @@ func (k *kube) adopt(ctx context.Context, groups []*kops.InstanceGroup) error {
 	}
 	for _, kind := range kinds {
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-			return k.each(ctx, kind.resource, metav1.ListOptions{}, func(o *unstructured.Unstructured) error {
-				if named(groups, o.GetName()) == nil || inAddon(o) {
+			return k.each(ctx, kind.GroupVersionKind, func(o *unstructured.Unstructured) error {
+				if api.GroupNamed(groups, o.GetName()) == nil || inAddon(o) {
 					return nil
 				}
 				if err := handOver(o); err != nil {
 					return err
 				}
-				_, err := k.dynamic.Resource(kind.resource).Update(ctx, o, metav1.UpdateOptions{})
-				return err
+				return k.Update(ctx, o)
 			})
 		})
 		if err != nil {
-			return fmt.Errorf("handing %s to kOps: %w", kind.resource.Resource, err)
+			return fmt.Errorf("handing %s to kOps: %w", kind.Kind, err)
 		}
 	}
 	return nil
@@ -51,23 +47,19 @@ func (k *kube) adopt(ctx context.Context, groups []*kops.InstanceGroup) error {
 func handOver(o *unstructured.Unstructured) error {
 	entries, managers := o.GetManagedFields(), sets.New[string]()
 	for i, entry := range entries {
-		if entry.Manager != channelsManager && entry.Subresource == "" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:spec"`) {
+		if entry.Manager != live.ChannelsManager && entry.Subresource == "" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:spec"`) {
 			// The library merges only updates, and one entry for each name.
 			entries[i].Operation, entries[i].Manager = metav1.ManagedFieldsOperationUpdate, fmt.Sprint("adopted-", i)
 			managers.Insert(entries[i].Manager)
 		}
 	}
 	o.SetManagedFields(entries)
-	return csaupgrade.UpgradeManagedFields(o, managers, channelsManager)
+	return csaupgrade.UpgradeManagedFields(o, managers, live.ChannelsManager)
 }
 
 // removeClasses deletes the classes that the groups' pools used before, unless a pool still does.
 func (m *Migration) removeClasses(ctx context.Context, f *live.Fleet, groups []*kops.InstanceGroup) error {
-	kinds, err := m.kube.kinds(ctx, m.kube.classCRDs)
-	if err != nil {
-		return err
-	}
-	return f.Progress().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
+	return f.Reporter().Until(ctx, m.o.JoinTimeout, func() (waitingFor string, err error) {
 		objects, _, err := m.kube.karpenterObjects(ctx)
 		if err != nil {
 			return "", err
@@ -77,11 +69,10 @@ func (m *Migration) removeClasses(ctx context.Context, f *live.Fleet, groups []*
 				return g.Annotations[api.MigrationAnnotation] == class.GetKind()+"/"+class.GetName()
 			})
 			isUsed := slices.ContainsFunc(objects, func(pool *unstructured.Unstructured) bool { return draft.IsPool(pool) && draft.RefersTo(pool, class) })
-			at := slices.IndexFunc(kinds, func(k kind) bool { return k.resource.GroupVersion().String() == class.GetAPIVersion() })
-			if !wasUsed || isUsed || inAddon(class) || at < 0 {
+			if !wasUsed || isUsed || inAddon(class) {
 				continue
 			}
-			if err := m.kube.remove(ctx, kinds[at].resource, class); err != nil {
+			if err := m.kube.remove(ctx, class); err != nil {
 				return "", err
 			}
 			waitingFor = "Karpenter to let go of " + class.GetKind() + " " + class.GetName()

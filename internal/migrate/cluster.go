@@ -127,7 +127,6 @@ func (c *conversion) standIn(pairs []*draft.Pair) (*kops.Cluster, error) {
 	}
 	c.migrator.StandIn(cluster, c.Groups, pairs)
 	cluster.Name = cmp.Or(cluster.Name, fallback)
-	cluster.Spec.ConfigStore.Base = c.migrator.StoreScheme + draft.StandIn + "/" + cluster.Name
 	return cluster, nil
 }
 
@@ -140,15 +139,15 @@ func (c *conversion) completeControlPlane() {
 	for _, etcd := range c.Cluster.Spec.EtcdClusters {
 		for _, member := range etcd.Members {
 			name := fi.ValueOf(member.InstanceGroup)
-			if slices.ContainsFunc(c.ControlPlane, func(g *kops.InstanceGroup) bool { return g.Name == name }) {
+			if api.GroupNamed(c.ControlPlane, name) != nil {
 				continue
 			}
 			g := &kops.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: kops.InstanceGroupSpec{
 				Role: kops.InstanceGroupRoleControlPlane, Subnets: []string{subnets[0].Name},
 				MachineType: c.migrator.DefaultMachineType, Image: draft.StandIn + "/" + draft.StandIn,
 			}}
-			if c.migrator.StandInGroup != nil {
-				c.migrator.StandInGroup(g, subnets[0])
+			if profile := c.driver.Profile(); profile.RegionalSubnets {
+				g.Spec.Zones = []string{subnets[0].Region + profile.ZoneSuffix}
 			}
 			c.ControlPlane = append(c.ControlPlane, g)
 		}

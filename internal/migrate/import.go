@@ -147,8 +147,8 @@ func (c *conversion) reportReplaced(i *imported) {
 	}
 	was := asMap(i.old.Spec)
 	for _, path := range fieldpath.Differences("", was, asMap(i.group.Spec)) {
-		if fieldpath.Get(was, path[1:]) != nil && path != ".taints" && path != ".manager" {
-			c.on(i.old).Note("spec"+path, fmt.Sprintf("%s and its class decided this, so the group %s has what they say", i.PoolOrigin.Object, i.group.Name), "")
+		if fieldpath.Get(was, path) != nil && path != "taints" && path != "manager" {
+			c.on(i.old).Note("spec."+path, fmt.Sprintf("%s and its class decided this, so the group %s has what they say", i.PoolOrigin.Object, i.group.Name), "")
 		}
 	}
 }
@@ -195,10 +195,10 @@ func (c *conversion) begin(pair *draft.Pair) *imported {
 // baseOf starts from the group that configured the pool's nodes, if there is one: it has their hooks, files and kubelet.
 func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 	name := i.Pool.GetName()
-	if namesake := c.Existing(name); namesake != nil && !namesake.IsKarpenterManaged() {
+	if namesake := api.GroupNamed(c.Groups, name); namesake != nil && !namesake.IsKarpenterManaged() {
 		i.ReportPool(finding.Error, "metadata.name", "a group of this name exists, and Karpenter does not manage it", "Give the pool another name")
 	}
-	old := cmp.Or(c.migrator.ConfiguredBy(i.Import), c.Existing(name))
+	old := cmp.Or(c.migrator.ConfiguredBy(i.Import), api.GroupNamed(c.Groups, name))
 	base := &kops.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}
 	if old != nil {
 		base = successor(old, name)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -166,7 +167,7 @@ func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
 	case nodes != "1" || update.MaxSurge != nil:
 		update.MaxUnavailable = &pace
 	}
-	i.Base.Spec.RollingUpdate = draft.NonZero(update)
+	i.Base.Spec.RollingUpdate = lo.EmptyableToPtr(update)
 	return pace
 }
 

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -137,7 +138,7 @@ func bounds(pool *draft.TypedPool, key, unit string) *kops.MinMaxSpec {
 		}
 		return nil
 	}
-	return draft.NonZero(kops.MinMaxSpec{
+	return lo.EmptyableToPtr(kops.MinMaxSpec{
 		Min: bound(karpv1.NodeSelectorOpGte, corev1.NodeSelectorOpGt, 1), Max: bound(karpv1.NodeSelectorOpLte, corev1.NodeSelectorOpLt, -1),
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // intent is one thing to convert, and what must come of it.
@@ -184,7 +185,7 @@ func TestIntentOfAutoscalingGroups(t *testing.T) {
 	autoscaler := strings.NewReplacer("  channel:", `  clusterAutoscaler: {enabled: true, scaleDownUnneededTime: 45m0s, scaleDownUtilizationThreshold: "0.2",
     expander: priority, customPriorityExpanderConfig: {"500": ["^tags\\..*"], "200": [".*"]}}
   channel:`)
-	checkIntents(t, "aws", autoscaler, Request{Choice: Choice{To: kops.InstanceManagerKarpenter}}, []intent{
+	checkIntents(t, "aws", autoscaler, Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter}}, []intent{
 		{"in-order-karpenter", group("NAME", base+`minSize: 3, maxSize: 3, maxPrice: "1", `+types+"}"),
 			want{"requirements[node.kubernetes.io/instance-type In]": "[r6i.2xlarge]", "requirements[karpenter.sh/capacity-type In]": "[on-demand]", "poolPatch": "null"},
 			[]string{"warning InstanceGroup/NAME spec.mixedInstancesPolicy.instances: only r6i.2xlarge is kept", "warning InstanceGroup/NAME spec.manager: open capacity reservation"}},
@@ -209,7 +210,7 @@ func TestIntentOfAutoscalingGroups(t *testing.T) {
 
 func TestReservationsThatAreInUseAreNamed(t *testing.T) {
 	const spec = "image: ami-01, subnets: [a], machineType: m5.large, minSize: 1, maxSize: 1"
-	request := Request{Choice: Choice{To: kops.InstanceManagerKarpenter}, Reservations: map[string][]string{"prepaid": {"cr-2", "cr-1"}}}
+	request := Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter}, Reservations: map[string][]string{"prepaid": {"cr-2", "cr-1"}}}
 	checkIntents(t, "aws", strings.NewReplacer(), request, []intent{
 		{"prepaid-karpenter", group("NAME", spec), nil, []string{"warning InstanceGroup/NAME spec.manager: instances use cr-1, cr-2"}},
 		{"plain-karpenter", group("NAME", spec), nil, []string{"note InstanceGroup/NAME spec.manager: None of the group's instances uses one"}},
@@ -218,7 +219,7 @@ func TestReservationsThatAreInUseAreNamed(t *testing.T) {
 
 func TestIntentOnGCE(t *testing.T) {
 	defaultAccount := strings.NewReplacer("  channel:", "  cloudConfig: {gceServiceAccount: default}\n  channel:")
-	checkIntents(t, "gce", defaultAccount, Request{Choice: Choice{To: kops.InstanceManagerKarpenter}}, []intent{
+	checkIntents(t, "gce", defaultAccount, Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter}}, []intent{
 		{"gpu-karpenter", group("NAME", `image: images/one, zones: [us-central1-a], minSize: 0, machineType: g2-standard-24, guestAccelerators: [{acceleratorType: nvidia-l4, acceleratorCount: 2}]`),
 			want{"class.spec.serviceAccount": "null"}, []string{"warning InstanceGroup/NAME spec.containerd.nvidiaGPU: installs no driver"}},
 		{"spread-karpenter", group("NAME", "image: images/one, zones: [us-central1-a, us-central1-b], minSize: 3, maxSize: 3"),
@@ -247,10 +248,10 @@ func TestReshaping(t *testing.T) {
 	const base = "manager: Karpenter, image: images/one, zones: [us-central1-a], machineType: n2-standard-2, "
 	const label = "pool.spec.template.metadata.labels[kops.k8s.io/instancegroup]"
 	for request, in := range map[*Request]intent{
-		new(reshaping("a", "", "b")):            {"b", group("a", base+"minSize: 2"), want{"pool.spec.replicas": "2", label: "a"}, nil},
-		new(reshaping("a", Dynamic, "")):        {"a-dynamic", group("a", base+"minSize: 2, maxSize: 2"), want{"pool.spec.replicas": "null", "group.spec.maxSize": "2", label: "a"}, nil},
-		new(reshaping("a", Dynamic, "idle")):    {"idle", group("a", base+"minSize: 0, maxSize: 0"), want{"pool.spec.limits": "null"}, nil},
-		new(reshaping("a-dynamic", Static, "")): {"a", group("a-dynamic", base+"maxSize: 9, autoscalePriority: 5"), want{"pool.spec.replicas": "3", "pool.spec.weight": "null"}, nil},
+		new(reshaping("a", "", "b")):                {"b", group("a", base+"minSize: 2"), want{"pool.spec.replicas": "2", label: "a"}, nil},
+		new(reshaping("a", ops.Dynamic, "")):        {"a-dynamic", group("a", base+"minSize: 2, maxSize: 2"), want{"pool.spec.replicas": "null", "group.spec.maxSize": "2", label: "a"}, nil},
+		new(reshaping("a", ops.Dynamic, "idle")):    {"idle", group("a", base+"minSize: 0, maxSize: 0"), want{"pool.spec.limits": "null"}, nil},
+		new(reshaping("a-dynamic", ops.Static, "")): {"a", group("a-dynamic", base+"maxSize: 9, autoscalePriority: 5"), want{"pool.spec.replicas": "3", "pool.spec.weight": "null"}, nil},
 	} {
 		checkIntents(t, "gce", strings.NewReplacer(), *request, []intent{in})
 	}
@@ -277,13 +278,13 @@ func TestPatchThatOverridesAFieldIsAWarning(t *testing.T) {
 		input += group(fmt.Sprintf("g%d, annotations: {%s: %q}", n, tc.annotation, tc.patch), fields)
 	}
 	specs := load(t, "aws", input)
-	_, findings, err := renderOffline(t.Context(), specs.Cluster, specs.Groups)
+	result, err := renderOffline(t.Context(), specs.Cluster, specs.Groups)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for n, tc := range cases {
 		var got []string
-		for _, f := range findings.Sorted() {
+		for _, f := range result.Findings.Sorted() {
 			if f.Object == fmt.Sprint("InstanceGroup/g", n) && f.Severity == finding.Warning && strings.Contains(f.Cause, "overrides it") {
 				got = append(got, f.Field)
 			}

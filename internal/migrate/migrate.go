@@ -1,5 +1,5 @@
 // Package migrate works out the InstanceGroups that take over from an autoscaling group, from Karpenter v0.x or
-// from hand-written NodePools, and says what will behave differently. Package live carries the move out.
+// from hand-written NodePools, and says what will behave differently. It also carries the move out.
 package migrate
 
 import (
@@ -19,22 +19,11 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Renderer returns the NodeClasses and NodePools of the Karpenter groups among groups. For bad input its error is a finding.List.
-type Renderer func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error)
-
-// Choice says which groups move, and to what.
-type Choice struct {
-	// To is the manager that groups move to. If it is empty, no group moves.
-	To kops.InstanceManager
-	// Shape is what Karpenter groups become. If it is empty, they move to Karpenter only to take NewName.
-	Shape Shape
-	// Names are the groups that move. None means every group of role Node that has the other manager.
-	Names []string
-	// NewName names the new group, when only one moves.
-	NewName string
-}
+type Renderer func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*ops.RenderResult, error)
 
 // Request is what to convert.
 type Request struct {
@@ -44,7 +33,7 @@ type Request struct {
 	Groups []*kops.InstanceGroup
 	// Objects are Karpenter's objects, in any API version. Each pool among them is converted.
 	Objects []*unstructured.Unstructured
-	Choice
+	ops.Choice
 	// Nodes holds how many nodes a group has now, where that is known.
 	Nodes map[string]int
 	// Reservations holds the capacity reservations that each cloud group uses. It is nil if the cloud was not asked.
@@ -171,24 +160,11 @@ func (c *conversion) selected() []*kops.InstanceGroup {
 }
 
 func (c *conversion) render(ctx context.Context, groups []*kops.InstanceGroup) (map[string]*published.Group, finding.List, error) {
-	objects, findings, err := c.request.Render(ctx, c.Cluster, slices.Concat(c.ControlPlane, groups))
+	result, err := c.request.Render(ctx, c.Cluster, slices.Concat(c.ControlPlane, groups))
 	if err != nil {
 		return nil, nil, err
 	}
-	rendered := map[string]*published.Group{}
-	for _, g := range groups {
-		rendered[g.Name] = &published.Group{Name: g.Name}
-	}
-	for _, object := range objects {
-		switch group := rendered[published.OwnerOf(object)]; {
-		case group == nil:
-		case object.GetKind() == api.KindNodePool:
-			group.NodePools = append(group.NodePools, object)
-		default:
-			group.NodeClass = object
-		}
-	}
-	return rendered, findings, nil
+	return published.NewManifest(result.Objects).Groups, result.Findings, nil
 }
 
 // failure adds the findings so far to those of a failed render.

@@ -20,11 +20,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-var update = flag.Bool("update", false, "rewrite the expected results in testdata")
+var updateExpected = flag.Bool("update", false, "rewrite the expected results in testdata")
 
 func group(name, spec string) string {
 	return fmt.Sprintf("---\n{apiVersion: kops.k8s.io/v1alpha2, kind: InstanceGroup, metadata: {name: %s}, spec: {role: Node, %s}}\n", name, spec)
@@ -57,16 +58,12 @@ type converted struct {
 	findings finding.List
 }
 
-func renderOffline(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) ([]*unstructured.Unstructured, finding.List, error) {
-	result, err := cloudup.Render(ctx, cloudup.Spec{Cluster: cluster, InstanceGroups: groups})
-	if err != nil {
-		return nil, nil, err
-	}
-	return result.Objects, result.Findings, nil
+func renderOffline(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*ops.RenderResult, error) {
+	return sim.Render(ctx, drivers.All(), drivers.Simulators(), ops.Spec{Cluster: cluster, InstanceGroups: groups}, false)
 }
 
 func tryConvert(t *testing.T, specs *input.Specs, request Request) (converted, error) {
-	request.Cluster, request.Groups, request.Objects = specs.Cluster, specs.Groups, specs.Others
+	request.Cluster, request.Groups, request.Objects = specs.Cluster, specs.Groups, specs.Additional
 	request.Drivers, request.Render = drivers.All(), renderOffline
 	moves, findings, err := Convert(t.Context(), request)
 	result := converted{findings: findings}
@@ -92,12 +89,12 @@ func renderAll(t *testing.T, specs *input.Specs, groups []*kops.InstanceGroup) m
 	if err != nil {
 		t.Fatal(err)
 	}
-	rendered, _, err := renderOffline(t.Context(), specs.Cluster, append(stored.Groups, specs.Groups[0]))
+	rendered, err := renderOffline(t.Context(), specs.Cluster, append(stored.Groups, specs.Groups[0]))
 	if err != nil {
 		t.Fatal(err)
 	}
 	objects := map[string]*unstructured.Unstructured{}
-	for _, object := range rendered {
+	for _, object := range rendered.Objects {
 		objects[published.Key(object)] = object
 	}
 	return objects
@@ -124,7 +121,7 @@ func TestConversions(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cloud, source, _ := strings.Cut(name, "-")
 			to := map[string]kops.InstanceManager{"cloudgroups": kops.InstanceManagerKarpenter, "back": kops.InstanceManagerCloudGroup}[source]
-			result := convert(t, load(t, cloud, read(t, file)), Request{Choice: Choice{To: to}, Nodes: map[string]int{"busy": 7}})
+			result := convert(t, load(t, cloud, read(t, file)), Request{Choice: ops.Choice{To: to}, Nodes: map[string]int{"busy": 7}})
 			var got string
 			for _, f := range result.findings {
 				got += strings.TrimSpace(fmt.Sprintf("# %s %s %s", f.Severity, f.Object, f.Field)) + "\n"
@@ -132,7 +129,7 @@ func TestConversions(t *testing.T) {
 			t.Log(result.findings)
 			got += printed(t, result.groups)
 			expected := filepath.Join("testdata", name+".out")
-			if *update {
+			if *updateExpected {
 				if err := os.WriteFile(expected, []byte(got), 0o644); err != nil {
 					t.Fatal(err)
 				}
@@ -150,8 +147,8 @@ func handWritten(pool, class string) string {
 {apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: c}, spec: {subnetSelectorTerms: [{id: subnet-01}], securityGroupSelectorTerms: [{id: sg-01}], ` + class + "}}\n"
 }
 
-func reshaping(name string, shape Shape, newName string) Request {
-	return Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Shape: shape, Names: []string{name}, NewName: newName}, Nodes: map[string]int{name: 3}}
+func reshaping(name string, shape ops.Shape, newName string) Request {
+	return Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter, Shape: shape, Names: []string{name}, NewName: newName}, Nodes: map[string]int{name: 3}}
 }
 
 // noMigrations is a cloud that cannot migrate.
@@ -162,7 +159,7 @@ func (noMigrations) Migrator() *cloud.Migrator { return nil }
 func TestCloudThatCannotMigrate(t *testing.T) {
 	specs := load(t, "aws", group("n", ""))
 	_, _, err := Convert(t.Context(), Request{
-		Cluster: specs.Cluster, Groups: specs.Groups, Choice: Choice{To: kops.InstanceManagerKarpenter}, Drivers: cloud.Registry{noMigrations{drivers.All()[0]}},
+		Cluster: specs.Cluster, Groups: specs.Groups, Choice: ops.Choice{To: kops.InstanceManagerKarpenter}, Drivers: cloud.Registry{noMigrations{drivers.All()[0]}},
 	})
 	if err == nil || !strings.Contains(err.Error(), "spec.cloudProvider: migrate does not support aws") {
 		t.Errorf("got %v", err)
@@ -175,7 +172,7 @@ func TestRefusalsNameTheUsersField(t *testing.T) {
 		pool     = template + "}}, "
 		class    = "amiFamily: Custom, amiSelectorTerms: [{id: ami-01}], "
 	)
-	toKarpenter := Request{Choice: Choice{To: kops.InstanceManagerKarpenter}}
+	toKarpenter := Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter}}
 	for _, tc := range []struct {
 		want, cloud, input string
 		request            Request
@@ -183,13 +180,13 @@ func TestRefusalsNameTheUsersField(t *testing.T) {
 		{"InstanceGroup/n spec.externalLoadBalancers", "aws", group("n", "image: ami-01, externalLoadBalancers: [{loadBalancerName: lb}]"), toKarpenter},
 		{"InstanceGroup/n spec.guestAccelerators", "gce", group("n", "image: a/b, zones: [us-central1-a], guestAccelerators: [{acceleratorCount: 1, acceleratorType: t4}]"), toKarpenter},
 		{"InstanceGroup/n metadata.name", "aws", group("n", "") + group("n-karpenter", "manager: Karpenter"), toKarpenter},
-		{"InstanceGroup/control-plane spec.role", "aws", "", Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Names: []string{"control-plane"}}}},
-		{"InstanceGroup/m metadata.name", "aws", group("n", ""), Request{Choice: Choice{To: kops.InstanceManagerKarpenter, Names: []string{"m"}}}},
-		{"InstanceGroup/n spec.machineType", "aws", group("n", "manager: Karpenter"), Request{Choice: Choice{To: kops.InstanceManagerCloudGroup}}},
+		{"InstanceGroup/control-plane spec.role", "aws", "", Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter, Names: []string{"control-plane"}}}},
+		{"InstanceGroup/m metadata.name", "aws", group("n", ""), Request{Choice: ops.Choice{To: kops.InstanceManagerKarpenter, Names: []string{"m"}}}},
+		{"InstanceGroup/n spec.machineType", "aws", group("n", "manager: Karpenter"), Request{Choice: ops.Choice{To: kops.InstanceManagerCloudGroup}}},
 		{"InstanceGroup/n spec.guestAccelerators", "gce",
 			group("n", "image: a/b, zones: [us-central1-a], machineType: g2-standard-8, guestAccelerators: [{acceleratorCount: 2, acceleratorType: nvidia-l4}]"), toKarpenter},
-		{"InstanceGroup/n spec.minSize: the group is dynamic already", "aws", group("n", "manager: Karpenter"), reshaping("n", Dynamic, "")},
-		{"InstanceGroup/n spec.manager: only a Karpenter group", "aws", group("n", ""), reshaping("n", Static, "")},
+		{"InstanceGroup/n spec.minSize: the group is dynamic already", "aws", group("n", "manager: Karpenter"), reshaping("n", ops.Dynamic, "")},
+		{"InstanceGroup/n spec.manager: only a Karpenter group", "aws", group("n", ""), reshaping("n", ops.Static, "")},
 		{"InstanceGroup/n spec.manager: Karpenter manages the group already", "aws", group("n", "manager: Karpenter"), reshaping("n", "", "")},
 		{"EC2NodeClass/c spec.amiSelectorTerms[1].owner: it must be text, and YAML reads it as a number. Quote it", "aws",
 			handWritten(pool, "amiFamily: Custom, amiSelectorTerms: [{id: ami-01}, {name: a, owner: 111122223333}]"), Request{}},

@@ -12,15 +12,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
-)
-
-// Shape says whether a Karpenter group has a fixed number of nodes. A NodePool cannot change it, so another group must take over.
-type Shape string
-
-// The shapes.
-const (
-	Static  Shape = "static"
-	Dynamic Shape = "dynamic"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // reshape makes the successor of a Karpenter group that changes its name or its Shape.
@@ -38,7 +30,7 @@ func (c *conversion) reshape(g, old *kops.InstanceGroup, report finding.Reporter
 	empty := g.Spec.MaxSize != nil && *g.Spec.MaxSize == 0
 	if empty {
 		g.Spec.MaxSize = nil
-	} else if was.Scaling != settings.ScalingFloor && (size > 0) == (c.request.Shape == Static) {
+	} else if was.Scaling != settings.ScalingFloor && (size > 0) == (c.request.Shape == ops.Static) {
 		report.Error("spec.minSize", fmt.Sprintf("the group is %s already", c.request.Shape), "To rename it, give --new-name without --to")
 		return
 	}
@@ -48,7 +40,7 @@ func (c *conversion) reshape(g, old *kops.InstanceGroup, report finding.Reporter
 	if policy := g.Spec.MixedInstancesPolicy; policy != nil {
 		draft.Drop(&policy.OnDemandBase, report, draft.PolicyField+".onDemandBase", "one pool cannot keep some of its nodes on-demand, so it is left out")
 	}
-	if c.request.Shape == Dynamic {
+	if c.request.Shape == ops.Dynamic {
 		g.Spec.MinSize = nil
 		draft.SetSetting(g, "spread", nil)
 		bound := "with no limit"

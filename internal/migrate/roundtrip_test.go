@@ -120,7 +120,7 @@ func TestImportThenRender(t *testing.T) {
 			}
 			result := convert(t, specs, Request{})
 			rendered := renderAll(t, specs, result.groups)
-			for _, written := range specs.Others {
+			for _, written := range specs.Additional {
 				got := rendered[published.Key(written)]
 				if written.GetKind() == api.KindNodePool {
 					samePool(t, written, got)
@@ -221,7 +221,7 @@ func TestRoundTrip(t *testing.T) {
 			before := renderAll(t, specs, specs.Groups[1:])
 			specs.Groups = specs.Groups[:1]
 			for _, key := range slices.Sorted(maps.Keys(before)) {
-				specs.Others = append(specs.Others, before[key])
+				specs.Additional = append(specs.Additional, before[key])
 			}
 			groups := convert(t, specs, Request{}).groups
 			for _, g := range groups {

@@ -1,19 +1,27 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // step is one part of a migration. It may be run again, also after it has finished.
@@ -22,18 +30,9 @@ type step struct {
 	run   func(ctx context.Context, f *live.Fleet) error
 }
 
-// Steps says what Run does. There are none if nothing is to be migrated.
-func (m *Migration) Steps() []string {
-	var titles []string
-	for _, s := range m.steps() {
-		titles = append(titles, s.title)
-	}
-	return titles
-}
-
 func (m *Migration) steps() []step {
 	var steps []step
-	list := func(groups []*kops.InstanceGroup) string { return strings.Join(namesOf(groups), ", ") }
+	list := func(groups []*kops.InstanceGroup) string { return strings.Join(api.NamesOf(groups), ", ") }
 	add := func(needed bool, title string, run func(context.Context, *live.Fleet) error) {
 		if needed {
 			steps = append(steps, step{title, run})
@@ -47,7 +46,7 @@ func (m *Migration) steps() []step {
 		return m.kube.adopt(ctx, adopted)
 	})
 	add(len(m.Groups) > 0, "Update the cluster and, of its groups, only "+list(m.Groups), func(ctx context.Context, f *live.Fleet) error {
-		return m.o.Update(ctx, f.Groups(), namesOf(m.Groups), false)
+		return m.apply(ctx, f.Groups(), stock.TargetDirect)
 	})
 
 	// Every new group proves itself before any old node is touched.
@@ -63,12 +62,14 @@ func (m *Migration) steps() []step {
 		add(true, "Drain the group "+old+" in steps, then delete it", func(ctx context.Context, f *live.Fleet) error { return m.retireGroup(ctx, f, old) })
 	}
 	add(len(m.from(api.KindInstanceGroup)) > 0, "Update the cluster again, so that nothing refers to the old groups", func(ctx context.Context, f *live.Fleet) error {
-		return m.o.Update(ctx, f.Groups(), namesOf(m.Groups), false)
+		return m.apply(ctx, f.Groups(), stock.TargetDirect)
 	})
 	add(len(adopted) > 0, "Replace the nodes of "+list(adopted)+", each new one first", func(ctx context.Context, f *live.Fleet) error {
-		o := nodes.DefaultRollOptions()
-		o.Yes, o.Groups, o.ValidationTimeout, o.DrainTimeout, o.ValidateCount = true, namesOf(adopted), m.o.JoinTimeout, m.o.DrainTimeout, 1
-		return nodes.Roll(ctx, f, o)
+		// The forecast of the whole migration has covered these nodes.
+		o := ops.RollOptions{Yes: true, Groups: api.NamesOf(adopted), AcceptUnschedulable: true, StepOptions: ops.DefaultStepOptions()}
+		o.ValidationTimeout, o.DrainTimeout, o.ValidateCount = m.o.JoinTimeout, m.o.DrainTimeout, 1
+		_, err := nodes.Roll(ctx, f, o)
+		return err
 	})
 	add(len(adopted) > 0, "Delete the hand-written classes that no pool uses any more", func(ctx context.Context, f *live.Fleet) error {
 		return m.removeClasses(ctx, f, adopted)
@@ -77,46 +78,13 @@ func (m *Migration) steps() []step {
 	return steps
 }
 
-// Check runs the update as a dry run.
-func (m *Migration) Check(ctx context.Context) error {
-	if len(m.Groups) == 0 {
-		return nil
-	}
-	others := predicates.Filter(m.stored, func(g *kops.InstanceGroup) bool { return named(m.Groups, g.Name) == nil })
-	return m.o.Update(ctx, append(others, m.Groups...), namesOf(m.Groups), true)
-}
-
-// Run carries the migration out.
-func (m *Migration) Run(ctx context.Context) error {
-	// Whatever the update would refuse is refused before the steps that come ahead of it.
-	if len(m.unstored) > 0 || m.legacy {
-		if err := m.Check(ctx); err != nil {
-			return err
-		}
-	}
-	steps := m.steps()
-	for n, s := range steps {
-		m.say("Step %d of %d: %s.", n+1, len(steps), s.title)
-		// A fleet knows the groups that the store held when it was opened, and steps change them.
-		f, err := m.openFleet(ctx)
-		if err == nil {
-			err = s.run(ctx, f)
-		}
-		if err != nil {
-			m.say("The migration stopped at step %d. Run the same command again to carry on.", n+1)
-			return err
-		}
-	}
-	return nil
-}
-
 func (m *Migration) storeGroups(ctx context.Context, _ *live.Fleet) error {
 	for _, g := range m.unstored {
 		write := store.CreateGroup
-		if old := named(m.stored, g.Name); old != nil {
+		if old := api.GroupNamed(m.stored, g.Name); old != nil {
 			write, g.CreationTimestamp = store.UpdateGroup, old.CreationTimestamp
 		}
-		if err := write(ctx, m.o.Clientset, m.o.Cluster, g); err != nil {
+		if err := write(ctx, m.update.Clientset, m.update.Cluster, g); err != nil {
 			return err
 		}
 	}
@@ -131,12 +99,12 @@ func (m *Migration) prove(ctx context.Context, f *live.Fleet, name string) error
 	return err
 }
 
-func (m *Migration) drainOptions() nodes.DrainOptions {
-	return nodes.DrainOptions{Timeout: m.o.DrainTimeout}
+func (m *Migration) drainOptions() ops.DrainOptions {
+	return ops.DrainOptions{Timeout: m.o.DrainTimeout}
 }
 
 func (m *Migration) retireGroup(ctx context.Context, f *live.Fleet, name string) error {
-	if old := named(f.Groups(), name); old != nil {
+	if old := api.GroupNamed(f.Groups(), name); old != nil {
 		// Deleting a Karpenter group drains it.
 		if !old.IsKarpenterManaged() {
 			if err := nodes.EvacuateGroup(ctx, f, name, m.drainOptions()); err != nil {
@@ -148,28 +116,112 @@ func (m *Migration) retireGroup(ctx context.Context, f *live.Fleet, name string)
 		}
 	}
 	// kOps leaves a deleted group's nodeup config behind.
-	base, err := m.o.Clientset.ConfigBaseFor(m.o.Cluster)
+	lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
 	if err != nil {
 		return err
 	}
-	lease, err := published.Lock(ctx, base, m.o.Cluster)
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	return lease.RemoveGroup(ctx, name)
+	defer lock.Release()
+	return lock.RemoveGroup(ctx, name)
 }
 
 func (m *Migration) unmark(ctx context.Context, _ *live.Fleet) error {
-	for _, name := range namesOf(m.Groups) {
-		g, err := m.o.Clientset.InstanceGroupsFor(m.o.Cluster).Get(ctx, name, metav1.GetOptions{})
+	for _, name := range api.NamesOf(m.Groups) {
+		g, err := m.update.Clientset.InstanceGroupsFor(m.update.Cluster).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("reading instance group %q: %w", name, err)
 		}
 		delete(g.Annotations, api.MigrationAnnotation)
-		if err := store.UpdateGroup(ctx, m.o.Clientset, m.o.Cluster, g); err != nil {
+		if err := store.UpdateGroup(ctx, m.update.Clientset, m.update.Cluster, g); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Run carries a migration out on a running cluster, or without Yes checks it. r has the cluster and the ways to it.
+// Every step can be repeated, and all that a rerun needs to know is in the cluster and in one annotation on each new group.
+func Run(ctx context.Context, r update.Request, o ops.MigrateOptions) (*ops.Migration, error) {
+	r.Consent = ops.Consent{AcceptReplacement: true, AcceptUnschedulable: o.AcceptUnschedulable}
+	o.JoinTimeout = cmp.Or(o.JoinTimeout, ops.DefaultStepOptions().ValidationTimeout)
+	m, err := planMigration(ctx, r, o)
+	if err != nil {
+		return nil, err
+	}
+	steps := m.steps()
+	if m.Steps = lo.Map(steps, func(s step, _ int) string { return s.title }); len(steps) == 0 {
+		m.CloudGroups = api.NamesOf(predicates.Filter(m.stored, func(g *kops.InstanceGroup) bool { return g.Spec.Role.HasNode() && !g.IsKarpenterManaged() }))
+		return &m.Migration, nil
+	}
+	if err := progress.From(ctx).Announce(&m.Migration); err != nil {
+		return nil, err
+	}
+	if err := m.check(ctx); err != nil || !o.Yes {
+		return &m.Migration, err
+	}
+	for n, s := range steps {
+		progress.Say(ctx, "Step %d of %d: %s.", n+1, len(steps), s.title)
+		// A fleet knows the groups that the store held when it was opened, and steps change them.
+		f, err := m.openFleet(ctx)
+		if err == nil {
+			err = s.run(ctx, f)
+		}
+		if err != nil {
+			progress.Say(ctx, "The migration stopped at step %d. Run the same command again to carry on.", n+1)
+			return nil, err
+		}
+	}
+	return &m.Migration, nil
+}
+
+// check forecasts the whole migration and previews its update, so that a refusal comes before the first step.
+func (m *Migration) check(ctx context.Context) error {
+	if len(m.Groups) == 0 {
+		return nil
+	}
+	f, err := m.openFleet(ctx)
+	if err != nil {
+		return err
+	}
+	all := append(predicates.Filter(m.stored, func(g *kops.InstanceGroup) bool { return api.GroupNamed(m.Groups, g.Name) == nil }), m.Groups...)
+	rendered, err := m.render(ctx, f.Cluster, all)
+	if err != nil {
+		return err
+	}
+	changes := lo.Map(m.Groups, func(g *kops.InstanceGroup, _ int) forecast.GroupChange {
+		change := forecast.GroupChange{Name: g.Name, AllNodes: true}
+		if old, isGroup := strings.CutPrefix(g.Annotations[api.MigrationAnnotation], api.KindInstanceGroup+"/"); isGroup {
+			change = nodes.DeletionOf(ctx, f, old)
+		}
+		change.Objects = predicates.Filter(rendered.Objects, func(o *unstructured.Unstructured) bool { return published.OwnerOf(o) == g.Name })
+		change.Ordinary = lo.Ternary(api.IsKarpenter(g), nil, g)
+		return change
+	})
+	if err := nodes.CheckPods(ctx, f, m.o.Yes, m.o.AcceptUnschedulable, changes...); err != nil || m.o.Yes && len(m.unstored) == 0 && !m.legacy {
+		return err
+	}
+	if m.o.Yes {
+		// The update itself is about to announce the same.
+		ctx = progress.Printing(ctx, nil, nil)
+	}
+	return m.apply(ctx, all, stock.TargetDryRun)
+}
+
+func (m *Migration) render(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*ops.RenderResult, error) {
+	r := m.update
+	r.Cluster, r.InstanceGroups = cluster, groups
+	return update.Render(ctx, r, false)
+}
+
+// apply updates the cluster and, of all its groups, those that take over.
+func (m *Migration) apply(ctx context.Context, all []*kops.InstanceGroup, target stock.Target) error {
+	r := m.update
+	r.Target, r.InstanceGroups, r.GroupFilter = target, all, func(g *kops.InstanceGroup) bool { return api.GroupNamed(m.Groups, g.Name) != nil }
+	r.AskRunningVersion(ctx)
+	_, err := update.Apply(ctx, r)
+	return err
+}
+
+func (m *Migration) openFleet(ctx context.Context) (*live.Fleet, error) {
+	r := m.update
+	return live.Open(ctx, live.Options{Drivers: r.Drivers, Clientset: r.Clientset, Cluster: r.Cluster, Cloud: r.Cloud, API: r.API})
 }

@@ -11,10 +11,12 @@ import (
 	"k8s.io/kops/pkg/apis/kops/model"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -24,12 +26,12 @@ const (
 )
 
 // SuccessorName names the group that takes over from one. It needs another name, because the two run side by side.
-func (c Choice) SuccessorName(old string, migrator *cloud.Migrator) string {
+func successorName(c ops.Choice, old string, migrator *cloud.Migrator) string {
 	add, strip := karpenterSuffix, migrator.Suffix
 	if c.Shape != "" {
-		add, strip = "-"+string(Static), "-"+string(Dynamic)
+		add, strip = "-"+string(ops.Static), "-"+string(ops.Dynamic)
 	}
-	if c.To != kops.InstanceManagerKarpenter || c.Shape == Dynamic {
+	if c.To != kops.InstanceManagerKarpenter || c.Shape == ops.Dynamic {
 		add, strip = strip, add
 	}
 	name, stripped := strings.CutSuffix(old, strip)
@@ -41,10 +43,10 @@ func (c Choice) SuccessorName(old string, migrator *cloud.Migrator) string {
 
 // successorOf returns the group that behaves most like old, under the chosen manager or in the chosen shape.
 func (c *conversion) successorOf(old *kops.InstanceGroup, earlier []Move) *kops.InstanceGroup {
-	g := successor(old, c.request.SuccessorName(old.Name, c.migrator))
+	g := successor(old, successorName(c.request.Choice, old.Name, c.migrator))
 	g.Spec.Manager = c.request.To
 	report := c.on(old)
-	if c.Existing(g.Name) != nil || slices.ContainsFunc(earlier, func(m Move) bool { return m.Group.Name == g.Name }) {
+	if api.GroupNamed(c.Groups, g.Name) != nil || slices.ContainsFunc(earlier, func(m Move) bool { return m.Group.Name == g.Name }) {
 		report.Error("metadata.name", fmt.Sprintf("the new group would be named %q, which is taken", g.Name), "Choose another name with --new-name")
 	}
 	switch {

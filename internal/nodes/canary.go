@@ -11,9 +11,12 @@ import (
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // soakInterval is how often the workloads are looked at during a soak.
@@ -51,7 +54,7 @@ func (r *roller) checkFresh(ctx context.Context, old, fresh []*live.Machine) err
 		if err != nil {
 			return "", err
 		}
-		return progress.Because("the daemons of the new nodes", report.Unready), nil
+		return words.Because("the daemons of the new nodes", report.Unready), nil
 	}), r.o)
 	if err != nil {
 		return err
@@ -67,7 +70,7 @@ func (r *roller) checkWorkloads(ctx context.Context) error {
 	var report, soakStart *workloadReport
 	await := func() error {
 		return r.Watch(ctx, r.o.ValidationTimeout, func(g *live.Group) (waitingFor string, err error) {
-			fresh := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Staying() && !r.last.earlier.Has(m.Claim.Name) })
+			fresh := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Alive() && !r.last.earlier.Has(m.Claim.Name) })
 			if err := r.markUnchecked(ctx, fresh); err != nil {
 				return "", err
 			}
@@ -76,10 +79,10 @@ func (r *roller) checkWorkloads(ctx context.Context) error {
 			}
 			if soakStart != nil {
 				if restarts := report.Restarts(soakStart); len(restarts) > 0 {
-					return "", progress.Permanent(fmt.Errorf("%w: %s", errRestarted, progress.Brief(restarts, "; ")))
+					return "", progress.Permanent(fmt.Errorf("%w: %s", errRestarted, words.Brief(restarts, "; ")))
 				}
 			}
-			return progress.Because("the workloads to be as ready as before", report.Unready), nil
+			return words.Because("the workloads to be as ready as before", report.Unready), nil
 		})
 	}
 	err := await()
@@ -120,26 +123,14 @@ func (r *roller) command(verb string) string {
 	return fmt.Sprintf("kops-karpenter %s cluster --name %s --instance-group %s --yes", verb, r.Cluster.Name, r.Spec.Name)
 }
 
-// driftIsOn reports whether Karpenter replaces drifted nodes of the group by itself, once no run holds it.
+// driftIsOn reports whether Karpenter replaces drifted nodes of the group by itself, once no run has it locked.
 func driftIsOn(g *live.Group) bool {
 	return slices.ContainsFunc(g.Pools, func(pool *live.Pool) bool {
-		var own karpv1.NodePool
-		if live.Decode(published.WithoutOverride(pool.Object).Object, &own) != nil {
-			return true
-		}
-		return !slices.ContainsFunc(own.Spec.Disruption.Budgets, func(b karpv1.Budget) bool {
-			return (b.Nodes == "0" || b.Nodes == "0%") && b.Schedule == nil && (len(b.Reasons) == 0 || slices.Contains(b.Reasons, karpv1.DisruptionReasonDrifted))
-		})
+		own, err := api.As[karpv1.NodePool](published.WithoutOverride(pool.Object))
+		return err != nil || !api.HoldsDrift(own)
 	})
 }
 
-func pausedError(group string, pause *published.Pause, waiting int) error {
-	return fmt.Errorf(`%s was %s, with %s still to replace. Run "resume cluster" first, or choose other groups with --instance-group`, group, pause, nodeCount(waiting))
-}
-
-func nodeCount(n int) string {
-	if n == 1 {
-		return "1 node"
-	}
-	return fmt.Sprintf("%d nodes", n)
+func pausedError(group string, pause *ops.Pause, waiting int) error {
+	return fmt.Errorf(`%s was %s, with %s still to replace. Run "resume cluster" first, or choose other groups with --instance-group`, group, pause, words.Count(waiting, "node"))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // own makes the three pods those of one controller.
@@ -88,7 +89,7 @@ func TestBadImageCostsOneNodeWhereverTheRunIsKilled(t *testing.T) {
 				w.deploy()
 				w.badImage("", crashes)
 				stopped = w.stopAfter(n, true, func(ctx context.Context, f *live.Fleet) error {
-					if err := Roll(ctx, f, w.options()); !progress.IsTimeout(err) {
+					if err := roll(ctx, f, w.options()); !progress.IsTimeout(err) {
 						return err
 					}
 					return nil
@@ -132,7 +133,7 @@ func TestRollGoesOnRegardlessIfTold(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()
 		w.badImage("", crashes)
-		w.expect(w.roll(func(o *RollOptions) { o.FailOnValidate = false }))
+		w.expect(w.roll(func(o *ops.RollOptions) { o.FailOnValidate = false }))
 		w.expectSaid("Going on, as --fail-on-validate-error is false")
 		w.expectAtRest(0)
 	})
@@ -192,7 +193,7 @@ func TestWhatDoesNotStopARoll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, static, "", func(w *world) {
 				arrange(w)
-				w.expect(w.roll(func(o *RollOptions) { o.Soak = time.Minute }))
+				w.expect(w.roll(func(o *ops.RollOptions) { o.Soak = time.Minute }))
 				w.expectAtRest(0)
 			})
 		})
@@ -212,7 +213,7 @@ func TestRestartsCountOnlyInASoak(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()
 		w.badImage("", restarts)
-		w.expect(w.roll(func(o *RollOptions) { o.Soak = time.Minute }), "Deployment shop/front: pod ", "has restarted", "rollback cluster")
+		w.expect(w.roll(func(o *ops.RollOptions) { o.Soak = time.Minute }), "Deployment shop/front: pod ", "has restarted", "rollback cluster")
 		w.expectAtRest(2)
 		w.expect(w.roll())
 		w.expectAtRest(0)
@@ -222,11 +223,11 @@ func TestRestartsCountOnlyInASoak(t *testing.T) {
 func TestMaxNodes(t *testing.T) {
 	inWorld(t, static, "maxSurge: 3", func(w *world) {
 		w.drift()
-		w.expect(w.roll(func(o *RollOptions) { o.MaxNodes = -1 }), "must not be negative")
-		w.expect(w.roll(func(o *RollOptions) { o.MaxNodes = 2 }))
+		w.expect(w.roll(func(o *ops.RollOptions) { o.MaxNodes = -1 }), "must not be negative")
+		w.expect(w.roll(func(o *ops.RollOptions) { o.MaxNodes = 2 }))
 		w.expectSaid("Stopped at --max-nodes=2. Remaining: 1 node of web.")
 		w.expectAtRest(1)
-		w.expect(w.roll(func(o *RollOptions) { o.MaxNodes = 1 }))
+		w.expect(w.roll(func(o *ops.RollOptions) { o.MaxNodes = 1 }))
 		w.expectSaid("Rolling update completed")
 		w.expectAtRest(0)
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Cloud is the fleet's cloud, which can also delete a Karpenter group. Its methods take no context, so they use this one.
@@ -23,7 +24,7 @@ type groupCloud struct {
 
 func (c *groupCloud) DeleteGroup(group *cloudinstances.CloudInstanceGroup) error {
 	if api.IsKarpenter(group.InstanceGroup) {
-		return removeGroup(c.ctx, c.fleet, group.InstanceGroup, DefaultDrainOptions(), nil)
+		return removeGroup(c.ctx, c.fleet, group.InstanceGroup, ops.DefaultDrainOptions(), nil)
 	}
 	return c.Cloud.DeleteGroup(group)
 }

@@ -10,11 +10,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
 func (r *roller) rollCloudOnly(ctx context.Context, old []*live.Machine) (left int, err error) {
-	old = predicates.Filter(old, (*live.Machine).Staying)
+	old = predicates.Filter(old, (*live.Machine).Alive)
 	r.Total = len(old)
 	old = old[:min(len(old), r.allowance())]
 	for len(old) > 0 {
@@ -26,7 +27,7 @@ func (r *roller) rollCloudOnly(ctx context.Context, old []*live.Machine) (left i
 			return 0, err
 		}
 		r.Done += n
-		r.Say("deleted %s without a drain", progress.Brief(old[:n], ", "))
+		r.Say("deleted %s without a drain", words.Brief(old[:n], ", "))
 		if err := progress.Sleep(ctx, r.o.NodeInterval); err != nil {
 			return 0, err
 		}
@@ -46,7 +47,7 @@ func judgeByCloud(ctx context.Context, f *live.Fleet, group *live.Group, want *p
 	}
 	images := f.Driver.PinnedImages(want.NodeClass)
 	scripts := map[string]string{}
-	for _, m := range predicates.Filter(group.Machines, (*live.Machine).Staying) {
+	for _, m := range predicates.Filter(group.Machines, (*live.Machine).Alive) {
 		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
 			m.Reason = live.ReasonImage
 			continue

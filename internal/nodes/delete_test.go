@@ -11,18 +11,15 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-var quickDrain = DrainOptions{Timeout: 30 * time.Second}
+var quickDrain = ops.DrainOptions{Timeout: 30 * time.Second}
 
-func (w *world) deleteInstance(name string, surge bool, change ...func(*RollOptions)) error {
-	f := w.fleet()
-	instance, err := f.FindInstance(w.t.Context(), name)
-	if err != nil {
-		return err
-	}
-	return DeleteInstance(w.t.Context(), f, instance, surge, w.options(change...))
+func (w *world) deleteInstance(name string, surge bool, change ...func(*ops.RollOptions)) error {
+	_, err := DeleteInstance(w.t.Context(), w.fleet(), ops.DeleteInstanceOptions{Name: name, Yes: true, NoSurge: !surge, StepOptions: w.options(change...).StepOptions})
+	return err
 }
 
 func TestDeleteInstance(t *testing.T) {
@@ -51,7 +48,7 @@ func TestDeleteInstanceStopsAfterAKilledUpdate(t *testing.T) {
 			w.edit(func() { w.noJoins = true })
 			w.write(api.ConfigPath("web"), "a newer config")
 			start := time.Now()
-			err := w.deleteInstance(w.first[0], true, func(o *RollOptions) { o.ValidationTimeout = 15 * time.Minute })
+			err := w.deleteInstance(w.first[0], true, func(o *ops.RollOptions) { o.ValidationTimeout = 15 * time.Minute })
 			w.expect(err, "config hash is stale", "update cluster --yes")
 			if took := time.Since(start); took < 2*time.Minute || took > 5*time.Minute {
 				w.t.Errorf("it stopped after %s: an update needs time to finish, and a killed one never does", took)

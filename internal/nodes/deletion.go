@@ -2,6 +2,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,14 +18,15 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-// GroupToDelete finds the group of that name, and refuses the last of the control plane.
+// groupToDelete finds the group of that name, and refuses the last of the control plane.
 // It also finds a Karpenter group that is gone from the store but still published, as stock kOps leaves it.
-func GroupToDelete(ctx context.Context, f *live.Fleet, name string) (*kops.InstanceGroup, error) {
+func groupToDelete(ctx context.Context, f *live.Fleet, name string) (*kops.InstanceGroup, error) {
 	spec, missing := f.Group(name)
 	if missing != nil {
 		manifest, err := published.ReadManifest(ctx, f.Base)
@@ -44,8 +46,8 @@ func GroupToDelete(ctx context.Context, f *live.Fleet, name string) (*kops.Insta
 
 // DeleteGroup deletes a group from the cloud and the state store. An ordinary group goes as in kOps, with no drain.
 // A Karpenter group is drained in steps, and stays in the store until its instances are gone, so that a rerun can finish.
-func DeleteGroup(ctx context.Context, f *live.Fleet, name string, o DrainOptions) error {
-	spec, err := GroupToDelete(ctx, f, name)
+func DeleteGroup(ctx context.Context, f *live.Fleet, name string, o ops.DrainOptions) error {
+	spec, err := groupToDelete(ctx, f, name)
 	if err != nil {
 		return err
 	}
@@ -54,7 +56,7 @@ func DeleteGroup(ctx context.Context, f *live.Fleet, name string, o DrainOptions
 		return live.Interruptible(ctx, func() error {
 			err := deleter.DeleteInstanceGroup(spec)
 			// kOps deletes one zone's cloud group and then fails on the template, which the other zones still use.
-			for zones := len(spec.Spec.Zones); err != nil && zones > 1 && f.Driver != nil && f.Driver.NodeTraits().GroupPerZone; zones-- {
+			for zones := len(spec.Spec.Zones); err != nil && zones > 1 && f.Driver != nil && f.Driver.Profile().RegionalSubnets; zones-- {
 				err = deleter.DeleteInstanceGroup(spec)
 			}
 			return err
@@ -73,9 +75,9 @@ func DeleteGroup(ctx context.Context, f *live.Fleet, name string, o DrainOptions
 
 // removeGroup empties a Karpenter group and removes its objects and files. It then calls last, if there is one,
 // while no update can publish the group again.
-func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o DrainOptions, last func() error) error {
+func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o ops.DrainOptions, last func() error) error {
 	d := &Drainer{Operation: f.Begin(spec), DrainOptions: o}
-	status, err := f.StatusIncluding(ctx, spec)
+	status, err := f.InventoryWith(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -84,16 +86,16 @@ func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o
 	}
 	group := status.Groups[spec.Name]
 	finish := func(ctx context.Context) error {
-		lease, err := published.Lock(ctx, f.Base, f.Cluster)
+		lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
 		if err != nil {
 			return err
 		}
-		defer lease.Release()
+		defer lock.Release()
 		if err := live.MayWrite(ctx); err != nil {
 			return err
 		}
 		// Published objects would come back, and unpublishing them sooner would have drained every node at once.
-		if err := lease.RemoveGroup(ctx, spec.Name); err != nil {
+		if err := lock.RemoveGroup(ctx, spec.Name); err != nil {
 			return err
 		}
 		if err := deleteRemains(ctx, d, status); err != nil || last == nil {
@@ -104,7 +106,7 @@ func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o
 	if f.API == nil {
 		return finish(ctx)
 	}
-	return WithHold(ctx, d.Operation, func(ctx context.Context, h *Hold) error {
+	return withLock(ctx, d.Operation, func(ctx context.Context, h *groupLock) error {
 		if err := h.StopLaunches(ctx); err != nil {
 			return err
 		}
@@ -114,15 +116,6 @@ func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o
 		}
 		return live.AwaitLock(ctx, d.Reporter, func() error { return finish(ctx) })
 	})
-}
-
-// GroupMachines returns the machines of a Karpenter group that GroupToDelete returned.
-func GroupMachines(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup) ([]*live.Machine, error) {
-	status, err := f.StatusIncluding(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	return status.Groups[spec.Name].Machines, nil
 }
 
 // checkUnshared refuses to delete a NodeClass that a pool outside the group launches from.
@@ -153,7 +146,7 @@ func deleteRemains(ctx context.Context, d *Drainer, status *live.Inventory) erro
 				}
 				left = append(left, object.GetKind()+" "+object.GetName())
 			}
-			return progress.Because("objects to go", append(left, sets.List(live.ClaimNames(g.Machines))...)), nil
+			return words.Because("objects to go", append(left, sets.List(live.ClaimNames(g.Machines))...)), nil
 		})
 		if err != nil {
 			return err
@@ -181,4 +174,22 @@ func emptyKarpenter(ctx context.Context, d *Drainer, strays []*live.Machine) err
 		strays = slices.DeleteFunc(strays, func(m *live.Machine) bool { return slices.Contains(machines, m) })
 		return d.Retire(ctx, machines)
 	})
+}
+
+// AnnounceDeletion finds the group of that name, and announces that it is to be deleted.
+func AnnounceDeletion(ctx context.Context, f *live.Fleet, name string) (*kops.InstanceGroup, *ops.Deletion, error) {
+	spec, err := groupToDelete(ctx, f, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	deletion := &ops.Deletion{Group: name}
+	if !api.IsKarpenter(spec) {
+		return spec, deletion, f.Progress.Announce(deletion)
+	}
+	running, err := f.InventoryWith(ctx, spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	deletion.Instances = new(len(running.Groups[name].Machines))
+	return spec, deletion, cmp.Or(f.Progress.Announce(deletion), f.NotePauses(ctx))
 }

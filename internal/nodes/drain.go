@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
@@ -17,8 +19,11 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -29,29 +34,10 @@ const (
 	evictionRetry = 5 * time.Second
 )
 
-// DrainOptions says how nodes are emptied.
-type DrainOptions struct {
-	// Timeout is how long one step may wait for its nodes to drain. Zero is no limit.
-	Timeout time.Duration
-	// Overrule removes a node whose drain has timed out, pods and all, as --fail-on-drain-error=false does.
-	Overrule bool
-}
-
-// DefaultDrainOptions has kOps's timeout, and protects every pod.
-func DefaultDrainOptions() DrainOptions { return DrainOptions{Timeout: 15 * time.Minute} }
-
-// Limit is the timeout as a wait takes it.
-func (o DrainOptions) Limit() time.Duration {
-	if o.Timeout <= 0 {
-		return progress.Forever
-	}
-	return o.Timeout
-}
-
 // Drainer empties the nodes of one group.
 type Drainer struct {
 	*live.Operation
-	DrainOptions
+	ops.DrainOptions
 }
 
 // drainError is a node that could not be emptied. Unlike other failures, it says nothing about the next group.
@@ -75,7 +61,7 @@ func (d *Drainer) AwaitGone(ctx context.Context, machines []*live.Machine) error
 		return d.Watch(ctx, d.Limit(), func(g *live.Group) (waitingFor string, err error) {
 			left := g.Claimed(names)
 			stuck, err = d.whyNotGone(ctx, left)
-			return progress.Because(progress.Brief(left, ", ")+" to go", stuck), err
+			return words.Because(words.Brief(left, ", ")+" to go", stuck), err
 		})
 	}
 	err := wait()
@@ -124,7 +110,7 @@ func (d *Drainer) whyNotGone(ctx context.Context, machines []*live.Machine) ([]O
 }
 
 func (d *Drainer) stillLeaving(ctx context.Context, m *live.Machine) ([]Obstacle, error) {
-	pods, err := d.PodsOn(ctx, m.Node)
+	pods, err := d.API.PodsOn(ctx, m.Node)
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return podutil.IsWaitingEviction(pod, clock.RealClock{}) })
 	switch {
 	case m.ClaimIs(karpv1.ConditionTypeInstanceTerminating):
@@ -133,7 +119,7 @@ func (d *Drainer) stillLeaving(ctx context.Context, m *live.Machine) ([]Obstacle
 		return []Obstacle{{pods[i], fmt.Sprintf("pod %s has yet to leave node %s", client.ObjectKeyFromObject(pods[i]), m)}}, err
 	}
 	return []Obstacle{{text: "Karpenter has yet to release NodeClaim " + m.Claim.Name +
-		live.Detail(live.FindCondition(m.Claim.Status.Conditions, karpv1.ConditionTypeVolumesDetached))}}, err
+		live.Detail(api.Condition(m.Claim.Status.Conditions, karpv1.ConditionTypeVolumesDetached))}}, err
 }
 
 // OneOf matches the instances of those machines.
@@ -153,18 +139,14 @@ func (d *Drainer) Sweep(ctx context.Context, matches func(provider.Instance) boo
 			return "", progress.Permanent(err) // the client has retried
 		}
 		instances = predicates.Filter(instances, matches)
-		alive := predicates.Filter(instances, func(i provider.Instance) bool { return i.State != provider.InstanceTerminating })
+		alive := predicates.Filter(instances, provider.Instance.Alive)
 		if err := live.MayWrite(ctx); err != nil {
 			return "", err
 		}
 		if err := d.Launched.Delete(ctx, alive); err != nil {
 			return "", progress.Permanent(err)
 		}
-		ids := make([]string, len(instances))
-		for i, instance := range instances {
-			ids[i] = instance.ID
-		}
-		return progress.Because("the cloud to delete instances", ids), nil
+		return words.Because("the cloud to delete instances", lo.Map(instances, func(i provider.Instance, _ int) string { return i.ID })), nil
 	})
 }
 
@@ -187,7 +169,7 @@ func (d *Drainer) DrainNodes(ctx context.Context, machines []*live.Machine) erro
 
 func (d *Drainer) drainNode(ctx context.Context, node *corev1.Node) error {
 	helper := &kubectldrain.Helper{
-		Ctx: ctx, Client: d.Kube, Out: io.Discard, ErrOut: d.Log, Timeout: d.Timeout, EvictErrorRetryDelay: evictionRetry,
+		Ctx: ctx, Client: d.API.Kube, Out: io.Discard, ErrOut: d, Timeout: d.Timeout, EvictErrorRetryDelay: evictionRetry,
 		Force: true, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
 	}
 	err := kubectldrain.RunCordonOrUncordon(helper, node.DeepCopy(), true)
@@ -199,7 +181,7 @@ func (d *Drainer) drainNode(ctx context.Context, node *corev1.Node) error {
 	}
 	if budgets, readErr := d.readBudgets(ctx); readErr == nil {
 		if found, _ := d.obstacles(ctx, budgets, node); len(found) > 0 {
-			err = fmt.Errorf("%s: %w", progress.Brief(found, "; "), err)
+			err = fmt.Errorf("%s: %w", words.Brief(found, "; "), err)
 		}
 	}
 	return drainError{fmt.Errorf("draining node %s: %w", node.Name, err)}
@@ -214,4 +196,15 @@ func (d *Drainer) Retire(ctx context.Context, machines []*live.Machine) error {
 		return err
 	}
 	return d.AwaitGone(ctx, machines)
+}
+
+// Limit is the drain's timeout as a wait takes it.
+func (d *Drainer) Limit() time.Duration {
+	return lo.Ternary(d.Timeout <= 0, progress.Forever, d.Timeout)
+}
+
+// Write passes on what kubectl's drain has to say.
+func (d *Drainer) Write(line []byte) (int, error) {
+	d.Progress.Say(strings.TrimSpace(string(line)))
+	return len(line), nil
 }

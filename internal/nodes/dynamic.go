@@ -59,7 +59,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 	for _, old := range st.old[:st.surge] {
 		whole := &share{old: old}
 		err := r.Retry(ctx, func() (err error) {
-			whole.pods, err = r.PodsOn(ctx, old.Node)
+			whole.pods, err = r.API.PodsOn(ctx, old.Node)
 			return err
 		})
 		if err != nil {
@@ -84,7 +84,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 				}
 			}
 		}
-		fresh = predicates.Filter(g.Claimed(sets.KeySet(claims)), (*live.Machine).Staying)
+		fresh = predicates.Filter(g.Claimed(sets.KeySet(claims)), (*live.Machine).Alive)
 		for _, m := range fresh {
 			claims[m.Claim.Name].launched = m.ClaimIs(karpv1.ConditionTypeLaunched)
 		}
@@ -94,7 +94,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 			}
 			halves := claims[name].halves()
 			limit, limited := pool.Spec.Limits[resources.Node]
-			if staying := predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Staying); halves == nil || limited && int64(len(staying)+len(wanted)+len(halves)) > limit.Value() {
+			if staying := predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Alive); halves == nil || limited && int64(len(staying)+len(wanted)+len(halves)) > limit.Value() {
 				return "", progress.Permanent(givenUp(name, last, halves != nil))
 			}
 			r.Say("Karpenter could not launch NodeClaim %s, so its pods get two nodes", name)
@@ -102,7 +102,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 			delete(claims, name)
 		}
 		for ; len(wanted) > 0; wanted = wanted[1:] {
-			if claim := replacementFor(pool, wanted[0].old, wanted[0].pods, r.Driver.NodeTraits().LabelDomains); claim != nil {
+			if claim := replacementFor(pool, wanted[0].old, wanted[0].pods, r.Driver.Profile().LabelDomains); claim != nil {
 				if err := r.API.Create(ctx, claim); err != nil {
 					return "", fmt.Errorf("creating a NodeClaim to replace %s: %w", wanted[0].old, err)
 				}

@@ -19,6 +19,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -27,7 +29,7 @@ const evacuated = "kops-karpenter"
 
 // EvacuateGroup empties the nodes of an ordinary group in steps, and leaves them running and cordoned. After each step
 // it waits until the evicted pods' successors have a node. If it fails, every node takes pods again.
-func EvacuateGroup(ctx context.Context, f *live.Fleet, name string, o DrainOptions) error {
+func EvacuateGroup(ctx context.Context, f *live.Fleet, name string, o ops.DrainOptions) error {
 	spec, err := f.Group(name)
 	if err != nil {
 		return err
@@ -36,9 +38,9 @@ func EvacuateGroup(ctx context.Context, f *live.Fleet, name string, o DrainOptio
 }
 
 // EvacuateLabelled is EvacuateGroup for the nodes that have a label, and that no controller looks after any more.
-func EvacuateLabelled(ctx context.Context, f *live.Fleet, label string, o DrainOptions) error {
+func EvacuateLabelled(ctx context.Context, f *live.Fleet, label string, o ops.DrainOptions) error {
 	return evacuate(ctx, f, live.KarpenterGroup("old nodes"), o, func() ([]*live.Machine, error) {
-		nodes, err := f.ReadNodes(ctx, client.HasLabels{label})
+		nodes, err := f.API.Nodes(ctx, client.HasLabels{label})
 		var machines []*live.Machine
 		for _, node := range nodes {
 			machines = append(machines, &live.Machine{Node: node, Instance: &provider.Instance{ProviderID: node.Spec.ProviderID}})
@@ -47,7 +49,7 @@ func EvacuateLabelled(ctx context.Context, f *live.Fleet, label string, o DrainO
 	})
 }
 
-func evacuate(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o DrainOptions, read func() ([]*live.Machine, error)) error {
+func evacuate(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o ops.DrainOptions, read func() ([]*live.Machine, error)) error {
 	d := &Drainer{Operation: f.Begin(spec), DrainOptions: o}
 	drained := map[string]bool{}
 	// The cloud may add nodes meanwhile, so they are read anew for each step.
@@ -84,7 +86,7 @@ func evacuate(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o Dr
 // takeOut cordons a node, takes it out of load balancers, and notes the owners of its pods.
 func takeOut(ctx context.Context, d *Drainer, node *corev1.Node, owners map[types.UID]bool) error {
 	return d.Retry(ctx, func() error {
-		pods, err := d.PodsOn(ctx, node)
+		pods, err := d.API.PodsOn(ctx, node)
 		for _, pod := range predicates.Filter(pods, podutil.IsReschedulable) {
 			if owner := metav1.GetControllerOf(pod); owner != nil {
 				owners[owner.UID] = true
@@ -106,7 +108,7 @@ func takeOut(ctx context.Context, d *Drainer, node *corev1.Node, owners map[type
 func putBack(ctx context.Context, d *Drainer) error {
 	ctx, cancel := live.CleanupContext(ctx)
 	defer cancel()
-	nodes, err := d.ReadNodes(ctx, client.HasLabels{corev1.LabelNodeExcludeBalancers})
+	nodes, err := d.API.Nodes(ctx, client.HasLabels{corev1.LabelNodeExcludeBalancers})
 	if err != nil {
 		return err
 	}
@@ -138,7 +140,7 @@ func cordonPatch(mark, value, unschedulable string) client.Patch {
 
 // unscheduled returns the pods that have no node, by their owner.
 func unscheduled(ctx context.Context, f *live.Fleet) (map[types.UID][]*corev1.Pod, error) {
-	pods, err := live.List[*corev1.Pod](ctx, f.API, &corev1.PodList{}, client.MatchingFields{"spec.nodeName": ""})
+	pods, err := f.API.Pods(ctx, client.MatchingFields{"spec.nodeName": ""})
 	byOwner := map[types.UID][]*corev1.Pod{}
 	for _, pod := range predicates.Filter(pods, podutil.IsActive) {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
@@ -167,6 +169,6 @@ func awaitScheduled(ctx context.Context, d *Drainer, owners map[types.UID]bool, 
 			}
 		}
 		slices.Sort(waiting)
-		return progress.Because("a node for the evicted pods", waiting), err
+		return words.Because("a node for the evicted pods", waiting), err
 	})
 }

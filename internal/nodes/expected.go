@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,7 @@ import (
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
-	"k8s.io/apimachinery/pkg/api/meta"
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,12 +22,14 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // settleTime is how long Karpenter is given to look for drift after an object has changed. Nothing shows that it has.
 const settleTime = 10 * time.Second
 
-// kindPause is the kind of a pause that a killed run did not publish. It says nothing about the nodes' health.
+// kindPause is the kind of problem that a killed "pause cluster" leaves: the live pool is paused, and the published one is not.
+// It says nothing about the nodes' health.
 const kindPause = "Pause"
 
 // Problem is something wrong with one object.
@@ -43,7 +46,7 @@ func problemWith(object *unstructured.Unstructured, format string, args ...any) 
 type Expected struct {
 	Manifest *published.Manifest
 	// defaults knows the cluster's own CRDs, which need not be the published ones.
-	defaults addon.Defaults
+	defaults addon.Schemas
 }
 
 // ReadExpected reads the published addon and the cluster's CRDs.
@@ -55,8 +58,7 @@ func ReadExpected(ctx context.Context, f *live.Fleet) (*Expected, error) {
 	var crds []*unstructured.Unstructured
 	if f.API != nil && f.Driver != nil && len(manifest.Groups) > 0 {
 		for _, kind := range []schema.GroupVersionKind{live.PoolKind, f.Driver.NodeClassKind()} {
-			resource, _ := meta.UnsafeGuessKindToResource(kind)
-			crd, err := f.GetObject(ctx, live.CRDKind, resource.GroupResource().String())
+			crd, err := f.API.Object(ctx, live.CRDKind, live.CRDName(kind))
 			if err != nil {
 				return nil, err
 			}
@@ -65,7 +67,7 @@ func ReadExpected(ctx context.Context, f *live.Fleet) (*Expected, error) {
 			}
 		}
 	}
-	defaults, err := addon.NewDefaults(crds)
+	defaults, err := addon.NewSchemas(crds)
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's CRDs: %w", err)
 	}
@@ -76,51 +78,42 @@ func ReadExpected(ctx context.Context, f *live.Fleet) (*Expected, error) {
 func (e *Expected) Differences(g *live.Group) []Problem { return e.differences(g, "spec") }
 
 // differences looks only at those fields of the pools that are below a path.
-func (e *Expected) differences(g *live.Group, poolPath string) []Problem {
+func (e *Expected) differences(g *live.Group, poolPath string) (problems []Problem) {
 	var wanted []*unstructured.Unstructured
-	if group := e.Manifest.Groups[g.Spec.Name]; group != nil {
-		wanted = group.Objects()
-	}
-	var problems []Problem
-	have := g.Objects()
-	for _, want := range wanted {
-		i := slices.IndexFunc(have, func(o *unstructured.Unstructured) bool {
-			return o.GetKind() == want.GetKind() && o.GetName() == want.GetName()
-		})
-		if i < 0 {
-			problems = append(problems, problemWith(want, "is published, but the cluster does not have it"))
-			continue
-		}
-		if pause := published.PauseOf(have[i]); pause != nil && published.PauseOf(want) == nil {
+	for _, want := range cmp.Or(e.Manifest.Groups[g.Spec.Name], &published.Group{}).Objects() {
+		want = published.WithoutOverride(want)
+		// A pause that only the cluster has is one problem, and not also a difference in the budgets.
+		if pool := g.Pool(want.GetName()); pool != nil && want.GetKind() == api.KindNodePool && published.PauseOf(pool) != nil && published.PauseOf(want) == nil {
 			want = want.DeepCopy()
-			published.SetPause(want, pause)
-			if poolPath == "spec" {
-				problem := problemWith(want, `was %s in the cluster, but not in the state store: run "pause cluster" or "resume cluster" again`, pause)
+			if published.SetPause(want, published.PauseOf(pool)); poolPath == "spec" {
+				problem := problemWith(want, `was %s in the cluster, but not in the state store: run "pause cluster" or "resume cluster" again`, published.PauseOf(pool))
 				problem.kind = kindPause
 				problems = append(problems, problem)
 			}
 		}
-		fields := predicates.Filter(fieldpath.Differences("spec", e.defaults.SpecOf(published.WithoutOverride(want)), have[i].Object["spec"]), func(field string) bool {
-			return want.GetKind() != api.KindNodePool || strings.HasPrefix(field, poolPath)
-		})
-		if len(fields) > 0 {
-			problems = append(problems, problemWith(want, "differs from the published one in %s", progress.Brief(fields, ", ")))
-		}
-		have = slices.Delete(have, i, i+1)
+		wanted = append(wanted, want)
 	}
-	for _, extra := range have {
-		problems = append(problems, problemWith(extra, "is in the cluster, but is not published"))
+	for _, c := range live.Compare(wanted, g.Objects(), e.defaults.SpecOf) {
+		fields := predicates.Filter(c.Fields, func(field string) bool {
+			return c.Live.GetKind() != api.KindNodePool || strings.HasPrefix(field, poolPath)
+		})
+		switch {
+		case c.Live == nil:
+			problems = append(problems, problemWith(c.Published, "is published, but the cluster does not have it"))
+		case c.Published == nil:
+			problems = append(problems, problemWith(c.Live, "is in the cluster, but is not published"))
+		case len(fields) > 0:
+			problems = append(problems, problemWith(c.Published, "differs from the published one in %s", words.Brief(fields, ", ")))
+		}
 	}
 	return problems
 }
 
 // Changed returns the group's pools, live or else published, that a run has changed and not put back.
 func (e *Expected) Changed(g *live.Group) []*unstructured.Unstructured {
-	var live []*unstructured.Unstructured
-	for _, pool := range g.Pools {
-		live = append(live, pool.Object)
-	}
-	changed := predicates.Filter(live, published.Overridden)
+	changed := lo.FilterMap(g.Pools, func(pool *live.Pool, _ int) (*unstructured.Unstructured, bool) {
+		return pool.Object, published.Overridden(pool.Object)
+	})
 	if stored := e.Manifest.Groups[g.Spec.Name]; stored != nil && len(changed) == 0 {
 		return predicates.Filter(stored.NodePools, published.Overridden)
 	}
@@ -133,7 +126,7 @@ func (e *Expected) LeftChanged(ctx context.Context, f *live.Fleet, g *live.Group
 	if len(changed) == 0 {
 		return nil, nil
 	}
-	held, err := Leases(ctx, f.API)
+	held, err := live.Leases(ctx, f.API)
 	if err != nil || held[g.Spec.Name].After(time.Now()) {
 		return nil, err
 	}
@@ -142,7 +135,7 @@ func (e *Expected) LeftChanged(ctx context.Context, f *live.Fleet, g *live.Group
 		fields := fieldpath.Differences("spec", published.WithoutOverride(pool).Object["spec"], pool.Object["spec"])
 		if len(fields) > 0 {
 			problems = append(problems, problemWith(pool,
-				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, progress.Brief(fields, ", ")))
+				`was left changed in %s by a run that was killed: run that command again, or "rolling-update cluster --yes"`, words.Brief(fields, ", ")))
 		}
 	}
 	return problems, nil
@@ -154,8 +147,8 @@ func unreadyObjects(g *live.Group) []Problem {
 	for _, object := range g.Objects() {
 		var conditions []status.Condition
 		raw, _, _ := unstructured.NestedFieldNoCopy(object.Object, "status", "conditions")
-		_ = live.Decode(raw, &conditions) // unreadable conditions are not Ready
-		ready := live.FindCondition(conditions, status.ConditionReady)
+		_ = api.Decode(raw, &conditions) // unreadable conditions are not Ready
+		ready := api.Condition(conditions, status.ConditionReady)
 		switch {
 		case object.GetDeletionTimestamp() != nil:
 			problems = append(problems, problemWith(object, "is being deleted"))
@@ -218,7 +211,7 @@ func awaitObjects(ctx context.Context, f *live.Fleet, timeout time.Duration, nam
 	if len(specs) == 0 {
 		return nil
 	}
-	p := f.Progress()
+	p := f.Reporter()
 	var written time.Time
 	err := p.Until(ctx, timeout, func() (string, error) {
 		want, err := ReadExpected(ctx, f)
@@ -237,7 +230,7 @@ func awaitObjects(ctx context.Context, f *live.Fleet, timeout time.Duration, nam
 				written = last
 			}
 		}
-		return progress.Because("the cluster to hold what was published", problems), nil
+		return words.Because("the cluster to hold what was published", problems), nil
 	})
 	if progress.IsTimeout(err) {
 		return fmt.Errorf("%w. The log of kops-channels shows why an object is not applied; an edit made in the cluster must be undone there", err)

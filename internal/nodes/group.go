@@ -15,13 +15,15 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // roller replaces the nodes of one Karpenter group.
 type roller struct {
 	*Drainer
-	hold *Hold
-	o    *RollOptions
+	lock *groupLock
+	o    *ops.RollOptions
 	pace api.Pace
 	// known are the claims that the group had at the start, and targets those of them that have needed replacing.
 	known, targets sets.Set[string]
@@ -34,12 +36,12 @@ type roller struct {
 	excused sets.Set[string]
 }
 
-func newRoller(f *live.Fleet, spec *kops.InstanceGroup, o *RollOptions, p api.Pace) *roller {
-	return &roller{Drainer: &Drainer{Operation: f.Begin(spec), DrainOptions: o.drain()}, o: o, pace: p, targets: sets.New[string]()}
+func newRoller(f *live.Fleet, spec *kops.InstanceGroup, o *ops.RollOptions, p api.Pace) *roller {
+	return &roller{Drainer: &Drainer{Operation: f.Begin(spec), Timeout: o.DrainTimeout, Overrule: !o.FailOnDrainError}, o: o, pace: p, targets: sets.New[string]()}
 }
 
 // rollKarpenter returns how many nodes --max-nodes has left. changed says that an earlier run has not put the pools back.
-func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, changed bool, o *RollOptions) (left int, err error) {
+func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, changed bool, o *ops.RollOptions) (left int, err error) {
 	r := newRoller(f, group.Spec, o, api.PaceOf(f.Cluster, group.Spec, len(group.Machines)))
 	old := predicates.Filter(group.Machines, (*live.Machine).Outdated)
 	if r.pace.Disabled && len(old) > 0 {
@@ -52,15 +54,15 @@ func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, change
 	case f.API == nil:
 		return r.rollCloudOnly(ctx, old)
 	case len(group.Pools) == 0:
-		return 0, fmt.Errorf("the cluster has no NodePool to replace %s from", progress.Brief(old, ", "))
+		return 0, fmt.Errorf("the cluster has no NodePool to replace %s from", words.Brief(old, ", "))
 	}
-	err = WithHold(ctx, r.Operation, func(ctx context.Context, h *Hold) (err error) {
-		r.hold = h
+	err = withLock(ctx, r.Operation, func(ctx context.Context, h *groupLock) (err error) {
+		r.lock = h
 		if err := h.AllowLaunches(ctx); err != nil || r.pace.Disabled {
 			return err
 		}
 		if strays := predicates.Filter(old, func(m *live.Machine) bool { return m.Claim == nil }); len(strays) > 0 {
-			r.Say("removing %s, which no NodeClaim owns", progress.Brief(strays, ", "))
+			r.Say("removing %s, which no NodeClaim owns", words.Brief(strays, ", "))
 			if err := r.Retire(ctx, strays); err != nil {
 				return err
 			}
@@ -132,7 +134,7 @@ func (r *roller) untaint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.SetTaint(ctx, predicates.Filter(group.Machines, (*live.Machine).Staying), UpdateTaint, false)
+	return r.SetTaint(ctx, predicates.Filter(group.Machines, (*live.Machine).Alive), UpdateTaint, false)
 }
 
 // confirm asks whether to go on, in an interactive run.
@@ -155,7 +157,7 @@ func (r *roller) waiting(g *live.Group) ([]*live.Machine, error) {
 	old := predicates.Filter(g.Machines, (*live.Machine).Outdated)
 	for _, m := range old {
 		// Replacing it in turn might never end.
-		if !r.known.Has(m.Claim.Name) && m.Staying() {
+		if !r.known.Has(m.Claim.Name) && m.Alive() {
 			return nil, progress.Permanent(fmt.Errorf("%s was launched during this run and already needs updating (%s). If the spec has changed meanwhile, run the command again", m, m.Reason))
 		}
 		r.targets.Insert(m.Claim.Name)
@@ -184,7 +186,7 @@ func (r *roller) settle(ctx context.Context) (waiting []*live.Machine, err error
 			if leaving, begun = underWay(g, waiting); len(begun) == 0 {
 				return "", nil
 			}
-			return "Karpenter, which has begun to replace " + progress.Brief(begun, ", ") + g.WhyNotReady(), nil
+			return "Karpenter, which has begun to replace " + words.Brief(begun, ", ") + g.WhyNotReady(), nil
 		})
 		if err != nil || len(leaving) == 0 {
 			return waiting, err
@@ -199,14 +201,14 @@ func (r *roller) settle(ctx context.Context) (waiting []*live.Machine, err error
 // or failing those the waiting ones that Karpenter has begun to replace.
 func underWay(g *live.Group, waiting []*live.Machine) (leaving, begun []*live.Machine) {
 	// One that has not joined holds no pods, and may be stuck on the very setting that has been corrected.
-	leaving = predicates.Filter(waiting, func(m *live.Machine) bool { return !m.Staying() || !m.ClaimIs(karpv1.ConditionTypeRegistered) })
+	leaving = predicates.Filter(waiting, func(m *live.Machine) bool { return !m.Alive() || !m.ClaimIs(karpv1.ConditionTypeRegistered) })
 	if len(leaving) > 0 || len(waiting) == 0 {
 		return leaving, nil
 	}
 	// One that is leaving still counts against a static pool's limit.
 	leaving = predicates.Filter(g.Machines, func(m *live.Machine) bool {
 		pool := g.Pool(m.PoolName())
-		return !m.Staying() && pool != nil && pool.Spec.Replicas != nil
+		return !m.Alive() && pool != nil && pool.Spec.Replicas != nil
 	})
 	if len(leaving) > 0 {
 		return leaving, nil
@@ -225,7 +227,7 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 			return "", err
 		}
 		joining := slices.ContainsFunc(g.Machines, func(m *live.Machine) bool {
-			return m.Staying() && !r.known.Has(m.Claim.Name) && !m.ClaimIs(karpv1.ConditionTypeInitialized)
+			return m.Alive() && !r.known.Has(m.Claim.Name) && !m.ClaimIs(karpv1.ConditionTypeInitialized)
 		})
 		if joining && !r.proven || len(shortPools(g, r.proven)) > 0 {
 			return "new nodes" + g.WhyNotReady(), nil
@@ -272,7 +274,7 @@ func (r *roller) step(ctx context.Context) error {
 		}
 		free, blocked, err := r.Unblocked(ctx, waiting, most)
 		if err != nil || len(free) == 0 {
-			return progress.Because("a node that can be drained", blocked), err
+			return words.Because("a node that can be drained", blocked), err
 		}
 		earlier = live.ClaimNames(g.Machines)
 		next, err = nextStep(g, free, r.pace)
@@ -292,7 +294,7 @@ func (r *roller) step(ctx context.Context) error {
 	}
 	r.Done += len(next.old)
 	r.replaced += len(next.old)
-	r.Say("removed %s", progress.Brief(next.old, ", "))
+	r.Say("removed %s", words.Brief(next.old, ", "))
 	return progress.Sleep(ctx, r.o.NodeInterval)
 }
 

@@ -15,11 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/kops/channels/pkg/channels"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -33,8 +30,8 @@ const (
 // changes holds what a run wants of each pool, by the pool's name. It is replaced, never edited.
 type changes map[string]published.Override
 
-// Hold is a run's right to change the pools of one group.
-type Hold struct {
+// groupLock is a run's right to change the pools of one group.
+type groupLock struct {
 	*live.Operation
 	wanted changes
 	// publishing is set once the changes have to be published.
@@ -49,9 +46,9 @@ type Hold struct {
 	announced string
 }
 
-// WithHold runs work with the group held and Karpenter's own disruption of it stopped. However work ends, the pools are put back
-// as they were. If the hold is lost, the context of work ends, and nothing more is written under it.
-func WithHold(ctx context.Context, op *live.Operation, work func(context.Context, *Hold) error) (err error) {
+// withLock runs work with the group locked and Karpenter's own disruption of it stopped. However work ends, the pools are put back
+// as they were. If the lock is lost, the context of work ends, and nothing more is written under it.
+func withLock(ctx context.Context, op *live.Operation, work func(context.Context, *groupLock) error) (err error) {
 	l, err := acquire(ctx, op)
 	if err != nil {
 		return err
@@ -69,7 +66,7 @@ func WithHold(ctx context.Context, op *live.Operation, work func(context.Context
 	}
 	ctx = live.WithGuard(ctx, func() error { return renew(2 * leaseRenewal) })
 
-	h := &Hold{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}
+	h := &groupLock{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}
 	// A failure in the background is made up for by the next round.
 	stopRenewing := progress.Every(lasting, leaseRenewal, func(context.Context) { _ = renew(0) })
 	stopKeeping := progress.Every(context.WithoutCancel(ctx), keepInterval, h.keepLive, func(ctx context.Context) { _ = h.publish(ctx, nil) })
@@ -101,7 +98,7 @@ func WithHold(ctx context.Context, op *live.Operation, work func(context.Context
 }
 
 // adopt starts from the changes that an earlier run has left, and stops disruption.
-func (h *Hold) adopt(ctx context.Context) error {
+func (h *groupLock) adopt(ctx context.Context) error {
 	group, err := h.Look(ctx)
 	if err != nil {
 		return err
@@ -120,7 +117,7 @@ func (h *Hold) adopt(ctx context.Context) error {
 	}
 	found := changes{}
 	for _, pool := range pools {
-		c := published.OverrideOf(pool)
+		c := published.InForceOn(pool).Override
 		c.NoDisruption = true
 		found[pool.GetName()] = c
 	}
@@ -128,7 +125,7 @@ func (h *Hold) adopt(ctx context.Context) error {
 }
 
 // Change changes what the run wants of a pool.
-func (h *Hold) Change(ctx context.Context, pool string, change func(*published.Override)) error {
+func (h *groupLock) Change(ctx context.Context, pool string, change func(*published.Override)) error {
 	return h.edit(ctx, func(name string, c *published.Override) {
 		if name == pool {
 			change(c)
@@ -137,11 +134,11 @@ func (h *Hold) Change(ctx context.Context, pool string, change func(*published.O
 }
 
 // AllowLaunches gives every pool its own limits again, which a deletion that was killed has not.
-func (h *Hold) AllowLaunches(ctx context.Context) error {
+func (h *groupLock) AllowLaunches(ctx context.Context) error {
 	return h.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.OwnLimit })
 }
 
-func (h *Hold) edit(ctx context.Context, change func(pool string, c *published.Override)) error {
+func (h *groupLock) edit(ctx context.Context, change func(pool string, c *published.Override)) error {
 	next := changes{}
 	for name, c := range h.wanted {
 		change(name, &c)
@@ -151,7 +148,7 @@ func (h *Hold) edit(ctx context.Context, change func(pool string, c *published.O
 }
 
 // set publishes first, so that an apply in between finds the new changes.
-func (h *Hold) set(ctx context.Context, next changes) error {
+func (h *groupLock) set(ctx context.Context, next changes) error {
 	h.wanted = next
 	if err := live.AwaitLock(ctx, h.Reporter, func() error { return h.publish(ctx, next) }); err != nil {
 		return fmt.Errorf("publishing the changes to the NodePool of %s: %w", h.Spec.Name, err)
@@ -167,7 +164,7 @@ func (h *Hold) set(ctx context.Context, next changes) error {
 	})
 }
 
-func (h *Hold) applyLive(ctx context.Context) (changed bool, err error) {
+func (h *groupLock) applyLive(ctx context.Context) (changed bool, err error) {
 	for _, name := range slices.Sorted(maps.Keys(h.inCluster)) {
 		edited, err := h.EditPool(ctx, name, h.inCluster[name].Apply)
 		if changed = changed || edited; err != nil {
@@ -178,7 +175,7 @@ func (h *Hold) applyLive(ctx context.Context) (changed bool, err error) {
 }
 
 // keepLive makes the changes again if they were undone. Whatever undid them follows the published pools, and would do so again.
-func (h *Hold) keepLive(ctx context.Context) {
+func (h *groupLock) keepLive(ctx context.Context) {
 	if h.liveTurn.Acquire(ctx, 1) != nil {
 		return
 	}
@@ -189,7 +186,7 @@ func (h *Hold) keepLive(ctx context.Context) {
 }
 
 // publish brings the published pools in line with the changes, if an apply is due or ever was. With nil, the changes stay the same.
-func (h *Hold) publish(ctx context.Context, next changes) error {
+func (h *groupLock) publish(ctx context.Context, next changes) error {
 	if err := h.storeTurn.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -207,7 +204,7 @@ func (h *Hold) publish(ctx context.Context, next changes) error {
 	h.publishing.Store(true)
 
 	hash, err := h.PublishPools(ctx, func(pool *unstructured.Unstructured) {
-		if c, held := h.inStore[pool.GetName()]; held {
+		if c, locked := h.inStore[pool.GetName()]; locked {
 			c.Apply(pool)
 		}
 	})
@@ -218,11 +215,7 @@ func (h *Hold) publish(ctx context.Context, next changes) error {
 }
 
 // applyIsDue reports whether channels has yet to record the addon as installed. Where that cannot be told, keepLive finds out.
-func (h *Hold) applyIsDue(ctx context.Context, announced string) bool {
-	namespace, err := h.Kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	if err != nil {
-		return false
-	}
-	installed := channels.FindChannelVersions(namespace)[api.AddonName]
-	return installed == nil || installed.ManifestHash != announced
+func (h *groupLock) applyIsDue(ctx context.Context, announced string) bool {
+	installed, err := live.InstalledAddon(ctx, h.API)
+	return err == nil && installed.ManifestHash != announced
 }

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,10 +11,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-// DeleteInstance drains an instance that FindInstance returned, and deletes it. With surge, its replacement comes first.
-func DeleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance, surge bool, o RollOptions) error {
+// deleteInstance drains an instance and deletes it. With surge, its replacement comes first.
+func deleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance, surge bool, o ops.RollOptions) error {
 	if instance.Ordinary != nil {
 		roller, err := kopsRoller(ctx, f, &o)
 		if err != nil {
@@ -31,17 +34,17 @@ func DeleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance,
 	if f.API == nil {
 		return r.Sweep(ctx, OneOf(old))
 	}
-	if o.FailOnDrainError && m.Staying() {
+	if o.FailOnDrainError && m.Alive() {
 		// Naming the instance outweighs its node's own do-not-disrupt, as it does for Karpenter.
 		if err := r.AwaitUnblocked(ctx, m); err != nil {
 			return err
 		}
 	}
-	if !surge || m.Claim == nil || m.Node == nil || !m.Staying() || group.Pool(m.PoolName()) == nil {
+	if !surge || m.Claim == nil || m.Node == nil || !m.Alive() || group.Pool(m.PoolName()) == nil {
 		return r.Retire(ctx, old)
 	}
-	return WithHold(ctx, r.Operation, func(ctx context.Context, h *Hold) error {
-		r.hold = h
+	return withLock(ctx, r.Operation, func(ctx context.Context, h *groupLock) error {
+		r.lock = h
 		if err := h.AllowLaunches(ctx); err != nil {
 			return err
 		}
@@ -71,15 +74,37 @@ func DeleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance,
 func (r *roller) awaitRoom(ctx context.Context, m *live.Machine) (group *live.Group, leaving bool, err error) {
 	old := []*live.Machine{m}
 	err = r.Watch(ctx, r.o.ValidationTimeout, func(g *live.Group) (string, error) {
-		group, leaving = g, !slices.ContainsFunc(g.Claimed(live.ClaimNames(old)), (*live.Machine).Staying)
+		group, leaving = g, !slices.ContainsFunc(g.Claimed(live.ClaimNames(old)), (*live.Machine).Alive)
 		pool := g.Pool(m.PoolName())
 		if leaving || pool == nil || room(g, pool, old) > 0 {
 			return "", nil
 		}
-		return progress.Because("room for the replacement, which nodes on their way out take up", predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Going)), nil
+		return words.Because("room for the replacement, which nodes on their way out take up", predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).MarkedForRemoval)), nil
 	})
 	if progress.IsTimeout(err) {
 		err = fmt.Errorf("%w. With --surge=false, the instance goes before its replacement comes", err)
 	}
 	return group, leaving, err
+}
+
+// DeleteInstance finds an instance, checks what becomes of its pods, and deletes it.
+func DeleteInstance(ctx context.Context, f *live.Fleet, o ops.DeleteInstanceOptions) (*ops.Instance, error) {
+	instance, err := f.FindInstance(ctx, o.Name)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(f.Progress.Announce(&ops.Deletion{Instance: &instance.Instance}), f.NotePauses(ctx)); err != nil {
+		return nil, err
+	}
+	if instance.NodeName != "" || f.API == nil {
+		if err := checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, map[string][]string{cmp.Or(instance.GroupName, instance.NodePool): {instance.NodeName}}); err != nil {
+			return nil, err
+		}
+	}
+	if o.Yes {
+		if err := deleteInstance(ctx, f, instance, !o.NoSurge, ops.RollOptions{StepOptions: cmp.Or(o.StepOptions, ops.DefaultStepOptions())}); err != nil {
+			return nil, fmt.Errorf("deleting instance %s: %w", instance, err)
+		}
+	}
+	return &instance.Instance, nil
 }

@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
@@ -29,26 +28,6 @@ const (
 // ErrLost reports that a run stalled for so long that another took its group over.
 var ErrLost = errors.New("another run has taken the group over, as this one had stalled")
 
-// Leases returns, for each group that a run holds or died holding, when its Lease expires.
-func Leases(ctx context.Context, reader client.Reader) (map[string]time.Time, error) {
-	leases, err := live.List[*coordinationv1.Lease](ctx, reader, &coordinationv1.LeaseList{}, client.InNamespace(metav1.NamespaceSystem), client.HasLabels{api.GroupLabel})
-	expiries := map[string]time.Time{}
-	for _, lease := range leases {
-		expiries[lease.Labels[api.GroupLabel]] = expiry(lease)
-	}
-	return expiries, err
-}
-
-// AnnotatedUntil returns the time in a NodePool's hold annotation, which a user writes, or the zero time.
-func AnnotatedUntil(pool metav1.Object) time.Time {
-	until, _ := time.Parse(time.RFC3339, pool.GetAnnotations()[api.HoldAnnotation])
-	return until
-}
-
-func expiry(lease *coordinationv1.Lease) time.Time {
-	return ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
-}
-
 // lease is a run's Lease on a group. Unlike client-go's leader election, it can tell before each write whether it still holds.
 type lease struct {
 	client   coordinationclient.LeaseInterface
@@ -56,15 +35,15 @@ type lease struct {
 	identity string
 
 	turn *semaphore.Weighted
-	// held is the Lease as this run last wrote it, and nil once it is lost.
-	held    *coordinationv1.Lease
+	// last is the Lease as this run last wrote it, and nil once it is lost.
+	last    *coordinationv1.Lease
 	renewed time.Time
 }
 
-// acquire waits out the hold of a run that died, and fails if that run turns out to be alive.
+// acquire waits out the Lease of a run that died, and fails if that run turns out to be alive.
 func acquire(ctx context.Context, op *live.Operation) (*lease, error) {
 	l := &lease{
-		client: op.Kube.CoordinationV1().Leases(metav1.NamespaceSystem), group: op.Spec.Name, turn: semaphore.NewWeighted(1),
+		client: op.API.Kube.CoordinationV1().Leases(metav1.NamespaceSystem), group: op.Spec.Name, turn: semaphore.NewWeighted(1),
 		identity: fmt.Sprintf("%s_%d_%s", live.User(), os.Getpid(), rand.Text()[:6]),
 	}
 	var earlier, free time.Time
@@ -77,16 +56,16 @@ func acquire(ctx context.Context, op *live.Operation) (*lease, error) {
 		}
 		// An earlier try may have succeeded though its answer was lost.
 		if holder := ptr.Deref(current.Spec.HolderIdentity, ""); holder != l.identity {
-			until := expiry(current)
+			until := live.LeaseExpiry(current)
 			if free.IsZero() {
-				// No hold outlasts its duration, whatever its writer's clock said.
+				// No Lease outlasts its duration, whatever its writer's clock said.
 				earlier, free = until, time.Now().Add(min(max(time.Until(until), 0), leaseDuration))
 			}
 			switch {
 			case until.After(earlier):
 				return "", progress.Permanent(fmt.Errorf("another rolling update or deletion is working on NodePool %s (%s)", l.group, holder))
 			case !until.IsZero() && time.Now().Before(free):
-				return "an earlier run's hold on NodePool " + l.group + " to expire", nil
+				return "an earlier run's lock on NodePool " + l.group + " to expire", nil
 			}
 		}
 		// An interrupt must not leave it unknown whether the Lease was taken.
@@ -111,7 +90,7 @@ func (l *lease) write(ctx context.Context, current *coordinationv1.Lease) (err e
 	if err != nil {
 		return fmt.Errorf("writing the Lease %s: %w", l.name(), err)
 	}
-	l.held, l.renewed = next, now
+	l.last, l.renewed = next, now
 	return nil
 }
 
@@ -121,7 +100,7 @@ func (l *lease) renew(ctx context.Context, age time.Duration) error {
 		return err
 	}
 	defer l.turn.Release(1)
-	if l.held == nil {
+	if l.last == nil {
 		return ErrLost
 	}
 	if time.Since(l.renewed) < age {
@@ -130,7 +109,7 @@ func (l *lease) renew(ctx context.Context, age time.Duration) error {
 	current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && ptr.Deref(current.Spec.HolderIdentity, "") != l.identity:
-		l.held = nil
+		l.last = nil
 		return ErrLost
 	case err != nil:
 		return fmt.Errorf("reading the Lease %s: %w", l.name(), err)
@@ -143,5 +122,5 @@ func (l *lease) release(ctx context.Context) error {
 	if err := l.renew(ctx, 0); err != nil {
 		return err
 	}
-	return l.client.Delete(ctx, l.name(), metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.held.ResourceVersion}})
+	return l.client.Delete(ctx, l.name(), metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.last.ResourceVersion}})
 }

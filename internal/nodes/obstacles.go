@@ -14,7 +14,7 @@ import (
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // Obstacle is something that keeps a node from being drained.
@@ -28,7 +28,7 @@ func (o Obstacle) String() string { return o.text }
 
 // obstacles judges by Karpenter's own rules, since it is Karpenter that will drain the node.
 func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev1.Node) ([]Obstacle, error) {
-	pods, err := d.PodsOn(ctx, node)
+	pods, err := d.API.PodsOn(ctx, node)
 	var found []Obstacle
 	for _, pod := range pods {
 		name := fmt.Sprintf("pod %s on node %s", client.ObjectKeyFromObject(pod), node.Name)
@@ -38,7 +38,7 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 		switch blocking, ok := budgets.CanEvictPods([]*corev1.Pod{pod}, clock.RealClock{}, nil); {
 		case ok || podutil.IsPending(pod): // the API server evicts a pending pod whatever its budget says
 		case len(blocking) > 1:
-			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + progress.Brief(blocking, ", ")})
+			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + words.Brief(blocking, ", ")})
 		case d.letsUnreadyGo(ctx, blocking[0], pod):
 		case !podutils.IsPodReady(pod):
 			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String() +
@@ -101,6 +101,6 @@ func (d *Drainer) AwaitUnblocked(ctx context.Context, m *live.Machine) error {
 			return "", err
 		}
 		found, err := d.obstacles(ctx, budgets, m.Node)
-		return progress.Because("the node to be free to drain", found), err
+		return words.Because("the node to be free to drain", found), err
 	})
 }

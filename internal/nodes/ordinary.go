@@ -13,10 +13,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // rollOrdinary hands the chosen cloud groups to kOps's roller.
-func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *RollOptions, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
+func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
 	groups := maps.Clone(all)
 	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
 		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
@@ -39,9 +40,9 @@ func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinsta
 	return err
 }
 
-func kopsRoller(ctx context.Context, f *live.Fleet, o *RollOptions) (*instancegroups.RollingUpdateCluster, error) {
+func kopsRoller(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (*instancegroups.RollingUpdateCluster, error) {
 	roller := &instancegroups.RollingUpdateCluster{
-		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, K8sClient: f.Kube, CloudOnly: f.API == nil,
+		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, CloudOnly: f.API == nil,
 		Force: o.Force, Interactive: o.Confirm != nil, FailOnDrainError: o.FailOnDrainError, FailOnValidate: o.FailOnValidate,
 		MasterInterval: o.ControlPlaneInterval, NodeInterval: o.NodeInterval, BastionInterval: o.BastionInterval,
 		PostDrainDelay: o.PostDrainDelay, DrainTimeout: o.DrainTimeout, ValidationTimeout: o.ValidationTimeout, ValidateCount: o.ValidateCount,
@@ -63,12 +64,13 @@ func kopsRoller(ctx context.Context, f *live.Fleet, o *RollOptions) (*instancegr
 		return roller, nil
 	}
 	var err error
-	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.REST, f.Kube)
+	roller.K8sClient = f.API.Kube
+	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.API.Config, f.API.Kube)
 	return roller, err
 }
 
 // limitGroups shows kOps's roller no more than --max-nodes instances of an InstanceGroup as needing an update.
-func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *RollOptions, left map[string]int) {
+func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int) {
 	taken := map[string]int{}
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		group := *groups[key]

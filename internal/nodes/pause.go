@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/predicates"
 
@@ -16,6 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -25,84 +26,66 @@ const (
 	channelsTime = 150 * time.Second
 )
 
-// PauseGroup is a published Karpenter group.
-type PauseGroup struct {
-	Name string
-	// Pause is nil unless the group is paused in the state store.
-	Pause *published.Pause
-	pools []string
+// Pauses returns the pause of the named groups, or of all that are published.
+func Pauses(ctx context.Context, f *live.Fleet, names []string) (*ops.Pauses, error) {
+	groups, err := publishedGroups(ctx, f, names)
+	return &ops.Pauses{Groups: lo.MapValues(groups, func(g *published.Group, _ string) *ops.Pause { return g.Pause() })}, err
 }
 
-// PauseGroups returns the named groups, or all that are published.
-func PauseGroups(ctx context.Context, f *live.Fleet, names []string) ([]PauseGroup, error) {
+func publishedGroups(ctx context.Context, f *live.Fleet, names []string) (map[string]*published.Group, error) {
 	manifest, err := published.ReadManifest(ctx, f.Base)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		if manifest.Groups[name] != nil {
-			continue
-		}
 		switch spec, err := f.Group(name); {
+		case manifest.Groups[name] != nil:
 		case err != nil:
 			return nil, err
 		case api.IsKarpenter(spec):
 			return nil, fmt.Errorf("InstanceGroup %q is not published yet, so it has no nodes", name)
-		}
-		return nil, fmt.Errorf("InstanceGroup %q is not managed by Karpenter: its nodes are replaced only by a rolling update", name)
-	}
-	var groups []PauseGroup
-	for _, stored := range manifest.SortedGroups() {
-		if len(names) == 0 || slices.Contains(names, stored.Name) {
-			group := PauseGroup{Name: stored.Name, Pause: stored.Pause()}
-			for _, pool := range stored.NodePools {
-				group.pools = append(group.pools, pool.GetName())
-			}
-			groups = append(groups, group)
+		default:
+			return nil, fmt.Errorf("InstanceGroup %q is not managed by Karpenter: its nodes are replaced only by a rolling update", name)
 		}
 	}
-	if len(groups) == 0 {
+	if len(manifest.Groups) == 0 {
 		return nil, fmt.Errorf("cluster %q has no published Karpenter group", f.Cluster.Name)
 	}
-	return groups, nil
+	return lo.Ternary(len(names) == 0, manifest.Groups, lo.PickByKeys(manifest.Groups, names)), nil
 }
 
-// SetPause pauses the groups, or resumes them if pause is nil. A group that is paused already keeps its first pause.
-// Without the API server it only publishes, and the cluster follows when channels next looks.
-func SetPause(ctx context.Context, f *live.Fleet, groups []PauseGroup, pause *published.Pause) error {
-	wanted := map[string]*published.Pause{}
-	for _, group := range groups {
-		if wanted[group.Name] = pause; pause != nil {
-			wanted[group.Name] = cmp.Or(group.Pause, pause)
-		}
+// SetPause pauses the named groups or all, or resumes them if pause is nil. A group that is paused already keeps its first pause.
+// A pause is part of the published pools, so channels and the operator keep it, and an update carries it over.
+// Without the API server it is only published, and the cluster follows when channels next looks.
+func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pause) error {
+	groups, err := publishedGroups(ctx, f, names)
+	if err != nil {
+		return err
 	}
 	edit := func(pool *unstructured.Unstructured) {
-		if want, chosen := wanted[published.OwnerOf(pool)]; chosen {
-			published.SetPause(pool, want)
+		if group := groups[published.OwnerOf(pool)]; group != nil {
+			published.SetPause(pool, lo.Ternary(pause == nil, nil, cmp.Or(group.Pause(), pause)))
 		}
 	}
-	var pools []string
-	for _, group := range groups {
-		pools = append(pools, group.pools...)
-	}
-	p := f.Progress()
+	pools := lo.FlatMap(lo.Values(groups), func(g *published.Group, _ int) []string { return api.NamesOf(g.NodePools) })
+	p := f.Reporter()
 	editLive := func(ctx context.Context) error {
 		if f.API == nil {
 			return nil
 		}
-		return progress.Each(ctx, f.Progress(), pools, func(name string) error {
+		return progress.Each(ctx, f.Reporter(), pools, func(name string) error {
 			_, err := f.EditPool(ctx, name, edit)
 			return err
 		})
 	}
 
+	// A resume must not overtake an update or a rollback, as it would set off the very drift that was paused.
 	var behind error
-	if pause == nil {
-		if behind = awaitApplied(ctx, f, groups); behind != nil && !progress.IsTimeout(behind) {
+	if paused := lo.Keys(lo.PickBy(groups, func(_ string, g *published.Group) bool { return g.Pause() != nil })); pause == nil && f.API != nil && len(paused) > 0 {
+		if behind = WaitDriftKnown(ctx, f, channelsTime, paused...); behind != nil && !progress.IsTimeout(behind) {
 			return behind
 		}
 	}
-
 	// A pause cannot wait for the lock, which an update may hold for minutes. Meanwhile the operator would undo it, so it is made again and again.
 	stop := func() {}
 	if pause != nil {
@@ -112,7 +95,7 @@ func SetPause(ctx context.Context, f *live.Fleet, groups []PauseGroup, pause *pu
 			p.Say("the live NodePools could not be paused yet: %v", err)
 		}
 	}
-	err := live.AwaitLock(ctx, p, func() error {
+	err = live.AwaitLock(ctx, p, func() error {
 		_, err := f.PublishPools(ctx, edit)
 		return err
 	})
@@ -131,29 +114,14 @@ func SetPause(ctx context.Context, f *live.Fleet, groups []PauseGroup, pause *pu
 	return editLive(ctx)
 }
 
-// awaitApplied keeps a resume from overtaking an update or a rollback, and so from setting off the very drift that was paused.
-func awaitApplied(ctx context.Context, f *live.Fleet, groups []PauseGroup) error {
-	var paused []string
-	for _, group := range groups {
-		if group.Pause != nil {
-			paused = append(paused, group.Name)
-		}
-	}
-	if f.API == nil || len(paused) == 0 {
-		return nil
-	}
-	return WaitDriftKnown(ctx, f, channelsTime, paused...)
-}
-
-// Leaving names the nodes of the groups that Karpenter has begun to remove. A pause does not call that off.
-func Leaving(ctx context.Context, f *live.Fleet, groups []PauseGroup) ([]string, error) {
-	var names []string
-	for _, group := range groups {
-		running, err := f.Observe(ctx, live.KarpenterGroup(group.Name))
+// Leaving names the nodes of the groups that Karpenter has begun to remove.
+func Leaving(ctx context.Context, f *live.Fleet, groups []string) (names []string, _ error) {
+	for _, name := range groups {
+		group, err := f.Observe(ctx, live.KarpenterGroup(name))
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range predicates.Filter(running.Machines, (*live.Machine).Going) {
+		for _, m := range predicates.Filter(group.Machines, (*live.Machine).MarkedForRemoval) {
 			names = append(names, m.String())
 		}
 	}

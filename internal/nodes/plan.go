@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
@@ -15,8 +15,9 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // rollPlan is the chosen groups as they are now.
@@ -29,16 +30,15 @@ type rollPlan struct {
 	// changed holds the groups whose pools a run has changed and not put back.
 	changed sets.Set[string]
 	// manifest is nil unless there is a Karpenter group among them.
-	manifest  *published.Manifest
-	cloudOnly bool
+	manifest *published.Manifest
 }
 
 func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, warnUnmatched bool) (*rollPlan, error) {
-	status, err := f.Status(ctx)
+	status, err := f.Inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	plan := &rollPlan{specs: specs, behind: map[string][]Problem{}, changed: sets.New[string](), cloudOnly: f.API == nil}
+	plan := &rollPlan{specs: specs, behind: map[string][]Problem{}, changed: sets.New[string]()}
 	if plan.ordinary, err = f.OrdinaryGroups(specs, status, warnUnmatched); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, w
 	}
 	for _, group := range plan.karpenter {
 		spec := group.Spec
-		if plan.cloudOnly {
+		if f.API == nil {
 			if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
 				return nil, err
 			}
@@ -84,87 +84,84 @@ func (p *rollPlan) checkPauses(force bool) error {
 	return nil
 }
 
-// rollRow is a row of kOps's table.
-type rollRow struct {
-	name, status                                        string
-	needUpdate, ready, minimum, target, maximum, joined int
-	unlimited                                           bool
-}
-
-func (p *rollPlan) rows() []rollRow {
-	var rows []rollRow
+// table returns the groups as kOps lists them.
+func (p *rollPlan) table(f *live.Fleet, force bool) *ops.Roll {
+	roll := &ops.Roll{CloudOnly: f.API == nil}
 	for _, g := range p.ordinary {
-		joined := predicates.Filter(slices.Concat(g.Ready, g.NeedUpdate), func(i *cloudinstances.CloudInstance) bool { return i.Node != nil })
-		rows = append(rows, rollRow{
-			name: g.InstanceGroup.Name, status: g.Status(), needUpdate: len(g.NeedUpdate), ready: len(g.Ready),
-			minimum: g.MinSize, target: g.TargetSize, maximum: g.MaxSize, joined: len(joined),
+		roll.Groups = append(roll.Groups, ops.RollGroup{
+			Name: g.InstanceGroup.Name, Status: g.Status(), NeedUpdate: len(g.NeedUpdate), Ready: len(g.Ready), Min: g.MinSize, Target: g.TargetSize, Max: &g.MaxSize,
+			Nodes: lo.CountBy(slices.Concat(g.Ready, g.NeedUpdate), func(i *cloudinstances.CloudInstance) bool { return i.Node != nil }),
 		})
 	}
 	for _, g := range p.karpenter {
-		row := rollRow{
-			name: g.Spec.Name, status: "Ready", needUpdate: len(predicates.Filter(g.Machines, (*live.Machine).Outdated)),
-			ready:  len(predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Staying() && !m.Outdated() })),
-			joined: len(predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Node != nil })),
+		minimum, target, maximum := g.Sizes()
+		row := ops.RollGroup{
+			Name: g.Spec.Name, Status: "Ready", Min: minimum, Target: target, Max: lo.EmptyableToPtr(maximum),
+			NeedUpdate: lo.CountBy(g.Machines, (*live.Machine).Outdated),
+			Ready:      lo.CountBy(g.Machines, func(m *live.Machine) bool { return m.Alive() && !m.Outdated() }),
+			Nodes:      lo.CountBy(g.Machines, func(m *live.Machine) bool { return m.Node != nil }),
 		}
-		row.minimum, row.target, row.maximum = g.Sizes()
-		row.unlimited = row.maximum == 0
 		switch {
-		case row.needUpdate > 0:
-			row.status = "NeedsUpdate"
-		case len(p.behind[row.name]) > 0 || p.changed.Has(row.name):
-			row.status = "Pending"
+		case row.NeedUpdate > 0:
+			row.Status = "NeedsUpdate"
+		case len(p.behind[row.Name]) > 0 || p.changed.Has(row.Name):
+			row.Status = "Pending"
 		}
-		rows = append(rows, row)
+		roll.Groups = append(roll.Groups, row)
 	}
-	slices.SortStableFunc(rows, func(a, b rollRow) int { return strings.Compare(a.name, b.name) })
-	return rows
+	slices.SortStableFunc(roll.Groups, func(a, b ops.RollGroup) int { return strings.Compare(a.Name, b.Name) })
+	roll.Needed = force || slices.ContainsFunc(roll.Groups, func(g ops.RollGroup) bool { return g.Status != "Ready" })
+	return roll
 }
 
-// print writes the table, the forecast and the verdict, and reports whether there is work to do.
-func (p *rollPlan) print(ctx context.Context, f *live.Fleet, o *RollOptions) (needed bool, err error) {
-	table := [][]string{{"NAME", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"}}
-	needed = o.Force
-	for _, row := range p.rows() {
-		cells := []string{row.name, row.status}
-		for _, n := range []int{row.needUpdate, row.ready, row.minimum, row.target, row.maximum, row.joined} {
-			cells = append(cells, strconv.Itoa(n))
-		}
-		if row.unlimited {
-			cells[slices.Index(table[0], "MAX")] = ""
-		}
-		table = append(table, cells)
-		needed = needed || row.status != "Ready"
-	}
-	if p.cloudOnly {
-		for i, cells := range table {
-			table[i] = cells[:len(cells)-1]
-		}
-	}
-	if err := live.PrintTable(o.Out, table); err != nil {
-		return false, err
-	}
-
+// notes says what the table cannot.
+func (p *rollPlan) notes(f *live.Fleet) (notes []string) {
 	for _, group := range p.karpenter {
 		if behind := p.behind[group.Spec.Name]; len(behind) > 0 {
-			fmt.Fprintf(f.Log, "More nodes of %s may need updating once the cluster holds what was published: %s.\n", group.Spec.Name, progress.Brief(behind, "; "))
+			notes = append(notes, fmt.Sprintf("More nodes of %s may need updating once the cluster holds what was published: %s.", group.Spec.Name, words.Brief(behind, "; ")))
 		}
 	}
 	if p.manifest != nil {
-		for _, note := range p.manifest.PauseNotes() {
-			fmt.Fprintln(f.Log, note)
+		notes = append(notes, p.manifest.PauseNotes()...)
+	}
+	if f.API == nil && len(p.karpenter) > 0 {
+		notes = append(notes, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")
+	}
+	return notes
+}
+
+// checkPods forecasts what becomes of the pods on the instances that the plan replaces.
+func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOptions) error {
+	instances := map[string][]string{}
+	for _, g := range p.ordinary {
+		for _, instance := range slices.Concat(g.NeedUpdate, g.Ready) {
+			if name := g.InstanceGroup.Name; (o.Force || slices.Contains(g.NeedUpdate, instance)) && instance.Node != nil {
+				instances[name] = append(instances[name], instance.Node.Name)
+			}
 		}
 	}
-	if p.cloudOnly && len(p.karpenter) > 0 {
-		fmt.Fprintln(f.Log, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")
+	for _, g := range p.karpenter {
+		for _, m := range g.Machines {
+			if o.Force || m.Outdated() {
+				instances[g.Spec.Name] = append(instances[g.Spec.Name], m.ID())
+			}
+		}
 	}
-	if err := p.forecast(ctx, f, o); err != nil {
-		return false, err
+	for _, spec := range p.specs {
+		if api.PaceOf(f.Cluster, spec, 0).Disabled {
+			delete(instances, spec.Name)
+		}
 	}
-	switch {
-	case !needed:
-		_, err = fmt.Fprintln(o.Out, "\nNo rolling-update required.")
-	case !o.Yes:
-		_, err = fmt.Fprintln(o.Out, "\nMust specify --yes to rolling-update.")
+	return checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, instances)
+}
+
+// onceApplied waits until the cluster holds the published objects, and plans again, as more nodes may then have drifted.
+func (p *rollPlan) onceApplied(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (*rollPlan, error) {
+	if f.API == nil || len(p.karpenter) == 0 {
+		return p, nil
 	}
-	return needed, err
+	if err := tolerate(f, WaitPublished(ctx, f, o.ValidationTimeout, api.NamesOf(p.specs)...), o); err != nil {
+		return nil, err
+	}
+	return planRoll(ctx, f, p.specs, false)
 }

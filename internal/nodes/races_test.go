@@ -19,6 +19,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // runChannels applies the published pool as channels does, more often than a node takes to join. It applies what it read
@@ -68,7 +69,7 @@ func (w *world) applyPool(group *published.Group) {
 // updateOther publishes the addon as an update of something else does: with the pools as their spec has them.
 func (w *world) updateOther() {
 	ctx := w.t.Context()
-	lock := must(published.Lock(ctx, w.base, w.cluster))
+	lock := must(published.AcquireLock(ctx, w.base, w.cluster))
 	defer lock.Release()
 	manifest := must(published.ReadManifest(ctx, w.base))
 	manifest.Controller[0].SetLabels(map[string]string{"updated": strconv.FormatInt(time.Now().Unix(), 10)})
@@ -128,7 +129,7 @@ func TestRollThatMeetsNoApplyLeavesTheStateStoreAlone(t *testing.T) {
 		w.runChannels(false)
 		w.drift()
 		before := must(published.AnnouncedHash(w.t.Context(), w.base))
-		w.expect(Roll(w.t.Context(), w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
+		w.expect(roll(w.t.Context(), w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
 			if must(published.AnnouncedHash(w.t.Context(), w.base)) != before {
 				w.t.Error("the run has published")
 			}
@@ -157,7 +158,7 @@ func TestStalledRollStopsBeforeItWrites(t *testing.T) {
 					return response, err
 				}))
 				done := make(chan error, 1)
-				go func() { done <- Roll(w.t.Context(), stalling, w.options()) }()
+				go func() { done <- roll(w.t.Context(), stalling, w.options()) }()
 				time.Sleep(start + 11*time.Second)
 				second := w.roll()
 				if first := <-done; !errors.Is(first, ErrLost) || late.Load() > 0 {
@@ -186,9 +187,9 @@ func TestRollKeepsAUsersHoldAnnotation(t *testing.T) {
 	})
 }
 
-func (w *world) setPause(p *published.Pause) error {
+func (w *world) setPause(p *ops.Pause) error {
 	f := w.fleet()
-	return SetPause(w.t.Context(), f, must(PauseGroups(w.t.Context(), f, nil)), p)
+	return SetPause(w.t.Context(), f, nil, p)
 }
 
 func (w *world) expectPaused() {
@@ -209,11 +210,11 @@ func TestPauseStopsARollAfterItsStepAndLasts(t *testing.T) {
 			done := make(chan error, 1)
 			go func() { done <- w.roll() }()
 			time.Sleep(3 * time.Second)
-			w.expect(w.setPause(&published.Pause{By: "ann", At: time.Now()}))
+			w.expect(w.setPause(&ops.Pause{By: "ann", At: time.Now()}))
 			w.expect(<-done, "web was paused by ann at 2000-01-01T", "2 nodes still to replace")
 
 			w.updateOther()
-			w.expect(w.setPause(&published.Pause{By: "bob", At: time.Now()}))
+			w.expect(w.setPause(&ops.Pause{By: "bob", At: time.Now()}))
 			time.Sleep(time.Minute)
 			w.expectPaused()
 			w.expectFailures()
@@ -230,22 +231,22 @@ func TestPauseStopsARollAfterItsStepAndLasts(t *testing.T) {
 
 func TestPauseActsWhileAnUpdateHoldsTheLock(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
-		lock := must(published.Lock(w.t.Context(), w.base, w.cluster))
+		lock := must(published.AcquireLock(w.t.Context(), w.base, w.cluster))
 		done := make(chan error, 1)
-		go func() { done <- w.setPause(&published.Pause{By: "ann"}) }()
+		go func() { done <- w.setPause(&ops.Pause{By: "ann"}) }()
 		time.Sleep(time.Second)
 		w.expectPaused()
 		time.Sleep(3 * time.Minute)
 		lock.Release()
-		if w.expect(<-done); must(PauseGroups(w.t.Context(), w.fleet(), []string{"web"}))[0].Pause == nil {
+		if w.expect(<-done); must(Pauses(w.t.Context(), w.fleet(), []string{"web"})).Groups["web"] == nil {
 			w.t.Error("the pause was not published")
 		}
 	})
 }
 
 func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
-	ann := &published.Pause{By: "ann"}
-	for _, c := range []struct{ wanted, killed *published.Pause }{{ann, nil}, {nil, ann}} {
+	ann := &ops.Pause{By: "ann"}
+	for _, c := range []struct{ wanted, killed *ops.Pause }{{ann, nil}, {nil, ann}} {
 		inWorld(t, static, "", func(w *world) {
 			read := func(path string) []byte { return must(w.base.Join(path).ReadFile(w.t.Context())) }
 			w.expect(w.setPause(c.wanted))
@@ -256,7 +257,7 @@ func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
 			w.write(api.JournalPath, string(journal))
 
 			w.expect(w.setPause(c.wanted))
-			if got := must(PauseGroups(w.t.Context(), w.fleet(), nil))[0].Pause; (got == nil) != (c.wanted == nil) {
+			if got := must(Pauses(w.t.Context(), w.fleet(), nil)).Groups["web"]; (got == nil) != (c.wanted == nil) {
 				t.Errorf("the published pause is %v, want %v", got, c.wanted)
 			}
 			if must(published.AnnouncedHash(w.t.Context(), w.base)) != published.HashOfManifest(read(api.ManifestPath)) {
@@ -269,7 +270,7 @@ func TestPauseOrResumeWinsOverTheOtherThatWasKilled(t *testing.T) {
 func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
 	for _, applied := range []bool{true, false} {
 		inWorld(t, static, "", func(w *world) {
-			w.expect(w.setPause(&published.Pause{By: "ann"}))
+			w.expect(w.setPause(&ops.Pause{By: "ann"}))
 			good := must(published.ReadManifest(w.t.Context(), w.base)).Groups["web"].NodeClass.Object["spec"]
 			w.edit(func() { w.patch("ec2nodeclasses", "web", `{"spec":{"userData":"bad"}}`) })
 			done := make(chan error, 1)
@@ -283,7 +284,7 @@ func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
 				return
 			}
 			w.expect(<-done, "the end of the pause is published", "EC2NodeClass web differs")
-			if w.expectPaused(); must(PauseGroups(w.t.Context(), w.fleet(), nil))[0].Pause != nil {
+			if w.expectPaused(); must(Pauses(w.t.Context(), w.fleet(), nil)).Groups["web"] != nil {
 				t.Error("the published pools are still paused")
 			}
 		})
@@ -293,7 +294,7 @@ func TestResumeWaitsForARollbackToBeApplied(t *testing.T) {
 func TestRollNamesAPauseThatWasNotPublished(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.drift()
-		must(w.fleet().EditPool(w.t.Context(), "web", func(pool *unstructured.Unstructured) { published.SetPause(pool, &published.Pause{By: "ann"}) }))
+		must(w.fleet().EditPool(w.t.Context(), "web", func(pool *unstructured.Unstructured) { published.SetPause(pool, &ops.Pause{By: "ann"}) }))
 		w.expect(w.roll(), "web was paused by ann")
 		f := w.fleet()
 		w.expect(AwaitValid(w.t.Context(), f.Begin(must(f.Group("web"))), time.Second, 1, nil))
@@ -309,7 +310,7 @@ func TestPauseRefusesOtherGroups(t *testing.T) {
 		w.addGroup("old", "minSize: 1")
 		w.addGroup("later", "manager: Karpenter")
 		for name, want := range map[string]string{"wbe": "not found", "old": "not managed by Karpenter", "later": "not published yet"} {
-			_, err := PauseGroups(w.t.Context(), w.fleet(), []string{"web", name})
+			_, err := Pauses(w.t.Context(), w.fleet(), []string{"web", name})
 			w.expect(err, want)
 		}
 	})

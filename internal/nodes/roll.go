@@ -2,15 +2,14 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/instancegroups"
@@ -18,165 +17,15 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
-
-// RollOptions are the flags of "rolling-update cluster".
-type RollOptions struct {
-	// Yes replaces the nodes. Without it Roll only prints its table.
-	Yes   bool
-	Force bool
-	// Groups and Roles choose the groups. Empty chooses all.
-	Groups, Roles []string
-	// MaxNodes is the most nodes to replace in each group. Zero is no limit.
-	MaxNodes int
-	// Soak is how long the workloads that a step has moved are watched once they are ready.
-	Soak time.Duration
-
-	FailOnDrainError, FailOnValidate                    bool
-	DrainTimeout, PostDrainDelay, ValidationTimeout     time.Duration
-	ValidateCount                                       int
-	ControlPlaneInterval, NodeInterval, BastionInterval time.Duration
-
-	// Confirm, if set, makes the run interactive: one node at a time, and a call after each.
-	// It returns whether to go on asking, or an error to stop.
-	Confirm func(replaced string) (askAgain bool, err error)
-	// Forecast, if set, is given the instances that would be replaced, by group. An error stops the run before any is.
-	Forecast func(context.Context, map[string][]string) error
-	// Out receives the table and the verdict. It may be nil.
-	Out io.Writer
-}
-
-// DefaultRollOptions has kOps's defaults.
-func DefaultRollOptions() RollOptions {
-	return RollOptions{
-		FailOnDrainError: true, FailOnValidate: true,
-		DrainTimeout: DefaultDrainOptions().Timeout, PostDrainDelay: 5 * time.Second, ValidationTimeout: 15 * time.Minute, ValidateCount: 2,
-		ControlPlaneInterval: 15 * time.Second, NodeInterval: 15 * time.Second, BastionInterval: 15 * time.Second,
-	}
-}
-
-func (o *RollOptions) drain() DrainOptions {
-	return DrainOptions{Timeout: o.DrainTimeout, Overrule: !o.FailOnDrainError}
-}
-
-// Roll replaces the nodes that need it, in kOps's order: bastions, the control plane, API servers, then workers by group name.
-func Roll(ctx context.Context, f *live.Fleet, o RollOptions) error {
-	if o.Out == nil {
-		o.Out = io.Discard
-	}
-	switch {
-	case o.MaxNodes < 0 || o.Soak < 0:
-		return errors.New("--max-nodes and --soak must not be negative")
-	case o.Soak > 0 && f.API == nil:
-		return errors.New("--soak watches pods, which --cloudonly cannot see")
-	}
-	specs, err := choose(f, o.Groups, o.Roles)
-	if err != nil {
-		return err
-	}
-	plan, err := planRoll(ctx, f, specs, len(specs) == len(f.Groups()))
-	if errors.As(err, &live.APIError{}) {
-		return fmt.Errorf("%w. With --cloudonly, nodes are replaced without it, and without a drain", err)
-	}
-	if err != nil {
-		return err
-	}
-	// A control plane that is to be replaced may be what keeps the addon from being applied.
-	controlPlaneFirst := slices.ContainsFunc(slices.Collect(maps.Values(plan.ordinary)), func(g *cloudinstances.CloudInstanceGroup) bool {
-		return !isWorker(g.InstanceGroup) && (o.Force || len(g.NeedUpdate) > 0)
-	})
-	// A pause that was killed before it was published would be waited for as a difference.
-	if o.Yes && !controlPlaneFirst && plan.checkPauses(o.Force) == nil {
-		if plan, err = replan(ctx, f, plan, &o); err != nil {
-			return err
-		}
-	}
-	if needed, err := plan.print(ctx, f, &o); err != nil || !needed || !o.Yes {
-		return err
-	}
-
-	if err := plan.checkPauses(o.Force); err != nil {
-		return err
-	}
-
-	left := map[string]int{}
-	if err := rollOrdinary(ctx, f, plan.ordinary, &o, left, func(g *kops.InstanceGroup) bool { return !isWorker(g) }); err != nil {
-		return err
-	}
-	if controlPlaneFirst {
-		if plan, err = replan(ctx, f, plan, &o); err != nil {
-			return err
-		}
-		// More nodes may have drifted, now that the addon is applied.
-		if err := plan.forecast(ctx, f, &o); err != nil {
-			return err
-		}
-	}
-	if err := rollWorkers(ctx, f, plan, &o, left); err != nil {
-		return err
-	}
-	var remaining []string
-	for _, name := range slices.Sorted(maps.Keys(left)) {
-		if left[name] > 0 {
-			remaining = append(remaining, nodeCount(left[name])+" of "+name)
-		}
-	}
-	if len(remaining) > 0 {
-		_, err = fmt.Fprintf(o.Out, "\nStopped at --max-nodes=%d. Remaining: %s. Run the command again to replace more.\n", o.MaxNodes, strings.Join(remaining, ", "))
-		return err
-	}
-	_, err = fmt.Fprintf(o.Out, "\nRolling update completed for cluster %q.\n", f.Cluster.Name)
-	return err
-}
 
 func isWorker(group *kops.InstanceGroup) bool { return group.Spec.Role.HasNode() }
 
-func choose(f *live.Fleet, names, roleNames []string) ([]*kops.InstanceGroup, error) {
-	for _, name := range names {
-		if _, err := f.Group(name); err != nil {
-			return nil, err
-		}
-	}
-	roles, err := ParseRoles(roleNames)
-	if err != nil {
-		return nil, err
-	}
-	return predicates.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
-		return (len(names) == 0 || slices.Contains(names, g.Name)) && (len(roles) == 0 || slices.Contains(roles, g.Spec.Role))
-	}), nil
-}
-
-// ParseRoles reads the values of --instance-group-roles.
-func ParseRoles(names []string) (roles []kops.InstanceGroupRole, _ error) {
-	for _, name := range names {
-		role, known := kops.ParseInstanceGroupRole(name, true)
-		if !known {
-			return nil, fmt.Errorf("--instance-group-roles: invalid instance group role %q", name)
-		}
-		roles = append(roles, role)
-	}
-	return roles, nil
-}
-
-// replan waits for the published objects, and looks again.
-func replan(ctx context.Context, f *live.Fleet, plan *rollPlan, o *RollOptions) (*rollPlan, error) {
-	if f.API == nil || len(plan.karpenter) == 0 {
-		return plan, nil
-	}
-	var names []string
-	for _, group := range plan.karpenter {
-		names = append(names, group.Spec.Name)
-	}
-	if err := tolerate(f, WaitPublished(ctx, f, o.ValidationTimeout, names...), o); err != nil {
-		return nil, err
-	}
-	return planRoll(ctx, f, plan.specs, false)
-}
-
 // tolerate applies --fail-on-validate-error.
-func tolerate(f *live.Fleet, err error, o *RollOptions) error {
+func tolerate(f *live.Fleet, err error, o *ops.RollOptions) error {
 	if failedCheck(err) && !o.FailOnValidate {
-		fmt.Fprintf(f.Log, "Going on, as --fail-on-validate-error is false: %v\n", err)
+		f.Progress.Say(fmt.Sprintf("Going on, as --fail-on-validate-error is false: %v", err))
 		return nil
 	}
 	return err
@@ -184,7 +33,7 @@ func tolerate(f *live.Fleet, err error, o *RollOptions) error {
 
 // rollWorkers goes on after a group that could not be drained, as kOps does, and stops at any other failure.
 // left receives, by group, how many nodes --max-nodes has left.
-func rollWorkers(ctx context.Context, f *live.Fleet, plan *rollPlan, o *RollOptions, left map[string]int) error {
+func rollWorkers(ctx context.Context, f *live.Fleet, plan *rollPlan, o *ops.RollOptions, left map[string]int) error {
 	if o.Force {
 		if err := markForced(ctx, f, plan.karpenter); err != nil {
 			return err
@@ -233,7 +82,7 @@ func markForced(ctx context.Context, f *live.Fleet, groups []*live.Group) error 
 	}
 	if !earlier.IsZero() {
 		newest = earlier
-		fmt.Fprintf(f.Log, "Carrying on with an earlier forced update: nodes created after %s are kept.\n", newest.Format(time.RFC3339))
+		f.Progress.Say(fmt.Sprintf("Carrying on with an earlier forced update: nodes created after %s are kept.", newest.Format(time.RFC3339)))
 	}
 	machines = predicates.Filter(machines, func(m *live.Machine) bool { return !m.Created().After(newest) })
 	for _, m := range predicates.Filter(machines, func(m *live.Machine) bool { return !m.Outdated() && (f.API == nil || m.Claim != nil) }) {
@@ -241,4 +90,74 @@ func markForced(ctx context.Context, f *live.Fleet, groups []*live.Group) error 
 	}
 	unmarked := predicates.Filter(machines, func(m *live.Machine) bool { return m.Claim != nil && m.Claim.Annotations[api.ForcedAnnotation] == "" })
 	return annotate(ctx, f, unmarked, api.ForcedAnnotation, new(newest.UTC().Format(time.RFC3339)))
+}
+
+// Roll replaces the nodes that need it, in kOps's order: bastions, the control plane, API servers, then workers by group name.
+// Ordinary groups go through kOps's own roller.
+func Roll(ctx context.Context, f *live.Fleet, o ops.RollOptions) (*ops.Roll, error) {
+	o.StepOptions = cmp.Or(o.StepOptions, ops.DefaultStepOptions())
+	switch {
+	case o.MaxNodes < 0 || o.Soak < 0:
+		return nil, errors.New("--max-nodes and --soak must not be negative")
+	case o.Soak > 0 && f.API == nil:
+		return nil, errors.New("--soak watches pods, which --cloudonly cannot see")
+	}
+	if err := f.CheckGroups(o.Groups); err != nil {
+		return nil, err
+	}
+	specs := predicates.Filter(f.Groups(), func(g *kops.InstanceGroup) bool {
+		return (len(o.Groups) == 0 || slices.Contains(o.Groups, g.Name)) && (len(o.Roles) == 0 || slices.Contains(o.Roles, g.Spec.Role))
+	})
+	plan, err := planRoll(ctx, f, specs, len(specs) == len(f.Groups()))
+	if errors.As(err, &live.APIError{}) {
+		return nil, fmt.Errorf("%w. With --cloudonly, nodes are replaced without it, and without a drain", err)
+	}
+	// A run first waits for the addon to be applied, but for two cases. An outdated control plane may be what keeps it from
+	// being applied. And a paused group makes the run refuse, so there is no point in waiting.
+	if err == nil && o.Yes && !plan.rollsControlPlane(o.Force) && plan.checkPauses(o.Force) == nil {
+		plan, err = plan.onceApplied(ctx, f, &o)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	roll := plan.table(f, o.Force)
+	if err := f.Progress.Announce(roll); err != nil {
+		return nil, err
+	}
+	for _, note := range plan.notes(f) {
+		f.Progress.Say(note)
+	}
+	if err := plan.checkPods(ctx, f, &o); err != nil || !roll.Needed || !o.Yes {
+		return roll, err
+	}
+	roll.Remaining, err = plan.execute(ctx, f, &o)
+	return roll, err
+}
+
+func (p *rollPlan) rollsControlPlane(force bool) bool {
+	return slices.ContainsFunc(lo.Values(p.ordinary), func(g *cloudinstances.CloudInstanceGroup) bool {
+		return !isWorker(g.InstanceGroup) && (force || len(g.NeedUpdate) > 0)
+	})
+}
+
+// execute returns, by group, how many nodes --max-nodes has left.
+func (p *rollPlan) execute(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (_ map[string]int, err error) {
+	if err := p.checkPauses(o.Force); err != nil {
+		return nil, err
+	}
+	left := map[string]int{}
+	if p.rollsControlPlane(o.Force) {
+		if err := rollOrdinary(ctx, f, p.ordinary, o, left, func(g *kops.InstanceGroup) bool { return !isWorker(g) }); err != nil {
+			return nil, err
+		}
+		if p, err = p.onceApplied(ctx, f, o); err != nil {
+			return nil, err
+		}
+		if err := p.checkPods(ctx, f, o); err != nil {
+			return nil, err
+		}
+	}
+	err = rollWorkers(ctx, f, p, o, left)
+	return lo.OmitByValues(left, []int{0}), err
 }

@@ -14,11 +14,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-func force(o *RollOptions)   { o.Force = true }
-func preview(o *RollOptions) { o.Yes = false }
+func force(o *ops.RollOptions)   { o.Force = true }
+func preview(o *ops.RollOptions) { o.Yes = false }
 
 func TestRollKeepsToItsPace(t *testing.T) {
 	for _, c := range []struct {
@@ -76,7 +77,7 @@ func TestRollGetsPastAMiscountOfKarpenters(t *testing.T) {
 	inWorld(t, staticSpare, "", func(w *world) {
 		w.drift()
 		w.edit(func() { w.phantoms = 1 })
-		w.expect(w.roll(func(o *RollOptions) { o.ValidationTimeout = 90 * time.Second }))
+		w.expect(w.roll(func(o *ops.RollOptions) { o.ValidationTimeout = 90 * time.Second }))
 		w.expectAtRest(0)
 		w.expectSaid("lifting the node limit")
 		if got := w.seen(); got.fewestReady != 3 || got.mostClaims != 4 {
@@ -93,7 +94,7 @@ func TestRollKeepsThePoolFullWhenKarpenterActsDespiteThePause(t *testing.T) {
 				w.drift()
 				begun = false
 				left := n
-				w.expect(Roll(w.t.Context(), w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
+				w.expect(roll(w.t.Context(), w.fleetVia(transportFunc(func(r *http.Request) (*http.Response, error) {
 					w.edit(func() {
 						if w.pools()[0].Annotations[api.RestoreAnnotation] != "" && w.launched == 0 {
 							if left--; left == 0 {
@@ -121,7 +122,7 @@ func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 					inWorld(t, size, "maxSurge: 2", func(w *world) {
 						o := w.options()
 						o.Force = true
-						stopped = w.stopAfter(n, kill, func(ctx context.Context, f *live.Fleet) error { return Roll(ctx, f, o) })
+						stopped = w.stopAfter(n, kill, func(ctx context.Context, f *live.Fleet) error { return roll(ctx, f, o) })
 						fmt.Fprintf(&w.log, "--- stopped after write %d\n", n)
 						w.edit(func() {
 							if state := w.poolState(); !kill && (state != w.pool || len(w.objects["leases"]) > 0) {
@@ -130,7 +131,7 @@ func TestRollCarriesOnAfterAStopAtAnyWrite(t *testing.T) {
 							// Once the last old node has gone, --force is a new request.
 							o.Force = sets.New(w.claimNames()...).HasAny(w.first...)
 						})
-						w.expect(Roll(w.t.Context(), w.fleet(), o))
+						w.expect(roll(w.t.Context(), w.fleet(), o))
 						w.expectAtRest(0)
 						if w.seen().fewestReady < 3 || w.seen().launched > 5 {
 							w.t.Errorf("got %+v", w.seen())
@@ -147,7 +148,7 @@ func TestRollStopsWhenNewNodesFailToJoin(t *testing.T) {
 		inWorld(t, size, "maxSurge: 3", func(w *world) {
 			w.drift()
 			w.edit(func() { w.noJoins = true })
-			w.expect(w.roll(func(o *RollOptions) { o.FailOnValidate = false }), "new nodes fail to join", "has not joined the cluster")
+			w.expect(w.roll(func(o *ops.RollOptions) { o.FailOnValidate = false }), "new nodes fail to join", "has not joined the cluster")
 			w.expectAtRest(3)
 			if w.seen().launched != 1 {
 				w.t.Errorf("launched %d nodes of an unproven spec", w.seen().launched)
@@ -157,7 +158,7 @@ func TestRollStopsWhenNewNodesFailToJoin(t *testing.T) {
 	inWorld(t, staticMax, "maxUnavailable: 3", func(w *world) {
 		w.drift()
 		w.edit(func() { w.noJoins = true })
-		w.expect(w.roll(func(o *RollOptions) { o.FailOnValidate = false }), "new nodes fail to join")
+		w.expect(w.roll(func(o *ops.RollOptions) { o.FailOnValidate = false }), "new nodes fail to join")
 		w.expectAtRest(2)
 
 		// The spec is corrected, which puts the stuck claim out of date too.
@@ -180,7 +181,7 @@ func TestRollSpreadsANodesPodsOverSmallerNodes(t *testing.T) {
 		})
 		w.drift()
 	}
-	one := func(o *RollOptions) { o.MaxNodes = 1 }
+	one := func(o *ops.RollOptions) { o.MaxNodes = 1 }
 	inWorld(t, "limits: {nodes: 7}", "", func(w *world) {
 		crowd(w)
 		w.expect(w.roll(one))
@@ -224,7 +225,7 @@ func TestRollOverrulesABudgetOnlyAfterTheTimeout(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.drift()
 		w.protect("a")
-		w.expect(w.roll(func(o *RollOptions) { o.FailOnDrainError = false }))
+		w.expect(w.roll(func(o *ops.RollOptions) { o.FailOnDrainError = false }))
 		w.expectSaid("gave up after 30s", "PodDisruptionBudget shop/keep-a; deleting the pods all the same")
 		w.expectAtRest(0)
 	})
@@ -233,8 +234,7 @@ func TestRollOverrulesABudgetOnlyAfterTheTimeout(t *testing.T) {
 func TestRollRefusals(t *testing.T) {
 	inWorld(t, staticMax, "maxSurge: 1, maxUnavailable: 0", func(w *world) {
 		w.expect(w.roll(force), "at its limits and maxUnavailable is 0")
-		w.expect(w.roll(func(o *RollOptions) { o.Groups = []string{"wbe"} }), `"wbe" not found`)
-		w.expect(w.roll(func(o *RollOptions) { o.Roles = []string{"worker"} }), `invalid instance group role "worker"`)
+		w.expect(w.roll(func(o *ops.RollOptions) { o.Groups = []string{"wbe"} }), `"wbe" not found`)
 		w.expectAtRest(3)
 	})
 	inWorld(t, static, "drainAndTerminate: false", func(w *world) {
@@ -249,7 +249,7 @@ func TestRollRefusals(t *testing.T) {
 		w.expect(w.roll(), "throttled")
 		w.edit(func() { w.listError = nil })
 		down := transportFunc(func(*http.Request) (*http.Response, error) { return nil, errors.New("no route") })
-		w.expect(Roll(w.t.Context(), w.fleetVia(down), w.options()), "no route", "--cloudonly")
+		w.expect(roll(w.t.Context(), w.fleetVia(down), w.options()), "no route", "--cloudonly")
 		w.edit(func() { w.patch("deployments", "karpenter", `{"status":{"availableReplicas":0}}`) })
 		w.expect(w.roll(), "the controller kube-system/karpenter is not running")
 		w.expectAtRest(3)
@@ -260,9 +260,9 @@ func TestRollLeavesAnotherRunAlone(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.drift()
 		first, o := w.fleet(), w.options()
-		first.Log, o.Out = w.t.Output(), nil
+		first.Progress = &logBuffer{}
 		done := make(chan error)
-		go func() { done <- Roll(w.t.Context(), first, o) }()
+		go func() { done <- roll(w.t.Context(), first, o) }()
 		time.Sleep(3 * time.Second)
 		w.expect(w.roll(), "another rolling update or deletion is working on NodePool web")
 		w.expect(<-done)
@@ -314,7 +314,7 @@ func (w *world) expectAtRestBut(extra int) {
 func TestInteractiveRollAsksAfterEachNode(t *testing.T) {
 	inWorld(t, static, "maxSurge: 3", func(w *world) {
 		var asked []string
-		w.expect(w.roll(force, func(o *RollOptions) {
+		w.expect(w.roll(force, func(o *ops.RollOptions) {
 			o.Confirm = func(replaced string) (bool, error) {
 				if asked = append(asked, replaced); len(asked) == 2 {
 					return false, errors.New("declined")
@@ -333,12 +333,12 @@ func TestCloudOnlyRollGoesByTheBootScript(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		script := must(published.ReadManifest(w.t.Context(), w.base)).Groups["web"].Script()
 		w.scripts = map[string]string{"i-" + w.first[0]: script, "i-" + w.first[1]: "older", "i-" + w.first[2]: script + "\n"}
-		w.expect(Roll(w.t.Context(), w.fleetVia(nil), w.options()))
+		w.expect(roll(w.t.Context(), w.fleetVia(nil), w.options()))
 		w.expectSaid("deleted i-" + w.first[1] + " without a drain")
 		w.expectAtRestBut(-1)
 		o := w.options()
 		o.Force = true
-		w.expect(Roll(w.t.Context(), w.fleetVia(nil), o))
+		w.expect(roll(w.t.Context(), w.fleetVia(nil), o))
 		w.expectAtRestBut(-3)
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // InSteps calls empty for a few of the remaining machines at a time, until none remains.
@@ -36,14 +37,14 @@ func (d *Drainer) InSteps(ctx context.Context, remaining func() ([]*live.Machine
 				atOnce = api.PaceOf(d.Cluster, d.Spec, len(machines)).AtOnce
 			}
 			// Those that are draining already come first, and those that never joined have nothing to drain.
-			if next = predicates.Filter(machines, func(m *live.Machine) bool { return !m.Staying() || m.Node == nil }); len(next) > 0 {
+			if next = predicates.Filter(machines, func(m *live.Machine) bool { return !m.Alive() || m.Node == nil }); len(next) > 0 {
 				return "", nil
 			}
 			var blocked []Obstacle
 			if next, blocked, err = d.Unblocked(ctx, machines, atOnce); len(next) > 0 {
 				return "", nil
 			}
-			return progress.Because("a node that can be drained", blocked), err
+			return words.Because("a node that can be drained", blocked), err
 		})
 		if err != nil || len(machines) == 0 {
 			return err
@@ -56,12 +57,12 @@ func (d *Drainer) InSteps(ctx context.Context, remaining func() ([]*live.Machine
 		if err := d.SetTaint(ctx, machines, DrainTaint, true); err != nil {
 			return err
 		}
-		d.Say("emptying %s", progress.Brief(next, ", "))
+		d.Say("emptying %s", words.Brief(next, ", "))
 		if err := empty(next); err != nil {
 			return err
 		}
 		d.Done += len(next)
-		d.Say("emptied %s", progress.Brief(next, ", "))
+		d.Say("emptied %s", words.Brief(next, ", "))
 	}
 }
 

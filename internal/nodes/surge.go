@@ -3,7 +3,6 @@ package nodes
 import (
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"math"
 	"slices"
@@ -15,17 +14,19 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // noticeTimeout is how long Karpenter is given to show that it has seen a change of ours. If it is down, it will
 // find that change and the next together.
 const noticeTimeout = 15 * time.Second
 
-// endSurges takes back every surge in the held pools, and keeps the old nodes.
-func (h *Hold) endSurges(ctx context.Context) error {
+// endSurges takes back every surge in the locked pools, and keeps the old nodes.
+func (h *groupLock) endSurges(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(h.wanted)) {
 		if _, err := h.EndSurge(ctx, name, nil, nil); err != nil {
 			return err
@@ -36,7 +37,7 @@ func (h *Hold) endSurges(ctx context.Context) error {
 
 // EndSurge deletes the old nodes' claims, and whatever else the surge has left the pool with too many of.
 // If one of the fresh nodes that replace them has begun to go, the old ones stay, and it returns false.
-func (h *Hold) EndSurge(ctx context.Context, name string, old, fresh []*live.Machine) (replaced bool, err error) {
+func (h *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*live.Machine) (replaced bool, err error) {
 	surged := h.wanted[name].Surge > 0
 	if surged {
 		// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
@@ -52,14 +53,14 @@ func (h *Hold) EndSurge(ctx context.Context, name string, old, fresh []*live.Mac
 	if err != nil {
 		return false, err
 	}
-	if replaced = len(predicates.Filter(group.Claimed(live.ClaimNames(fresh)), (*live.Machine).Staying)) == len(fresh); !replaced {
+	if replaced = len(predicates.Filter(group.Claimed(live.ClaimNames(fresh)), (*live.Machine).Alive)) == len(fresh); !replaced {
 		old = nil
 	}
 	pool := group.Pool(name)
 	if pool == nil || !surged {
 		// A replacement that is ready stays: a rerun uses it, or else consolidation removes it.
 		failed := predicates.Filter(group.MachinesOf(name), func(m *live.Machine) bool {
-			return m.Staying() && m.Replaces() != "" && !m.ClaimIs(karpv1.ConditionTypeInitialized)
+			return m.Alive() && m.Replaces() != "" && !m.ClaimIs(karpv1.ConditionTypeInitialized)
 		})
 		return replaced, h.DeleteClaims(ctx, slices.Concat(old, failed))
 	}
@@ -81,7 +82,7 @@ func (h *Hold) EndSurge(ctx context.Context, name string, old, fresh []*live.Mac
 
 // StopLaunches keeps every pool from launching nodes. It always publishes that: the group is to go, and an apply that
 // comes late may then bring back a pool, but not a node.
-func (h *Hold) StopLaunches(ctx context.Context) error {
+func (h *groupLock) StopLaunches(ctx context.Context) error {
 	h.publishing.Store(true)
 	if err := h.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
 		return err
@@ -89,18 +90,18 @@ func (h *Hold) StopLaunches(ctx context.Context) error {
 	return h.awaitPoolsNoticed(ctx)
 }
 
-func (h *Hold) awaitPoolsNoticed(ctx context.Context) error {
+func (h *groupLock) awaitPoolsNoticed(ctx context.Context) error {
 	return h.awaitNotice(ctx, func(g *live.Group) bool {
 		return !slices.ContainsFunc(g.Pools, func(p *live.Pool) bool {
-			return live.Lags(live.FindCondition(p.Status.Conditions, status.ConditionReady), p)
+			return live.Lags(api.Condition(p.Status.Conditions, status.ConditionReady), p)
 		})
 	})
 }
 
 // awaitNotice waits for a sign that Karpenter has seen a change, and a moment more for its other controllers.
-func (h *Hold) awaitNotice(ctx context.Context, noticed func(*live.Group) bool) error {
+func (h *groupLock) awaitNotice(ctx context.Context, noticed func(*live.Group) bool) error {
 	quiet := *h.Operation
-	quiet.Reporter = progress.New(io.Discard, "")
+	quiet.Reporter = progress.New(nil, "")
 	err := quiet.Watch(ctx, noticeTimeout, func(g *live.Group) (string, error) {
 		if noticed(g) {
 			return "", nil
@@ -117,7 +118,7 @@ func (h *Hold) awaitNotice(ctx context.Context, noticed func(*live.Group) bool) 
 // first those that never joined, then the newest.
 func Excess(machines, old []*live.Machine, replicas int) []*live.Machine {
 	leaving := live.ClaimNames(old)
-	rest := predicates.Filter(machines, func(m *live.Machine) bool { return !m.Going() && !leaving.Has(m.Claim.Name) })
+	rest := predicates.Filter(machines, func(m *live.Machine) bool { return !m.MarkedForRemoval() && !leaving.Has(m.Claim.Name) })
 	joined := func(m *live.Machine) bool { return m.ClaimIs(karpv1.ConditionTypeInitialized) }
 	rest = slices.Concat(predicates.Filter(rest, joined), slices.DeleteFunc(rest, joined))
 	return rest[min(replicas, len(rest)):]
@@ -159,14 +160,14 @@ func (r *roller) replace(ctx context.Context, st step, check func(fresh []*live.
 		if err != nil {
 			return err
 		}
-		replaced, err := r.hold.EndSurge(ctx, st.pool.Name, st.old, fresh)
+		replaced, err := r.lock.EndSurge(ctx, st.pool.Name, st.old, fresh)
 		if err != nil {
 			return err
 		}
 		if replaced {
 			return r.AwaitGone(ctx, st.old)
 		}
-		r.Say("launching again, as %s did not stay", progress.Brief(fresh, ", "))
+		r.Say("launching again, as %s did not stay", words.Brief(fresh, ", "))
 	}
 }
 
@@ -179,7 +180,7 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 	// A spare fills the raised replicas, so it counts as new.
 	before := live.ClaimNames(group.Machines).Difference(live.ClaimNames(spares(group, st.pool, st.old)))
 	bystanders := before.Difference(live.ClaimNames(st.old))
-	if err := r.hold.Change(ctx, st.pool.Name, func(c *published.Override) { c.Surge = st.surge }); err != nil {
+	if err := r.lock.Change(ctx, st.pool.Name, func(c *published.Override) { c.Surge = st.surge }); err != nil {
 		return nil, err
 	}
 	idleSince := time.Now()
@@ -189,16 +190,16 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 			return "", progress.Permanent(fmt.Errorf("someone else has changed NodePool %s: run the command again", st.pool.Name))
 		}
 		machines := g.MachinesOf(pool.Name)
-		fresh = predicates.Filter(machines, func(m *live.Machine) bool { return m.Staying() && !before.Has(m.Claim.Name) })
+		fresh = predicates.Filter(machines, func(m *live.Machine) bool { return m.Alive() && !before.Has(m.Claim.Name) })
 		// A new node that stands in for one that has begun to go meanwhile is no surge.
-		others := predicates.Filter(machines, func(m *live.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.Going() })
+		others := predicates.Filter(machines, func(m *live.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.MarkedForRemoval() })
 		want := max(st.surge, pool.OwnReplicas()+st.surge-len(st.old)-len(others))
 
 		if roomUnused := len(fresh) < want && len(pool.Spec.Limits) > 0 && room(g, pool, st.old) > 0; !roomUnused {
 			idleSince = time.Now()
 		} else if time.Since(idleSince) >= miscountAfter {
 			r.Say("lifting the node limit of NodePool %s for this step, as Karpenter leaves room under it unused", pool.Name)
-			if err := r.hold.Change(ctx, pool.Name, func(c *published.Override) { c.Limit = published.NoLimit }); err != nil {
+			if err := r.lock.Change(ctx, pool.Name, func(c *published.Override) { c.Limit = published.NoLimit }); err != nil {
 				return "", err
 			}
 		}
@@ -215,7 +216,7 @@ func spares(g *live.Group, pool *live.Pool, old []*live.Machine) []*live.Machine
 		return predicates.Filter(Excess(machines, nil, pool.OwnReplicas()), func(m *live.Machine) bool { return !m.Outdated() })
 	}
 	names := live.ClaimNames(old)
-	return predicates.Filter(machines, func(m *live.Machine) bool { return m.Staying() && names.Has(m.Replaces()) })
+	return predicates.Filter(machines, func(m *live.Machine) bool { return m.Alive() && names.Has(m.Replaces()) })
 }
 
 // awaited says what keeps that many of the new machines from being ready.
@@ -231,7 +232,7 @@ func awaited(pool *live.Pool, fresh []*live.Machine, want int) string {
 	if len(fresh) < want {
 		causes = append(causes, "Karpenter has yet to create a NodeClaim")
 	}
-	return progress.Because("the replacement", causes) + pool.LaunchHealth()
+	return words.Because("the replacement", causes) + pool.LaunchHealth()
 }
 
 // room is how many nodes like these, taken in order, fit under the pool's limits beside those that it has.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // withOldGroup adds the ordinary group "old", whose nodes x and y have a pod each.
@@ -36,7 +38,7 @@ func TestEvacuationStopsAtABudgetAndCarriesOn(t *testing.T) {
 	inWorld(t, dynamic, "", func(w *world) {
 		withOldGroup(w)
 		w.protect("on-y")
-		o := DrainOptions{Timeout: 10 * time.Minute}
+		o := ops.DrainOptions{Timeout: 10 * time.Minute}
 		w.expect(EvacuateGroup(w.t.Context(), w.fleet(), "old", o), "pod shop/on-y on node y is protected")
 		w.expectUncordoned()
 
@@ -55,7 +57,7 @@ func TestEvacuationStopsAtABudgetAndCarriesOn(t *testing.T) {
 func TestEvacuationStopsWhenAPodFindsNoNode(t *testing.T) {
 	inWorld(t, staticMax, "", func(w *world) {
 		withOldGroup(w)
-		w.expect(EvacuateLabelled(w.t.Context(), w.fleet(), "group", DrainOptions{Timeout: time.Minute}), "a node for the evicted pods: pod shop/on-x")
+		w.expect(EvacuateLabelled(w.t.Context(), w.fleet(), "group", ops.DrainOptions{Timeout: time.Minute}), "a node for the evicted pods: pod shop/on-x")
 		w.expectUncordoned()
 		w.edit(func() {
 			for _, pod := range all[corev1.Pod](w.apiServer, "pods") {
@@ -82,7 +84,7 @@ func TestFailedEvacuationKeepsTheUsersLabel(t *testing.T) {
 		w.edit(func() {
 			w.patch("nodes", "x", `{"metadata":{"labels":{"`+corev1.LabelNodeExcludeBalancers+`":"mine"}}}`)
 		})
-		w.expect(EvacuateGroup(w.t.Context(), w.fleet(), "old", DrainOptions{Timeout: time.Minute}), "a node for the evicted pods")
+		w.expect(EvacuateGroup(w.t.Context(), w.fleet(), "old", ops.DrainOptions{Timeout: time.Minute}), "a node for the evicted pods")
 		w.edit(func() {
 			node := parse[corev1.Node](w.objects["nodes"]["x"])
 			if node.Labels[corev1.LabelNodeExcludeBalancers] != "mine" || node.Spec.Unschedulable || len(node.Annotations) > 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 func unchecked(m *live.Machine) bool { return m.Claim.Annotations[api.UncheckedAnnotation] != "" }
@@ -52,7 +53,7 @@ func (r *roller) inheritUnchecked(ctx context.Context) error {
 		if m.Outdated() {
 			// The spec has changed since the steps that made the older nodes.
 			fresh = nil
-		} else if m.Staying() && unchecked(m) {
+		} else if m.Alive() && unchecked(m) {
 			fresh = append(fresh, m)
 		}
 	}
@@ -64,7 +65,7 @@ func (r *roller) inheritUnchecked(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the annotation %s of NodeClaim %s cannot be read, so remove it: %w", api.UncheckedAnnotation, newest.Name, err)
 	}
-	r.Say("an earlier run stopped before its step to %s had passed, so that is checked first", progress.Brief(fresh, ", "))
+	r.Say("an earlier run stopped before its step to %s had passed, so that is checked first", words.Brief(fresh, ", "))
 	r.last = &moved{earlier: live.ClaimNames(group.Machines).Difference(live.ClaimNames(fresh)), watch: watch, inherited: true}
 	return nil
 }
@@ -75,7 +76,7 @@ func annotate(ctx context.Context, f *live.Fleet, machines []*live.Machine, key 
 	if err != nil {
 		return err
 	}
-	return progress.Each(ctx, f.Progress(), machines, func(m *live.Machine) error {
+	return progress.Each(ctx, f.Reporter(), machines, func(m *live.Machine) error {
 		return f.API.Patch(ctx, m.Claim.DeepCopy(), client.RawPatch(types.MergePatchType, data))
 	})
 }

@@ -25,33 +25,25 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-// ValidateOptions narrows a validation.
-type ValidateOptions struct {
-	// Filter and FilterPods choose what is checked. Nil chooses everything.
-	Filter     func(*kops.InstanceGroup) bool
-	FilterPods func(*corev1.Pod) bool
-	// MaxUnreadyNodes is how many workers may be joining or not ready.
-	MaxUnreadyNodes int
-}
-
 // validateCluster runs kOps's validation, and adds what is wrong with Karpenter and its groups.
 // The error is for a check that could not be made.
-func validateCluster(ctx context.Context, f *live.Fleet, o ValidateOptions) (*validation.ValidationCluster, error) {
+func validateCluster(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*validation.ValidationCluster, error) {
 	return validate(ctx, f, o, o.Filter)
 }
 
 // validate makes our own checks only for the groups that ours accepts, since they cost a read from the store each.
-func validate(ctx context.Context, f *live.Fleet, o ValidateOptions, ours func(*kops.InstanceGroup) bool) (*validation.ValidationCluster, error) {
+func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, ours func(*kops.InstanceGroup) bool) (*validation.ValidationCluster, error) {
 	if f.API == nil {
 		return nil, live.ErrCloudOnly
 	}
 	var status *live.Inventory
 	cloud := f.Cloud(ctx)
 	cloud.Seen = func(s *live.Inventory) { status = s }
-	validator, err := validation.NewClusterValidator(f.Cluster, cloud, f.List, o.Filter, o.FilterPods, o.MaxUnreadyNodes, f.REST, f.Kube)
+	validator, err := validation.NewClusterValidator(f.Cluster, cloud, f.List, o.Filter, o.FilterPods, o.MaxUnreadyNodes, f.API.Config, f.API.Kube)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +81,7 @@ func addFailures(ctx context.Context, f *live.Fleet, result *validation.Validati
 	unready, explained := 0, map[string]bool{}
 	for _, group := range groups {
 		for _, m := range group.Machines {
-			if m.Staying() && !m.Ready() {
+			if m.Alive() && !m.Ready() {
 				unready++
 				explained[m.ID()] = m.Node == nil && whyNotJoined(m, now) != nil
 			}
@@ -129,7 +121,7 @@ func checkDeployments(ctx context.Context, f *live.Fleet, manifest *published.Ma
 			problems = append(problems, Problem{"Deployment", key.String(), "the controller " + key.String() + " " + fmt.Sprintf(format, args...)})
 		}
 		var want, have appsv1.Deployment
-		if err := live.Decode(object.Object, &want); err != nil {
+		if err := api.Decode(object.Object, &want); err != nil {
 			return nil, fmt.Errorf("decoding the published Deployment %s: %w", key, err)
 		}
 		switch err := f.API.Get(ctx, key, &have); {
@@ -202,7 +194,7 @@ func checkScript(ctx context.Context, f *live.Fleet, group *published.Group) (ca
 func shortPools(g *live.Group, countUnready bool) []Problem {
 	var problems []Problem
 	for _, pool := range g.Pools {
-		have := len(predicates.Filter(g.MachinesOf(pool.Name), func(m *live.Machine) bool { return m.Ready() || countUnready && m.Staying() }))
+		have := len(predicates.Filter(g.MachinesOf(pool.Name), func(m *live.Machine) bool { return m.Ready() || countUnready && m.Alive() }))
 		if want := pool.OwnReplicas(); have < want {
 			problems = append(problems, problemWith(pool.Object, "is short: %d of its %d nodes are ready%s", have, want, pool.LaunchHealth()))
 		}
@@ -213,7 +205,7 @@ func shortPools(g *live.Group, countUnready bool) []Problem {
 // joining lists the machines that ought to be nodes and are not.
 func joining(g *live.Group, now time.Time) []Problem {
 	var problems []Problem
-	for _, m := range predicates.Filter(g.Machines, (*live.Machine).Staying) {
+	for _, m := range predicates.Filter(g.Machines, (*live.Machine).Alive) {
 		if p := whyNotJoined(m, now); p != nil {
 			problems = append(problems, *p)
 		}

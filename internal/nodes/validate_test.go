@@ -9,13 +9,14 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // expectFailures checks that validation fails once for each text, and for nothing else.
 func (w *world) expectFailures(texts ...string) {
 	w.t.Helper()
-	result := must(validateCluster(w.t.Context(), w.fleet(), ValidateOptions{}))
+	result := must(validateCluster(w.t.Context(), w.fleet(), ops.ValidateOptions{}))
 	got := validity(result)
 	for _, text := range texts {
 		if !strings.Contains(got, text) {
@@ -71,13 +72,13 @@ func TestValidateAPoolThatIsShort(t *testing.T) {
 		})
 		time.Sleep(time.Minute)
 		w.expectFailures("NodePool web is short: 2 of its 3 nodes are ready", "has not joined the cluster after ")
-		if result := must(validateCluster(w.t.Context(), w.fleet(), ValidateOptions{MaxUnreadyNodes: 1})); len(result.Failures) > 0 {
+		if result := must(validateCluster(w.t.Context(), w.fleet(), ops.ValidateOptions{MaxUnreadyNodes: 1})); len(result.Failures) > 0 {
 			w.t.Errorf("one unready node was not tolerated: %s", validity(result))
 		}
 
 		start := time.Now()
 		time.AfterFunc(15*time.Second, func() { w.edit(func() { w.noJoins = false }) })
-		result := must(Validate(w.t.Context(), w.fleet(), ValidateOptions{}, Wait{Timeout: time.Minute, Count: 3, Interval: 10 * time.Second}))
+		result := must(Validate(w.t.Context(), w.fleet(), ops.ValidateOptions{Wait: time.Minute, Count: 3, Interval: 10 * time.Second}))
 		if took := time.Since(start); len(result.Failures) > 0 || took != 40*time.Second {
 			w.t.Errorf("after %s: %s", took, validity(result))
 		}
@@ -114,7 +115,7 @@ func TestCloudGroupsHaveTrueSizes(t *testing.T) {
 		if row := must(f.FindInstance(w.t.Context(), w.first[0])); row.Status != "NeedsUpdate" || row.Reason != live.ReasonClassHash {
 			w.t.Errorf("got %+v", row)
 		}
-		if row := must(w.fleetVia(nil).FindInstance(w.t.Context(), "i-"+w.first[0])); row.Status != live.StatusUnknown {
+		if row := must(w.fleetVia(nil).FindInstance(w.t.Context(), "i-"+w.first[0])); row.Status != ops.StatusUnknown {
 			w.t.Errorf("the cloud alone gave %+v", row)
 		}
 		w.expect(groups.DeleteInstance(g.NeedUpdate[0]))

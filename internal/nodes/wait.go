@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
@@ -14,31 +15,23 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // validationInterval is kOps's pause between two validations of a rolling update that pass.
 const validationInterval = 10 * time.Second
 
-// Wait says how long a validation is repeated.
-type Wait struct {
-	// Timeout is how long failures are waited out.
-	Timeout time.Duration
-	// Count is how many validations in a row must pass. One is made in any case.
-	Count int
-	// validationInterval is the pause between two validations.
-	Interval time.Duration
-}
-
 // Validate validates until enough validations have passed or the time is up, and returns the last.
-func Validate(ctx context.Context, f *live.Fleet, o ValidateOptions, wait Wait) (*validation.ValidationCluster, error) {
-	return repeat(ctx, f.Progress(), wait, wait.Interval, func() (*validation.ValidationCluster, error) {
+func Validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*validation.ValidationCluster, error) {
+	return repeat(ctx, f.Reporter(), o, o.Interval, func() (*validation.ValidationCluster, error) {
 		return validateCluster(ctx, f, o)
 	})
 }
 
 // repeat pauses for retry after a validation that failed.
-func repeat(ctx context.Context, p *progress.Reporter, wait Wait, retry time.Duration, validate func() (*validation.ValidationCluster, error)) (*validation.ValidationCluster, error) {
-	deadline := time.Now().Add(wait.Timeout)
+func repeat(ctx context.Context, p *progress.Reporter, wait ops.ValidateOptions, retry time.Duration, validate func() (*validation.ValidationCluster, error)) (*validation.ValidationCluster, error) {
+	deadline := time.Now().Add(wait.Wait)
 	for passed := 0; ; {
 		result, err := validate()
 		pause := min(retry, time.Until(deadline))
@@ -67,12 +60,9 @@ func repeat(ctx context.Context, p *progress.Reporter, wait Wait, retry time.Dur
 }
 
 func invalidity(result *validation.ValidationCluster) string {
-	messages := make([]string, len(result.Failures))
-	for i, failure := range result.Failures {
-		messages[i] = failure.Message
-	}
+	messages := lo.Map(result.Failures, func(failure *validation.ValidationError, _ int) string { return failure.Message })
 	slices.Sort(messages)
-	return progress.Because("the cluster to validate", messages)
+	return words.Because("the cluster to validate", messages)
 }
 
 // AwaitValid waits until the cluster has passed validation count times in a row. By kOps's rule, the failures of other
@@ -81,8 +71,8 @@ func AwaitValid(ctx context.Context, op *live.Operation, timeout time.Duration, 
 	if count <= 0 {
 		return nil
 	}
-	o := ValidateOptions{FilterPods: func(pod *corev1.Pod) bool { return !excused.Has(pod.Spec.NodeName) }}
-	result, err := repeat(ctx, op.Reporter, Wait{Timeout: timeout, Count: count, Interval: validationInterval}, validationInterval/2, func() (*validation.ValidationCluster, error) {
+	o := ops.ValidateOptions{FilterPods: func(pod *corev1.Pod) bool { return !excused.Has(pod.Spec.NodeName) }, Wait: timeout, Count: count, Interval: validationInterval}
+	result, err := repeat(ctx, op.Reporter, o, validationInterval/2, func() (*validation.ValidationCluster, error) {
 		result, err := validate(ctx, op.Fleet, o, func(g *kops.InstanceGroup) bool { return g == op.Spec })
 		if err == nil {
 			result.Failures = predicates.Filter(result.Failures, func(e *validation.ValidationError) bool {

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
@@ -58,7 +59,7 @@ func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine) (*w
 	w := &workloadWatch{fleet: f, brokenDaemons: sets.New[types.UID]()}
 	seen := sets.New[string]()
 	for _, m := range old {
-		pods, err := f.PodsOn(ctx, m.Node)
+		pods, err := f.API.PodsOn(ctx, m.Node)
 		if err != nil {
 			return nil, err
 		}
@@ -115,7 +116,7 @@ func (w *workloadWatch) read(ctx context.Context, of *workload) (s workloadState
 			Replicas *int
 			Selector *metav1.LabelSelector
 		}
-		if err := live.Decode(object.Object["spec"], &spec); err != nil {
+		if err := api.Decode(object.Object["spec"], &spec); err != nil {
 			return s, fmt.Errorf("decoding %s: %w", of, err)
 		}
 		if selector, err = metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
@@ -123,7 +124,7 @@ func (w *workloadWatch) read(ctx context.Context, of *workload) (s workloadState
 		}
 		s.desired = ptr.Deref(spec.Replicas, 1)
 	}
-	pods, err := live.List[*corev1.Pod](ctx, w.fleet.API, &corev1.PodList{}, client.InNamespace(of.key.Namespace), client.MatchingLabelsSelector{Selector: selector})
+	pods, err := w.fleet.API.Pods(ctx, client.InNamespace(of.key.Namespace), client.MatchingLabelsSelector{Selector: selector})
 	for _, pod := range predicates.Filter(pods, podutil.IsActive) {
 		switch owner := metav1.GetControllerOf(pod); {
 		case owner == nil || of.owner != "" && owner.UID != of.owner:
@@ -157,7 +158,7 @@ type workloadReport struct {
 func (w *workloadWatch) Daemons(ctx context.Context, fresh []*live.Machine) (*workloadReport, error) {
 	r := &workloadReport{pods: map[*corev1.Pod]string{}}
 	for _, m := range fresh {
-		pods, err := w.fleet.PodsOn(ctx, m.Node)
+		pods, err := w.fleet.API.PodsOn(ctx, m.Node)
 		if err != nil {
 			return nil, err
 		}

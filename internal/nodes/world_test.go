@@ -30,6 +30,8 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -186,11 +188,22 @@ func (w *world) publishedPool() any {
 func (w *world) fleet() *live.Fleet { return w.fleetVia(w.apiServer) }
 
 func (w *world) fleetVia(transport http.RoundTripper) *live.Fleet {
-	o := live.Options{Drivers: cloud.Registry{modelDriver{model: w.model}}, Clientset: w.clientset, Cluster: w.cluster, Cloud: labelledCloud{}, Progress: &w.log}
+	o := live.Options{Drivers: cloud.Registry{modelDriver{model: w.model}}, Clientset: w.clientset, Cluster: w.cluster, Cloud: labelledCloud{}}
 	if transport != nil {
-		o.REST = &rest.Config{Host: "http://127.0.0.1", Transport: transport, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}
+		o.API = must(live.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: transport, QPS: -1, ContentType: "application/json"}))
 	}
-	return must(live.Open(w.t.Context(), o))
+	return must(live.Open(progress.With(w.t.Context(), &w.log), o))
+}
+
+func (b *logBuffer) Say(line string) { fmt.Fprintln(b, line) }
+
+func (*logBuffer) Tasks(int, int) {}
+
+func (b *logBuffer) Findings(findings finding.List) { b.Say(findings.Error()) }
+
+func (b *logBuffer) Announce(intent fmt.Stringer) error {
+	b.Say(intent.String())
+	return nil
 }
 
 // modelDriver is AWS with the model's instances.
@@ -203,18 +216,26 @@ func (d modelDriver) Instances(context.Context, fi.Cloud, string) (provider.Inst
 	return d.model, nil
 }
 
-func (w *world) options(change ...func(*RollOptions)) RollOptions {
-	o := DefaultRollOptions()
-	o.Yes, o.Out, o.NodeInterval, o.ValidateCount, o.DrainTimeout, o.ValidationTimeout = true, &w.log, 0, 1, 30*time.Second, 30*time.Second
+func (w *world) options(change ...func(*ops.RollOptions)) ops.RollOptions {
+	o := ops.RollOptions{Yes: true, StepOptions: ops.DefaultStepOptions()}
+	o.NodeInterval, o.ValidateCount, o.DrainTimeout, o.ValidationTimeout = 0, 1, 30*time.Second, 30*time.Second
 	for _, c := range change {
 		c(&o)
 	}
 	return o
 }
 
-func (w *world) roll(change ...func(*RollOptions)) error {
-	o := w.options(change...)
-	return Roll(w.t.Context(), w.fleet(), o)
+func (w *world) roll(change ...func(*ops.RollOptions)) error {
+	return roll(w.t.Context(), w.fleet(), w.options(change...))
+}
+
+// roll also says the verdict, as the command does.
+func roll(ctx context.Context, f *live.Fleet, o ops.RollOptions) error {
+	result, err := Roll(ctx, f, o)
+	if err == nil {
+		f.Progress.Say(result.Verdict(f.Cluster.Name, o))
+	}
+	return err
 }
 
 // expect checks that the error holds each text, or with no text that there is none.

@@ -5,9 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // scriptParts are the stretches of a group's user data that have a cause of their own. Each is cut out in turn.
@@ -73,9 +75,9 @@ func configSource(path string) (field string, show bool) {
 }
 
 // compareBoot explains why a script differs: by the nodeup config whose hash it holds, and by its own parts.
-func (p *planner) compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (causes []string, changes []Change) {
+func (p *planner) compareBoot(oldScript, newScript string, oldConfig, newConfig []byte) (causes []cause, changes []ops.Change) {
 	var fields []string
-	configs := differ{secrets: p.Secrets, show: func(path string) bool { _, show := configSource(path); return show }}
+	configs := differ{show: func(path string) bool { _, show := configSource(path); return show }}
 	compareConfigs := func(object string, before, after []byte) {
 		var was, is map[string]any
 		if yaml.Unmarshal(before, &was) != nil || yaml.Unmarshal(after, &is) != nil || was == nil || is == nil {
@@ -114,8 +116,8 @@ func (p *planner) compareBoot(oldScript, newScript string, oldConfig, newConfig 
 		fields = append(fields, "additionalUserData")
 	}
 
-	for _, field := range unique(fields) {
-		causes = append(causes, field+" changed")
+	for _, field := range lo.Uniq(fields) {
+		causes = append(causes, changeOf(field))
 	}
 	return causes, changes
 }

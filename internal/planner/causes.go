@@ -8,16 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-const (
-	unannounced      = "an update that was cut short takes effect"
-	adoptedFromStock = "adopted from stock kOps"
-)
-
 // fieldCause words the change of a generated field. Under adoption the user has most likely changed nothing.
-func (p *planner) fieldCause(path string, adopted bool) string {
+func (p *planner) fieldCause(path string, adopted bool) cause {
 	rest := path
 	for _, section := range []string{"spec.", "template.", "spec.", "metadata.", "disruption."} {
 		if section != "metadata." || strings.HasPrefix(path, "spec.template.") {
@@ -26,14 +22,14 @@ func (p *planner) fieldCause(path string, adopted bool) string {
 	}
 	field := firstField(rest)
 	if adopted {
-		return "different " + field
+		return cause{text: "different " + field}
 	}
 	if detail, ok := strings.CutPrefix(rest, "kubelet."); ok {
 		field += "." + firstField(detail)
 	}
 	// A change's path has its keys in quotes.
 	source, _ := p.table.Source(fieldpath.Split(strings.ReplaceAll(path, `"`, "")))
-	return cmp.Or(source.Cause, field) + " changed"
+	return changeOf(cmp.Or(source.Cause, field))
 }
 
 func firstField(path string) string {
@@ -44,26 +40,36 @@ func firstField(path string) string {
 }
 
 // requirementCause takes whether the pool has begun or ceased to list its types. The least size of a node comes and goes with that.
-func (p *planner) requirementCause(key string, relisted bool) string {
+func (p *planner) requirementCause(key string, relisted bool) cause {
 	if traits := p.Driver.Traits(); relisted && (key == traits.CPULabel || key == traits.MemoryLabel) {
 		key = corev1.LabelInstanceTypeStable
 	}
 	source, _ := p.table.Source(fieldpath.Split(provider.RequirementPath(key)))
-	return cmp.Or(source.Cause, "the requirement on "+key) + " changed"
+	return changeOf(cmp.Or(source.Cause, "the requirement on "+key))
 }
 
 // blameRelease names this release as the cause if a group loses running nodes, and none of the causes is a field that the user changed.
-func (p *planner) blameRelease(g *Group) {
+func (p *planner) blameRelease(g *ops.GroupPlan) {
 	edited, other := p.OtherRelease[g.Name]
-	replaces := slices.ContainsFunc(g.Pools, func(pool Pool) bool { return !pool.Deleted && (pool.Replaced == nil || *pool.Replaced > 0) })
+	replaces := slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Deleted && (pool.Replaced == nil || *pool.Replaced > 0) })
 	asked := slices.ContainsFunc(edited, func(field string) bool {
 		field, _, _ = strings.Cut(strings.TrimPrefix(field, "spec."), "[")
-		return slices.ContainsFunc(g.Reasons, func(reason string) bool {
-			cause, _, _ := strings.Cut(reason, " ")
-			return strings.HasPrefix(field+".", cause+".")
+		return slices.ContainsFunc(p.causes[g.Name], func(c cause) bool {
+			return c.field != "" && strings.HasPrefix(field+".", strings.Fields(c.field)[0]+".")
 		})
 	})
 	if g.ByRelease = other && !asked && (replaces || g.RemovesNodes); g.ByRelease {
 		g.Reasons = slices.Insert(g.Reasons, 0, "this release of kops-karpenter renders it differently")
 	}
 }
+
+// cause is a reason in a plan. field is the user's field whose change it is, and empty for any other reason.
+type cause struct{ field, text string }
+
+func changeOf(field string) cause { return cause{field, field + " changed"} }
+
+func (c cause) with(remark string) cause { return cause{c.field, c.text + " (" + remark + ")"} }
+
+func because(text string) []cause { return []cause{{text: text}} }
+
+const unannounced = "an update that was cut short takes effect"

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
@@ -14,13 +13,14 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 func (p *planner) compareClasses(before, after *published.Group) (*comparison, error) {
 	c := &comparison{}
 	if before.NodeClass == nil || after.NodeClass == nil {
 		if before.NodeClass != after.NodeClass {
-			c.drifts = []drift{{causes: []string{"the NodeClass was missing"}, hits: everyNode}}
+			c.drifts = []drift{{causes: because("the NodeClass was missing"), hits: everyNode}}
 		}
 		return c, nil
 	}
@@ -35,7 +35,7 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 	if hashed.hits, err = p.differsFrom(newObject); err != nil {
 		return nil, err
 	}
-	var figures []string
+	var figures []cause
 	for _, change := range slices.Clone(c.changes) {
 		rest, inSpec := strings.CutPrefix(change.Path, "spec.")
 		switch field := firstField(rest); {
@@ -44,7 +44,7 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 			causes, changes := p.compareBoot(fieldpath.Text(oldObject.Object, change.Path), fieldpath.Text(newObject.Object, change.Path),
 				p.Old.Configs[before.Name], p.New.Configs[after.Name])
 			if len(causes) == 0 {
-				causes = []string{p.fieldCause(change.Path, before.WrittenByStock())}
+				causes = []cause{p.fieldCause(change.Path, before.WrittenByStock())}
 			}
 			hashed.causes = append(hashed.causes, causes...)
 			c.changes = append(c.changes, changes...)
@@ -61,11 +61,11 @@ func (p *planner) compareClasses(before, after *published.Group) (*comparison, e
 		hashed.causes = figures
 	}
 	if p.OldIsUnannounced {
-		hashed.causes = append(hashed.causes, unannounced)
+		hashed.causes = append(hashed.causes, cause{text: unannounced})
 	}
 	c.drifts = append(p.selectorDrifts(oldObject, newObject), hashed)
 	if p.AddressesChange && p.updates(after.Name) {
-		c.drifts = append(c.drifts, drift{causes: []string{"the API's addresses are about to change"}, hits: everyNode})
+		c.drifts = append(c.drifts, drift{causes: because("the API's addresses are about to change"), hits: everyNode})
 	}
 	return c, nil
 }
@@ -119,18 +119,9 @@ func (p *planner) differsFrom(class *unstructured.Unstructured) (func(*karpv1.No
 
 func (p *planner) classHash(class *unstructured.Unstructured, caBundle string) (string, error) {
 	if p.drift.Hash == nil {
-		return compact(specOf(class)), nil
+		return words.JSON(specOf(class)), nil
 	}
 	return p.drift.Hash(class, caBundle)
-}
-
-// compact returns a value that came from YAML as one line of JSON.
-func compact(value any) string {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-	return strings.TrimSuffix(text.String(), "\n")
 }
 
 func specOf(object *unstructured.Unstructured) map[string]any {

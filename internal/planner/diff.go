@@ -15,37 +15,15 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
-
-// Kind says how a field or an object differs.
-type Kind string
-
-// The kinds of change.
-const (
-	Added   Kind = "added"
-	Changed Kind = "changed"
-	Removed Kind = "removed"
-)
-
-// Change is a difference in one field, or in a whole object if Path is empty.
-type Change struct {
-	// Object is "Kind/name", or a part of a group's boot configuration.
-	Object string `json:"object"`
-	Path   string `json:"path,omitempty"`
-	Kind   Kind   `json:"kind"`
-	// Old and New are left out where they might be secret, and Hidden is set.
-	Old    any  `json:"old,omitempty"`
-	New    any  `json:"new,omitempty"`
-	Hidden bool `json:"hidden,omitempty"`
-}
 
 // differ compares documents.
 type differ struct {
 	// show says whether the values at a path cannot be secret.
 	show func(path string) bool
-	// secrets overrides show.
-	secrets bool
 	// table says how the entries of a list of volumes are named.
 	table provider.Fields
 }
@@ -53,7 +31,7 @@ type differ struct {
 // groupDiffer hides the fields of a NodeClass that hold scripts and keys.
 func (p *planner) groupDiffer() differ {
 	secret := append([]string{p.table.Script()}, p.table.Secret...)
-	return differ{table: p.table, secrets: p.Secrets, show: func(path string) bool {
+	return differ{table: p.table, show: func(path string) bool {
 		return (!fieldpath.MayBeSecret(fieldpath.Split(path)) || ownAnnotation.MatchString(path)) && !slices.ContainsFunc(secret, func(field string) bool {
 			return path == field || strings.HasPrefix(path, field+".") || strings.HasPrefix(path, field+"[")
 		})
@@ -66,16 +44,16 @@ var (
 	harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+)$`)
 )
 
-func wholeObjects(objects []*unstructured.Unstructured, kind Kind) []Change {
-	var changes []Change
+func wholeObjects(objects []*unstructured.Unstructured, kind ops.ChangeKind) []ops.Change {
+	var changes []ops.Change
 	for _, object := range objects {
-		changes = append(changes, Change{Object: published.Key(object), Kind: kind})
+		changes = append(changes, ops.Change{Object: published.Key(object), Kind: kind})
 	}
 	return changes
 }
 
 // diffController shows only values that are known to be harmless: the controller's environment may hold credentials.
-func diffController(before, after []*unstructured.Unstructured, secrets bool) []Change {
+func diffController(before, after []*unstructured.Unstructured) []ops.Change {
 	index := func(objects []*unstructured.Unstructured) map[string]*unstructured.Unstructured {
 		byKey := map[string]*unstructured.Unstructured{}
 		for _, object := range objects {
@@ -83,31 +61,31 @@ func diffController(before, after []*unstructured.Unstructured, secrets bool) []
 		}
 		return byKey
 	}
-	d := differ{secrets: secrets, show: harmlessInController.MatchString}
+	d := differ{show: harmlessInController.MatchString}
 	old, wanted := index(before), index(after)
-	var changes []Change
+	var changes []ops.Change
 	for _, key := range sets.List(sets.KeySet(old).Union(sets.KeySet(wanted))) {
 		switch was, is := old[key], wanted[key]; {
 		case was == nil:
-			changes = append(changes, Change{Object: published.Key(is), Kind: Added})
+			changes = append(changes, ops.Change{Object: published.Key(is), Kind: ops.Added})
 		case is == nil:
-			changes = append(changes, Change{Object: published.Key(was), Kind: Removed})
+			changes = append(changes, ops.Change{Object: published.Key(was), Kind: ops.Removed})
 		case is.GetKind() != api.KindCRD:
 			changes = append(changes, d.objects(was, is)...)
 		case len(d.objects(was, is)) > 0:
-			changes = append(changes, Change{Object: published.Key(is), Kind: Changed})
+			changes = append(changes, ops.Change{Object: published.Key(is), Kind: ops.Changed})
 		}
 	}
 	return changes
 }
 
-func (d differ) objects(before, after *unstructured.Unstructured) []Change {
+func (d differ) objects(before, after *unstructured.Unstructured) []ops.Change {
 	return d.values(published.Key(after), before.Object, after.Object)
 }
 
 // values compares two documents, down to single values.
-func (d differ) values(object string, before, after any) []Change {
-	var changes []Change
+func (d differ) values(object string, before, after any) []ops.Change {
+	var changes []ops.Change
 	var walk func(path string, was, is any)
 	walk = func(path string, was, is any) {
 		if reflect.DeepEqual(was, is) {
@@ -123,18 +101,18 @@ func (d differ) values(object string, before, after any) []Change {
 			}
 			return
 		}
-		change := Change{Object: object, Path: path, Kind: Changed, Hidden: !d.secrets && !d.show(path)}
+		change := ops.Change{Object: object, Path: path, Kind: ops.Changed, Old: was, New: is}
 		switch {
 		case was == nil:
-			change.Kind = Added
+			change.Kind = ops.Added
 		case is == nil:
-			change.Kind = Removed
-		case compact(was) == compact(is):
+			change.Kind = ops.Removed
+		case words.JSON(was) == words.JSON(is):
 			// The same number in two Go types.
 			return
 		}
-		if !change.Hidden {
-			change.Old, change.New = was, is
+		if !d.show(path) {
+			change = change.Hide()
 		}
 		changes = append(changes, change)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/update"
 )
 
 const awsClass = `
@@ -100,15 +99,15 @@ func side(t *testing.T, objects string, edits ...string) Side {
 	return Side{Manifest: manifest, Configs: map[string][]byte{"web": edited}}
 }
 
-var validator = sync.OnceValues(func() (*update.Validator, error) {
+var validator = sync.OnceValues(func() (addon.Schemas, error) {
 	crds, err := addon.ParseObjects(fmt.Appendf(nil, "%s\n---\n%s", awsapis.NodePoolCRD, awsapis.EC2NodeClassCRD))
 	if err != nil {
 		return nil, err
 	}
-	return update.NewValidator(crds)
+	return addon.NewSchemas(crds)
 })
 
-func compute(t *testing.T, in Input) *Plan {
+func compute(t *testing.T, in Input) *Result {
 	t.Helper()
 	v, err := validator()
 	if err != nil {
@@ -125,8 +124,8 @@ func compute(t *testing.T, in Input) *Plan {
 	return p
 }
 
-func claim(pool, instanceType, zone string, conditions ...string) karpv1.NodeClaim {
-	c := karpv1.NodeClaim{}
+func claim(pool, instanceType, zone string, conditions ...string) *karpv1.NodeClaim {
+	c := &karpv1.NodeClaim{}
 	c.Labels = map[string]string{karpv1.NodePoolLabelKey: pool, "node.kubernetes.io/instance-type": instanceType, "topology.kubernetes.io/zone": zone}
 	c.Status.ImageID = "ami-1"
 	for _, name := range append(conditions, karpv1.ConditionTypeLaunched, karpv1.ConditionTypeInitialized) {

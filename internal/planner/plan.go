@@ -1,4 +1,4 @@
-// Package plan works out what an update does to the nodes of Karpenter groups, and prints it. It does no I/O of its own.
+// Package planner works out what an update does to the nodes of Karpenter groups. It does no I/O of its own.
 package planner
 
 import (
@@ -8,84 +8,19 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
-
-// Action is the gravest thing that an update does to a group.
-type Action string
-
-// The actions, from the mildest.
-const (
-	ActionNone    Action = "none"
-	ActionCreate  Action = "create"
-	ActionUpdate  Action = "update"
-	ActionReplace Action = "replace"
-	ActionDelete  Action = "delete"
-)
-
-// Plan is what an update does to the Karpenter groups and their controller.
-type Plan struct {
-	// Groups holds every group that is published before or after the update, by name.
-	Groups []Group `json:"groups"`
-	// Controller holds the changes to the objects that belong to no group.
-	Controller []Change `json:"controller,omitempty"`
-	// Overwritten lists what stock kOps has undone since this project last published.
-	Overwritten []published.Loss `json:"overwritten,omitempty"`
-	// Notes holds what concerns the whole plan, such as why nodes were not counted.
-	Notes []string `json:"notes,omitempty"`
-
-	planner *planner
-}
-
-// Group is what an update does to one group.
-type Group struct {
-	Name   string `json:"name"`
-	Action Action `json:"action"`
-	// ReplacesNodes says that Karpenter will find nodes drifted. Where that depends on the nodes and they could not be
-	// seen, it says that it may.
-	ReplacesNodes bool `json:"replacesNodes"`
-	// RemovesNodes says that nodes go and are not replaced, because a pool is deleted or a static pool shrinks.
-	// NodesRemoved is how many, and nil where that is not known.
-	RemovesNodes bool `json:"removesNodes,omitempty"`
-	NodesRemoved *int `json:"nodesRemoved,omitempty"`
-	// Reasons holds the causes of the action. Changes that are milder than the action are only in Changes.
-	Reasons []string `json:"reasons"`
-	// ByRelease says that the nodes go because this release renders the group differently, and not for a change of its spec.
-	ByRelease bool `json:"byRelease,omitempty"`
-	// Adopted says that stock kOps wrote the objects that this update takes over.
-	Adopted bool `json:"adopted,omitempty"`
-	// Stranded says that new nodes cannot join until the update has run.
-	Stranded bool `json:"stranded,omitempty"`
-	// Pools holds the pools that are deleted or whose nodes are replaced.
-	Pools   []Pool   `json:"pools,omitempty"`
-	Changes []Change `json:"changes,omitempty"`
-	// Forecast says what becomes of the pods, if the group loses nodes.
-	Forecast *forecast.Group `json:"forecast,omitempty"`
-}
-
-// Pool is a NodePool that loses nodes. A count is nil where it is not known.
-type Pool struct {
-	Name    string `json:"name"`
-	Deleted bool   `json:"deleted,omitempty"`
-	Nodes   *int   `json:"nodes,omitempty"`
-	// Replaced is how many of the nodes will drift.
-	Replaced *int `json:"replaced,omitempty"`
-	// AtOnce is how many of them the budgets that are in force now let Karpenter replace at a time.
-	AtOnce *int `json:"atOnce,omitempty"`
-	// Held says that a budget keeps drifted nodes until a rolling update.
-	Held bool `json:"held,omitempty"`
-	// Paused says that the budget is that of "pause cluster".
-	Paused bool `json:"paused,omitempty"`
-}
 
 // Side is what is published before or after an update.
 type Side struct {
@@ -107,8 +42,8 @@ type Input struct {
 	// Instances counts the cloud's instances by pool. It is nil if the cloud was not asked.
 	Instances map[string]int
 
-	// Stranded lists the groups whose stored config is not the one that their script expects.
-	Stranded []string
+	// CannotJoin lists the groups whose stored config is not the one that their script expects.
+	CannotJoin []string
 	// OtherRelease holds the groups that a release with another rendering published, each with the fields of its spec
 	// and of the Cluster that are known to have changed since.
 	OtherRelease map[string][]string
@@ -116,13 +51,11 @@ type Input struct {
 	OldIsUnannounced bool
 	// AddressesChange says that the API's addresses, which are in the scripts, will no longer be those in New.
 	AddressesChange bool
-	// Secrets keeps the values that Change would hide.
-	Secrets bool
 }
 
 // Live is what runs in the cluster.
 type Live struct {
-	Claims []karpv1.NodeClaim
+	Claims []*karpv1.NodeClaim
 	// CABundles holds candidates, in base64, for the CA data that a provider may hash with each NodeClass.
 	CABundles []string
 	// Now decides which budgets are in force.
@@ -130,10 +63,9 @@ type Live struct {
 }
 
 // Compute returns the plan.
-func Compute(in Input) (*Plan, error) {
-	p := &Plan{Groups: []Group{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller, in.Secrets)}
+func Compute(in Input) (*Result, error) {
 	planner := newPlanner(in)
-	p.planner = planner
+	p := &ops.Plan{Groups: []ops.GroupPlan{}, Controller: diffController(in.Old.Manifest.Controller, in.New.Manifest.Controller)}
 	for _, name := range sets.List(sets.KeySet(in.Old.Manifest.Groups).Union(sets.KeySet(in.New.Manifest.Groups))) {
 		group, err := planner.group(name)
 		if err != nil {
@@ -143,7 +75,26 @@ func Compute(in Input) (*Plan, error) {
 		planner.blameRelease(&group)
 		p.Groups = append(p.Groups, group)
 	}
-	return p, nil
+	return &Result{p, planner}, nil
+}
+
+// WouldReplace names the groups of the update that would lose nodes if they had any.
+func (p *Result) WouldReplace() []string {
+	return predicates.Filter(sets.List(p.planner.wouldReplace), p.planner.updates)
+}
+
+// Needs says whether Live could add to the plan, and whether Instances could, which is so if a pool is deleted.
+func (in Input) Needs() (claims, instances bool) {
+	for name, before := range in.Old.Manifest.Groups {
+		after := in.New.Manifest.Groups[name]
+		claims = claims || !reflect.DeepEqual(before, after) || in.OldIsUnannounced || in.AddressesChange
+		instances = instances || after == nil || !lo.Every(api.NamesOf(after.NodePools), api.NamesOf(before.NodePools))
+	}
+	return claims, instances
+}
+
+func poolsByName(group *published.Group) map[string]*unstructured.Unstructured {
+	return lo.KeyBy(group.NodePools, (*unstructured.Unstructured).GetName)
 }
 
 type planner struct {
@@ -154,17 +105,20 @@ type planner struct {
 	claims map[string][]*karpv1.NodeClaim
 	// drifted holds, by pool, the names of those that the update replaces.
 	drifted map[string][]string
+	// causes holds the reasons of each group's action.
+	causes map[string][]cause
+	// wouldReplace holds the groups whose nodes the update would replace if they had any.
+	wouldReplace sets.Set[string]
 }
 
 func newPlanner(in Input) *planner {
-	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}}
+	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}, causes: map[string][]cause{}, wouldReplace: sets.New[string]()}
 	// A cluster without Karpenter groups needs no driver.
 	if in.Driver != nil {
 		p.table, p.drift = in.Driver.Traits().Fields, in.Driver.Drift()
 	}
 	if in.Live != nil {
-		for i := range in.Live.Claims {
-			claim := &in.Live.Claims[i]
+		for _, claim := range in.Live.Claims {
 			if pool := claim.Labels[karpv1.NodePoolLabelKey]; claim.DeletionTimestamp == nil {
 				p.claims[pool] = append(p.claims[pool], claim)
 			}
@@ -173,17 +127,17 @@ func newPlanner(in Input) *planner {
 	return p
 }
 
-func (p *planner) group(name string) (Group, error) {
+func (p *planner) group(name string) (ops.GroupPlan, error) {
 	before, after := p.Old.Manifest.Groups[name], p.New.Manifest.Groups[name]
-	g := Group{Name: name, Action: ActionNone, Reasons: []string{}, Stranded: slices.Contains(p.Stranded, name)}
+	g := ops.GroupPlan{Name: name, Action: ops.ActionNone, Reasons: []string{}, CannotJoin: slices.Contains(p.CannotJoin, name)}
 	switch {
 	case before == nil:
-		g.Action, g.Reasons = ActionCreate, []string{"new group"}
-		g.Changes = wholeObjects(after.Objects(), Added)
+		g.Action, g.Reasons = ops.ActionCreate, []string{"new group"}
+		g.Changes = wholeObjects(after.Objects(), ops.Added)
 		return g, nil
 	case after == nil:
-		g.Action, g.Reasons = ActionDelete, []string{"the group is gone, or Karpenter no longer manages it"}
-		g.Changes = wholeObjects(before.Objects(), Removed)
+		g.Gone, g.Action, g.Reasons = true, ops.ActionDelete, []string{"the group is gone, or Karpenter no longer manages it"}
+		g.Changes = wholeObjects(before.Objects(), ops.Removed)
 		for _, pool := range before.NodePools {
 			g.Pools = append(g.Pools, p.deletion(pool.GetName()))
 		}
@@ -196,10 +150,10 @@ func (p *planner) group(name string) (Group, error) {
 			return g, err
 		}
 	}
-	if g.Stranded && p.updates(name) {
+	if g.CannotJoin && p.updates(name) {
 		g.Reasons = append(g.Reasons, "stranded: its stored nodeup config does not match its script")
-		if g.Action == ActionNone {
-			g.Action = ActionUpdate
+		if g.Action == ops.ActionNone {
+			g.Action = ops.ActionUpdate
 		}
 	}
 	return g, nil
@@ -209,22 +163,22 @@ func (p *planner) group(name string) (Group, error) {
 func (p *planner) updates(group string) bool { return p.New.Configs[group] != nil }
 
 // compare fills in a group that exists on both sides.
-func (p *planner) compare(g *Group, before, after *published.Group) error {
+func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) error {
 	class, err := p.compareClasses(before, after)
 	if err != nil {
 		return err
 	}
 	g.Changes = class.changes
 	mild := class.mild
-	var grave, deletions []string
+	var grave, deletions []cause
 
 	oldPools := poolsByName(before)
 	for _, object := range after.NodePools {
 		old := oldPools[object.GetName()]
 		delete(oldPools, object.GetName())
 		if old == nil {
-			g.Changes = append(g.Changes, Change{Object: published.Key(object), Kind: Added})
-			mild = append(mild, "pool "+object.GetName()+" added")
+			g.Changes = append(g.Changes, ops.Change{Object: published.Key(object), Kind: ops.Added})
+			mild = append(mild, cause{text: "pool " + object.GetName() + " added"})
 			continue
 		}
 		pool, err := p.comparePools(old, object, after.NodeClass)
@@ -234,7 +188,11 @@ func (p *planner) compare(g *Group, before, after *published.Group) error {
 		g.Changes = append(g.Changes, pool.changes...)
 		mild = append(mild, pool.mild...)
 
-		effect, causes, spared := p.replacement(pool, slices.Concat(class.drifts, pool.drifts))
+		drifts := slices.Concat(class.drifts, pool.drifts)
+		if slices.ContainsFunc(drifts, func(d drift) bool { return len(d.causes) > 0 && d.unseen != ruledOut }) {
+			p.wouldReplace.Insert(g.Name)
+		}
+		effect, causes, spared := p.replacement(pool, drifts)
 		mild = append(mild, spared...)
 		if len(causes) > 0 {
 			g.ReplacesNodes = true
@@ -243,35 +201,36 @@ func (p *planner) compare(g *Group, before, after *published.Group) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(oldPools)) {
-		g.Changes = append(g.Changes, Change{Object: published.Key(oldPools[name]), Kind: Removed})
+		g.Changes = append(g.Changes, ops.Change{Object: published.Key(oldPools[name]), Kind: ops.Removed})
 		g.Pools = append(g.Pools, p.deletion(name))
+		p.wouldReplace.Insert(g.Name)
 		why := "spread: zones and the group's zones"
 		if name == g.Name+api.BurstSuffix {
 			why = "scaling: floor and its sizes"
 		}
-		deletions = append(deletions, fmt.Sprintf("pool %s is no longer wanted (%s decide that)", name, why))
+		deletions = append(deletions, cause{text: fmt.Sprintf("pool %s is no longer wanted (%s decide that)", name, why)})
 	}
 
+	var causes []cause
 	switch {
 	case len(deletions) > 0:
-		g.Action, g.Reasons = ActionDelete, slices.Concat(deletions, grave)
+		g.Action, causes = ops.ActionDelete, slices.Concat(deletions, grave)
 	case g.ReplacesNodes:
-		g.Action, g.Reasons = ActionReplace, grave
-	case len(g.Changes) > 0 || len(mild) > 0 || g.Adopted:
-		g.Action, g.Reasons = ActionUpdate, mild
-		if len(mild) == 0 && !g.Adopted {
-			g.Reasons = []string{"the objects' metadata changed"}
-		}
+		g.Action, causes = ops.ActionReplace, grave
+	case len(mild) > 0 || g.Adopted:
+		g.Action, causes = ops.ActionUpdate, mild
+	case len(g.Changes) > 0:
+		g.Action, causes = ops.ActionUpdate, because("the objects' metadata changed")
 	}
 	if g.Adopted {
-		g.Reasons = slices.Insert(g.Reasons, 0, adoptedFromStock)
+		causes = append(because("adopted from stock kOps"), causes...)
 	}
-	g.Reasons = unique(g.Reasons)
+	p.causes[g.Name], g.Reasons = causes, lo.UniqMap(causes, func(c cause, _ int) string { return c.text })
 	return nil
 }
 
-func (p *planner) deletion(name string) Pool {
-	pool := Pool{Name: name, Deleted: true}
+func (p *planner) deletion(name string) ops.PoolPlan {
+	pool := ops.PoolPlan{Name: name, Deleted: true}
 	if p.Live != nil || p.Instances != nil {
 		pool.Nodes = new(max(len(p.claims[name]), p.Instances[name]))
 	}
@@ -279,14 +238,14 @@ func (p *planner) deletion(name string) Pool {
 }
 
 // countRemoved adds up the nodes of deleted pools, and those that a static pool has above its new replicas.
-func (p *planner) countRemoved(g *Group) {
+func (p *planner) countRemoved(g *ops.GroupPlan) {
 	removed, known := 0, true
 	for _, pool := range g.Pools {
 		if pool.Deleted {
 			removed, known = removed+fi.ValueOf(pool.Nodes), known && pool.Nodes != nil
 		}
 	}
-	if before, after := p.Old.Manifest.Groups[g.Name], p.New.Manifest.Groups[g.Name]; g.Action != ActionNone && before != nil && after != nil {
+	if before, after := p.Old.Manifest.Groups[g.Name], p.New.Manifest.Groups[g.Name]; g.Action != ops.ActionNone && before != nil && after != nil {
 		old := poolsByName(before)
 		for _, pool := range after.NodePools {
 			if was := old[pool.GetName()]; was != nil {
@@ -303,41 +262,8 @@ func (p *planner) countRemoved(g *Group) {
 	}
 }
 
-func poolsByName(group *published.Group) map[string]*unstructured.Unstructured {
-	pools := map[string]*unstructured.Unstructured{}
-	for _, pool := range group.NodePools {
-		pools[pool.GetName()] = pool
-	}
-	return pools
-}
-
-// unique drops repeats and keeps the order. It never returns nil, so that JSON has a list.
-func unique(texts []string) []string {
-	kept := []string{}
-	for _, text := range texts {
-		if !slices.Contains(kept, text) {
-			kept = append(kept, text)
-		}
-	}
-	return kept
-}
-
-// HasChanges reports whether the update changes a group or the controller.
-func (p *Plan) HasChanges() bool {
-	return len(p.Controller) > 0 || slices.ContainsFunc(p.Groups, func(g Group) bool { return g.Action != ActionNone })
-}
-
-// NeedsNodes reports whether seeing the cluster's nodes could add to the plan.
-func (p *Plan) NeedsNodes() bool {
-	return slices.ContainsFunc(p.Groups, func(g Group) bool { return g.Action != ActionNone && g.Action != ActionCreate })
-}
-
-// DeletesPools reports whether the update deletes a pool.
-func (p *Plan) DeletesPools() bool {
-	return slices.ContainsFunc(p.Groups, func(g Group) bool { return g.Action == ActionDelete })
-}
-
-// LosesNodes reports whether the update replaces or removes nodes, or deletes a pool.
-func (p *Plan) LosesNodes() bool {
-	return slices.ContainsFunc(p.Groups, func(g Group) bool { return len(g.Pools) > 0 || g.RemovesNodes })
+// Result is a plan, with what only the planner knows of it.
+type Result struct {
+	*ops.Plan
+	planner *planner
 }

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -9,18 +10,20 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/google/go-cmp/cmp"
+	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/gce"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-func wantGroup(t *testing.T, p *Plan, action Action, reasons string) {
+func wantGroup(t *testing.T, p *Result, action ops.Action, reasons string) {
 	t.Helper()
 	g := p.Groups[0]
-	if got := strings.Join(g.Reasons, "; "); g.Action != action || got != reasons || g.ReplacesNodes != (action == ActionReplace) {
+	if got := strings.Join(g.Reasons, "; "); g.Action != action || got != reasons || g.ReplacesNodes != (action == ops.ActionReplace) {
 		t.Errorf("got %s (replacesNodes=%t) for %q, want %s for %q", g.Action, g.ReplacesNodes, got, action, reasons)
 	}
 }
@@ -35,68 +38,68 @@ func TestOffline(t *testing.T) {
 		gce      bool
 		old, new []string
 		facts    cloud.PlanFacts
-		action   Action
+		action   ops.Action
 		reasons  string
 	}{
-		"nothing":           {action: ActionNone},
-		"a default spelt":   {new: []string{"#template", "expireAfter: 720h", "#class", "metadataOptions: {httpTokens: required}"}, action: ActionNone},
-		"the same duration": {new: []string{"#template", "expireAfter: 720h0m0s"}, action: ActionUpdate, reasons: "maxInstanceLifetime (expireAfter) changed"},
-		"taints reordered":  {new: []string{"key: a,", "key: b,", "key: b,", "key: a,"}, action: ActionNone},
-		"limit":             {new: []string{`"10"`, `"20"`}, action: ActionUpdate, reasons: "maxSize (the limit on nodes) changed"},
-		"prefixes":          {new: []string{"#class", "ipPrefixCount: 1"}, action: ActionUpdate, reasons: "ipPrefixCount changed"},
-		"label":             {new: []string{"tier: web", "tier: api", `"10"`, `"20"`}, action: ActionReplace, reasons: "nodeLabels changed"},
-		"lifetime":          {new: []string{"#template", "expireAfter: Never"}, action: ActionReplace, reasons: "maxInstanceLifetime (expireAfter) changed"},
-		"tag":               {new: []string{"team: shop", "team: bank", "#class", "ipPrefixCount: 1"}, action: ActionReplace, reasons: "cloudLabels changed"},
-		"a false":           {new: []string{"#class", "detailedMonitoring: false"}, action: ActionReplace, reasons: "detailedInstanceMonitoring changed"},
-		"root volume":       {new: []string{"128Gi", "64Gi"}, action: ActionReplace, reasons: "rootVolumeSize changed"},
+		"nothing":           {action: ops.ActionNone},
+		"a default spelt":   {new: []string{"#template", "expireAfter: 720h", "#class", "metadataOptions: {httpTokens: required}"}, action: ops.ActionNone},
+		"the same duration": {new: []string{"#template", "expireAfter: 720h0m0s"}, action: ops.ActionUpdate, reasons: "maxInstanceLifetime (expireAfter) changed"},
+		"taints reordered":  {new: []string{"key: a,", "key: b,", "key: b,", "key: a,"}, action: ops.ActionNone},
+		"limit":             {new: []string{`"10"`, `"20"`}, action: ops.ActionUpdate, reasons: "maxSize (the limit on nodes) changed"},
+		"prefixes":          {new: []string{"#class", "ipPrefixCount: 1"}, action: ops.ActionUpdate, reasons: "ipPrefixCount changed"},
+		"label":             {new: []string{"tier: web", "tier: api", `"10"`, `"20"`}, action: ops.ActionReplace, reasons: "nodeLabels changed"},
+		"lifetime":          {new: []string{"#template", "expireAfter: Never"}, action: ops.ActionReplace, reasons: "maxInstanceLifetime (expireAfter) changed"},
+		"tag":               {new: []string{"team: shop", "team: bank", "#class", "ipPrefixCount: 1"}, action: ops.ActionReplace, reasons: "cloudLabels changed"},
+		"a false":           {new: []string{"#class", "detailedMonitoring: false"}, action: ops.ActionReplace, reasons: "detailedInstanceMonitoring changed"},
+		"root volume":       {new: []string{"128Gi", "64Gi"}, action: ops.ActionReplace, reasons: "rootVolumeSize changed"},
 
-		"sysctl":    {new: []string{"#config", "SysctlParameters: [a=1]"}, action: ActionReplace, reasons: "sysctlParameters changed"},
-		"kubelet":   {new: []string{"110", "50"}, action: ActionReplace, reasons: "kubelet.maxPods changed"},
-		"upgrade":   {new: []string{"1.34.3", "1.35.0"}, action: ActionReplace, reasons: "kubernetesVersion changed"},
-		"addresses": {new: []string{"10.0.0.1", "10.0.0.2"}, action: ActionReplace, reasons: "the API's addresses changed"},
-		"nodeup":    {new: []string{"1.37.0", "1.37.1"}, action: ActionReplace, reasons: "nodeup (the kOps version or assets.fileRepository) changed"},
-		"user data": {new: []string{`done =="`, "done ==\"\necho more"}, action: ActionReplace, reasons: "additionalUserData changed"},
+		"sysctl":    {new: []string{"#config", "SysctlParameters: [a=1]"}, action: ops.ActionReplace, reasons: "sysctlParameters changed"},
+		"kubelet":   {new: []string{"110", "50"}, action: ops.ActionReplace, reasons: "kubelet.maxPods changed"},
+		"upgrade":   {new: []string{"1.34.3", "1.35.0"}, action: ops.ActionReplace, reasons: "kubernetesVersion changed"},
+		"addresses": {new: []string{"10.0.0.1", "10.0.0.2"}, action: ops.ActionReplace, reasons: "the API's addresses changed"},
+		"nodeup":    {new: []string{"1.37.0", "1.37.1"}, action: ops.ActionReplace, reasons: "nodeup (the kOps version or assets.fileRepository) changed"},
+		"user data": {new: []string{`done =="`, "done ==\"\necho more"}, action: ops.ActionReplace, reasons: "additionalUserData changed"},
 
-		"type added":    {new: []string{"m5.large,", "m5.large, r5.large,"}, action: ActionUpdate, reasons: "machineType or mixedInstancesPolicy changed"},
-		"type dropped":  {new: []string{"m5.large, ", ""}, action: ActionReplace, reasons: "machineType or mixedInstancesPolicy changed" + maybe},
-		"types swapped": {new: []string{"m5.large, c5.large", "r5.large"}, action: ActionReplace, reasons: "machineType or mixedInstancesPolicy changed"},
-		"architecture":  {new: []string{"#requirement", requirement("kubernetes.io/arch", "In", "amd64")}, action: ActionUpdate, reasons: "the architecture changed"},
-		"tenancy":       {new: []string{"#requirement", requirement(awsv1.LabelInstanceTenancy, "In", "dedicated")}, action: ActionReplace, reasons: "tenancy changed"},
-		"other family":  {new: []string{"#requirement", requirement(awsv1.LabelInstanceFamily, "NotIn", "t3")}, action: ActionUpdate, reasons: "the requirement on karpenter.k8s.aws/instance-family changed"},
-		"floor lowered": {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"2"`)}, action: ActionUpdate, reasons: "instanceRequirements.cpu changed"},
-		"floor raised":  {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"4"`)}, action: ActionReplace, reasons: "instanceRequirements.cpu changed" + maybe},
+		"type added":    {new: []string{"m5.large,", "m5.large, r5.large,"}, action: ops.ActionUpdate, reasons: "machineType or mixedInstancesPolicy changed"},
+		"type dropped":  {new: []string{"m5.large, ", ""}, action: ops.ActionReplace, reasons: "machineType or mixedInstancesPolicy changed" + maybe},
+		"types swapped": {new: []string{"m5.large, c5.large", "r5.large"}, action: ops.ActionReplace, reasons: "machineType or mixedInstancesPolicy changed"},
+		"architecture":  {new: []string{"#requirement", requirement("kubernetes.io/arch", "In", "amd64")}, action: ops.ActionUpdate, reasons: "the architecture changed"},
+		"tenancy":       {new: []string{"#requirement", requirement(awsv1.LabelInstanceTenancy, "In", "dedicated")}, action: ops.ActionReplace, reasons: "tenancy changed"},
+		"other family":  {new: []string{"#requirement", requirement(awsv1.LabelInstanceFamily, "NotIn", "t3")}, action: ops.ActionUpdate, reasons: "the requirement on karpenter.k8s.aws/instance-family changed"},
+		"floor lowered": {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"2"`)}, action: ops.ActionUpdate, reasons: "instanceRequirements.cpu changed"},
+		"floor raised":  {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"4"`)}, action: ops.ActionReplace, reasons: "instanceRequirements.cpu changed" + maybe},
 		"floor met": {
 			new:    []string{"#requirement", requirement(cpu, "Gte", `"2"`)},
 			facts:  cloud.PlanFacts{InstanceTypes: map[string]map[string]string{"m5.large": {cpu: "2"}, "c5.large": {cpu: "2"}}},
-			action: ActionUpdate, reasons: "instanceRequirements.cpu changed",
+			action: ops.ActionUpdate, reasons: "instanceRequirements.cpu changed",
 		},
 
-		"image":          {new: []string{"ami-1", "ami-2"}, action: ActionReplace, reasons: "image changed"},
-		"further image":  {new: []string{"{id: ami-1}", "{id: ami-1}, {id: ami-2}"}, action: ActionUpdate, reasons: "image changed"},
-		"image pinned":   {old: []string{"id: ami-1", "ssmParameter: /x"}, facts: cloud.PlanFacts{Images: map[string]string{"ssm:/x": "ami-1"}}, action: ActionUpdate, reasons: "image changed"},
-		"subnet added":   {old: []string{", {id: subnet-b}", ""}, action: ActionUpdate, reasons: "subnets changed"},
-		"subnet dropped": {new: []string{", {id: subnet-b}", ""}, action: ActionReplace, reasons: "subnets changed" + maybe},
+		"image":          {new: []string{"ami-1", "ami-2"}, action: ops.ActionReplace, reasons: "image changed"},
+		"further image":  {new: []string{"{id: ami-1}", "{id: ami-1}, {id: ami-2}"}, action: ops.ActionUpdate, reasons: "image changed"},
+		"image pinned":   {old: []string{"id: ami-1", "ssmParameter: /x"}, facts: cloud.PlanFacts{Images: map[string]string{"ssm:/x": "ami-1"}}, action: ops.ActionUpdate, reasons: "image changed"},
+		"subnet added":   {old: []string{", {id: subnet-b}", ""}, action: ops.ActionUpdate, reasons: "subnets changed"},
+		"subnet dropped": {new: []string{", {id: subnet-b}", ""}, action: ops.ActionReplace, reasons: "subnets changed" + maybe},
 		"subnets by ID": {
 			old:    []string{"{id: subnet-a}, {id: subnet-b}", "{tags: {web: '*'}}"},
 			facts:  cloud.PlanFacts{Subnets: []cloud.Resource{{ID: "subnet-a", Tags: map[string]string{"web": "true"}}, {ID: "subnet-c"}}},
-			action: ActionUpdate, reasons: "subnets changed",
+			action: ops.ActionUpdate, reasons: "subnets changed",
 		},
-		"security group added": {new: []string{"{id: sg-1}", "{id: sg-1}, {id: sg-2}"}, action: ActionReplace, reasons: "additionalSecurityGroups or securityGroupOverride changed"},
+		"security group added": {new: []string{"{id: sg-1}", "{id: sg-1}, {id: sg-2}"}, action: ops.ActionReplace, reasons: "additionalSecurityGroups or securityGroupOverride changed"},
 
-		"label's tag":    {new: []string{"team: shop", "team: shop, k8s.io/cluster-autoscaler/node-template/label/a.b/c: d"}, action: ActionReplace, reasons: "nodeLabels changed"},
-		"further volume": {new: []string{"128Gi}}", "128Gi}}, {deviceName: /dev/xvdb, ebs: {volumeSize: 1Gi}}"}, action: ActionReplace, reasons: "volumes changed"},
+		"label's tag":    {new: []string{"team: shop", "team: shop, k8s.io/cluster-autoscaler/node-template/label/a.b/c: d"}, action: ops.ActionReplace, reasons: "nodeLabels changed"},
+		"further volume": {new: []string{"128Gi}}", "128Gi}}, {deviceName: /dev/xvdb, ebs: {volumeSize: 1Gi}}"}, action: ops.ActionReplace, reasons: "volumes changed"},
 
-		"GCE IOPS":         {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, provisionedIOPS: 3000"}, action: ActionReplace, reasons: "rootVolumeIops changed"},
-		"GCE key":          {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, kmsKeyName: k"}, action: ActionReplace, reasons: "rootVolumeEncryptionKey changed"},
-		"GCE patched disk": {gce: true, new: []string{"sizeGiB: 128}", "sizeGiB: 128}, {boot: false, category: pd-ssd}"}, action: ActionReplace, reasons: "disks changed"},
-		"GCE order":        {gce: true, new: []string{"[a, b]", "[b, a]"}, action: ActionUpdate, reasons: "networkTags changed"},
-		"GCE zero":         {gce: true, new: []string{"#class", "autoGPUTaint: false"}, action: ActionUpdate, reasons: "autoGPUTaint changed"},
-		"GCE public IP":    {gce: true, new: []string{"main}", "main, enablePrivateNodes: false}"}, action: ActionReplace, reasons: "associatePublicIp changed"},
-		"GCE subnet":       {gce: true, new: []string{"main}", "other}"}, action: ActionReplace, reasons: "subnets changed"},
-		"GCE keys":         {gce: true, new: []string{"admin: key", "admin: other"}, action: ActionReplace, reasons: "the SSH keys changed"},
-		"GCE image":        {gce: true, new: []string{"images/one", "images/two"}, action: ActionReplace, reasons: "image changed"},
-		"GCE script":       {gce: true, new: []string{"#config", "packages: [jq]"}, action: ActionReplace, reasons: "packages changed"},
-		"GCE disk type":    {gce: true, new: []string{"#requirement", requirement("disk-type.gke.io/pd-standard", "In", `"true"`)}, action: ActionUpdate, reasons: "the requirement on disk-type.gke.io/pd-standard changed"},
+		"GCE IOPS":         {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, provisionedIOPS: 3000"}, action: ops.ActionReplace, reasons: "rootVolumeIops changed"},
+		"GCE key":          {gce: true, new: []string{"sizeGiB: 128", "sizeGiB: 128, kmsKeyName: k"}, action: ops.ActionReplace, reasons: "rootVolumeEncryptionKey changed"},
+		"GCE patched disk": {gce: true, new: []string{"sizeGiB: 128}", "sizeGiB: 128}, {boot: false, category: pd-ssd}"}, action: ops.ActionReplace, reasons: "disks changed"},
+		"GCE order":        {gce: true, new: []string{"[a, b]", "[b, a]"}, action: ops.ActionUpdate, reasons: "networkTags changed"},
+		"GCE zero":         {gce: true, new: []string{"#class", "autoGPUTaint: false"}, action: ops.ActionUpdate, reasons: "autoGPUTaint changed"},
+		"GCE public IP":    {gce: true, new: []string{"main}", "main, enablePrivateNodes: false}"}, action: ops.ActionReplace, reasons: "associatePublicIp changed"},
+		"GCE subnet":       {gce: true, new: []string{"main}", "other}"}, action: ops.ActionReplace, reasons: "subnets changed"},
+		"GCE keys":         {gce: true, new: []string{"admin: key", "admin: other"}, action: ops.ActionReplace, reasons: "the SSH keys changed"},
+		"GCE image":        {gce: true, new: []string{"images/one", "images/two"}, action: ops.ActionReplace, reasons: "image changed"},
+		"GCE script":       {gce: true, new: []string{"#config", "packages: [jq]"}, action: ops.ActionReplace, reasons: "packages changed"},
+		"GCE disk type":    {gce: true, new: []string{"#requirement", requirement("disk-type.gke.io/pd-standard", "In", `"true"`)}, action: ops.ActionUpdate, reasons: "the requirement on disk-type.gke.io/pd-standard changed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			driver := map[bool]cloud.Driver{false: aws.Driver{}, true: gce.Driver{}}[c.gce]
@@ -108,7 +111,7 @@ func TestOffline(t *testing.T) {
 
 func TestLiveNodes(t *testing.T) {
 	const hold = `{nodes: "50%"}, {nodes: "0", reasons: [Drifted]}`
-	claims := []karpv1.NodeClaim{
+	claims := []*karpv1.NodeClaim{
 		claim("web", "m5.large", "a"), claim("web", "m5.large", "a"), claim("web", "m5.large", "a", karpv1.ConditionTypeDrifted), claim("other", "c5.large", "b"),
 	}
 	for name, c := range map[string]struct {
@@ -130,8 +133,11 @@ func TestLiveNodes(t *testing.T) {
 			Live:  &Live{Claims: claims, Now: time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)},
 			Facts: cloud.PlanFacts{Subnets: []cloud.Resource{{ID: "subnet-a", Zone: "a"}, {ID: "subnet-b", Zone: "b"}}},
 		}).Groups[0]
-		if g.nodes() != c.nodes || g.ReplacesNodes != (c.nodes != "") {
-			t.Errorf("%s: got %q (replacesNodes=%t), want %q", name, g.nodes(), g.ReplacesNodes, c.nodes)
+		// The third column of the group's row.
+		table := (&ops.Plan{Groups: []ops.GroupPlan{g}}).String()
+		nodes := regexp.MustCompile(`  +`).Split(strings.Split(table, "\n")[1], -1)[2]
+		if nodes != lo.CoalesceOrEmpty(c.nodes, "-") || g.ReplacesNodes != (c.nodes != "") {
+			t.Errorf("%s: got %q (replacesNodes=%t), want %q", name, nodes, g.ReplacesNodes, c.nodes)
 		}
 	}
 }
@@ -145,16 +151,16 @@ func TestTakingBackAChangeSparesTheNodesThatNeverGotIt(t *testing.T) {
 	}
 	node := claim("web", "m5.large", "a", karpv1.ConditionTypeDrifted)
 	node.Annotations = map[string]string{awsv1.AnnotationEC2NodeClassHash: hash}
-	p := compute(t, Input{Old: side(t, awsClass+pool, "128Gi", "64Gi"), New: original, Live: &Live{Claims: []karpv1.NodeClaim{node}, CABundles: []string{"Y2E="}}})
-	wantGroup(t, p, ActionUpdate, "rootVolumeSize changed (the running nodes match)")
+	p := compute(t, Input{Old: side(t, awsClass+pool, "128Gi", "64Gi"), New: original, Live: &Live{Claims: []*karpv1.NodeClaim{node}, CABundles: []string{"Y2E="}}})
+	wantGroup(t, p, ops.ActionUpdate, "rootVolumeSize changed (the running nodes match)")
 }
 
 func TestWhatTheManifestsDoNotShow(t *testing.T) {
 	same := side(t, awsClass+pool)
-	wantGroup(t, compute(t, Input{Old: same, New: same, Stranded: []string{"web"}}), ActionUpdate, "stranded: its stored nodeup config does not match its script")
-	wantGroup(t, compute(t, Input{Old: same, New: same, OldIsUnannounced: true}), ActionReplace, unannounced)
-	wantGroup(t, compute(t, Input{Old: same, New: same, AddressesChange: true}), ActionReplace, "the API's addresses are about to change")
-	wantGroup(t, compute(t, Input{Old: Side{Manifest: same.Manifest}, New: side(t, awsClass+pool, "110", "50")}), ActionReplace, "the nodeup config changed")
+	wantGroup(t, compute(t, Input{Old: same, New: same, CannotJoin: []string{"web"}}), ops.ActionUpdate, "stranded: its stored nodeup config does not match its script")
+	wantGroup(t, compute(t, Input{Old: same, New: same, OldIsUnannounced: true}), ops.ActionReplace, unannounced)
+	wantGroup(t, compute(t, Input{Old: same, New: same, AddressesChange: true}), ops.ActionReplace, "the API's addresses are about to change")
+	wantGroup(t, compute(t, Input{Old: Side{Manifest: same.Manifest}, New: side(t, awsClass+pool, "110", "50")}), ops.ActionReplace, "the nodeup config changed")
 }
 
 func TestRefusals(t *testing.T) {
@@ -164,22 +170,22 @@ func TestRefusals(t *testing.T) {
 	burst := side(t, awsClass+pool+"---"+strings.Replace(pool, "{name: web,", "{name: web-burst,", 1))
 	for name, c := range map[string]struct {
 		in         Input
-		consent    Consent
+		consent    ops.Consent
 		compatible bool
 		want       string
 	}{
-		"adoption that drifts":     {in: Input{Old: stocks, New: better}, consent: Consent{PoolDeletion: true}, want: "different expireAfter"},
-		"adoption accepted":        {in: Input{Old: stocks, New: better}, consent: Consent{Replacement: true}},
+		"adoption that drifts":     {in: Input{Old: stocks, New: better}, consent: ops.Consent{AcceptPoolDeletion: true}, want: "different expireAfter"},
+		"adoption accepted":        {in: Input{Old: stocks, New: better}, consent: ops.Consent{AcceptReplacement: true}},
 		"adoption with own change": {in: Input{Old: stocks, New: better}, compatible: true},
 		"adoption without drift":   {in: Input{Old: stocks, New: ours}},
 		"ordinary replacement":     {in: Input{Old: ours, New: better}},
-		"pool unseen":              {in: Input{Old: ours, New: nothing}, consent: Consent{Replacement: true}, want: "could not be counted"},
+		"pool unseen":              {in: Input{Old: ours, New: nothing}, consent: ops.Consent{AcceptReplacement: true}, want: "could not be counted"},
 		"pool with instances":      {in: Input{Old: ours, New: nothing, Live: &Live{}, Instances: map[string]int{"web": 2}}, want: "its 2 node(s)"},
 		"pool empty":               {in: Input{Old: ours, New: nothing, Instances: map[string]int{"other": 2}}},
-		"pool deletion accepted":   {in: Input{Old: ours, New: nothing}, consent: Consent{PoolDeletion: true}},
-		"burst pool":               {in: Input{Old: burst, New: ours, Live: &Live{Claims: []karpv1.NodeClaim{claim("web-burst", "m5.large", "a")}}}, want: "scaling: floor"},
+		"pool deletion accepted":   {in: Input{Old: ours, New: nothing}, consent: ops.Consent{AcceptPoolDeletion: true}},
+		"burst pool":               {in: Input{Old: burst, New: ours, Live: &Live{Claims: []*karpv1.NodeClaim{claim("web-burst", "m5.large", "a")}}}, want: "scaling: floor"},
 	} {
-		got := compute(t, c.in).Refusals(c.consent, func(string) bool { return c.compatible })
+		got, _ := compute(t, c.in).Refusals(c.consent, func(string) bool { return c.compatible })
 		if got.HasErrors() != (c.want != "") || !strings.Contains(got.Error(), c.want) {
 			t.Errorf("%s: got %q, want %q", name, got.Error(), c.want)
 		}
@@ -196,7 +202,7 @@ spec: {replicas: 1, containers: [{name: controller, env: [{name: TOKEN, value: f
 		Old: side(t, controller+awsClass+pool),
 		New: side(t, controller+awsClass+pool, "first-secret", "second-secret", "#config", "SysctlParameters: [a=1]", `"10"`, `"20"`, "replicas: 1", "replicas: 2",
 			"{key: b, effect: NoSchedule}", "{key: c, effect: NoSchedule}"),
-		Live: &Live{Claims: []karpv1.NodeClaim{claim("web", "m5.large", "a")}},
+		Live: &Live{Claims: []*karpv1.NodeClaim{claim("web", "m5.large", "a")}},
 	})
 	const want = `GROUP  ACTION          NODES                CAUSE
 web    nodes replaced  1 of 1, 1 at a time  fileAssets changed; hooks changed; sysctlParameters changed; taints changed

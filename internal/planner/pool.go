@@ -1,8 +1,6 @@
 package planner
 
 import (
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -10,7 +8,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
 const requirementsPath = "spec.template.spec.requirements"
@@ -20,27 +17,14 @@ type poolComparison struct {
 	after *karpv1.NodePool
 }
 
-// decode goes through JSON, since Karpenter's durations do not survive the unstructured converter.
-func decode[T any](object *unstructured.Unstructured) (*T, error) {
-	typed := new(T)
-	data, err := json.Marshal(object.Object)
-	if err == nil {
-		err = json.Unmarshal(data, typed)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", published.Key(object), err)
-	}
-	return typed, nil
-}
-
 func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstructured) (*poolComparison, error) {
 	adopted := oldObject.GetLabels()[api.GroupLabel] == ""
 	oldObject, newObject = p.Default(oldObject), p.Default(newObject)
-	before, err := decode[karpv1.NodePool](oldObject)
+	before, err := api.As[karpv1.NodePool](oldObject)
 	if err != nil {
 		return nil, err
 	}
-	after, err := decode[karpv1.NodePool](newObject)
+	after, err := api.As[karpv1.NodePool](newObject)
 	if err != nil {
 		return nil, err
 	}
@@ -62,14 +46,14 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 		}
 	}
 	if p.OldIsUnannounced {
-		hashed.causes = append(hashed.causes, unannounced)
+		hashed.causes = append(hashed.causes, cause{text: unannounced})
 	}
 	c.drifts = slices.Concat([]drift{hashed}, p.requirementDrifts(before, after, class))
 
-	if holdsDrift(before) && !holdsDrift(after) {
+	if api.HoldsDrift(before) && !api.HoldsDrift(after) {
 		c.drifts = append(c.drifts, drift{
-			causes: []string{"nodes that have drifted are no longer held"},
-			hits:   func(claim *karpv1.NodeClaim) bool { return isTrue(claim, karpv1.ConditionTypeDrifted) },
+			causes: because("nodes that have drifted are no longer held"),
+			hits:   func(claim *karpv1.NodeClaim) bool { return api.ClaimIs(claim, karpv1.ConditionTypeDrifted) },
 			unseen: ruledOut,
 		})
 	}

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 )
 
 // requirementDrifts returns a drift for each label whose requirement changed. Requirements are not hashed:
@@ -24,12 +26,12 @@ func (p *planner) requirementDrifts(before, after *karpv1.NodePool, class *unstr
 		if old.Has(key) == wanted.Has(key) && describe(old.Get(key)) == describe(wanted.Get(key)) {
 			continue
 		}
-		d := drift{causes: []string{p.requirementCause(key, relisted)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
+		d := drift{causes: []cause{p.requirementCause(key, relisted)}, unseen: ruledOut, hits: func(*karpv1.NodeClaim) bool { return false }}
 		if wanted.Has(key) {
 			requirement := wanted.Get(key)
 			d.unseen = p.excludes(requirement, before, old, class)
 			d.hits = func(claim *karpv1.NodeClaim) bool {
-				if !isTrue(claim, karpv1.ConditionTypeLaunched) {
+				if !api.ClaimIs(claim, karpv1.ConditionTypeLaunched) {
 					return d.unseen != ruledOut
 				}
 				return scheduling.NewLabelRequirements(claim.Labels).Compatible(scheduling.NewRequirements(requirement)) != nil

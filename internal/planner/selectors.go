@@ -13,6 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -54,8 +55,8 @@ func typesInQuestion(traits provider.Traits, oldObject, newObject *unstructured.
 	if reflect.DeepEqual(oldObject, newObject) {
 		return nil
 	}
-	before, oldErr := decode[karpv1.NodePool](oldObject)
-	after, newErr := decode[karpv1.NodePool](newObject)
+	before, oldErr := api.As[karpv1.NodePool](oldObject)
+	after, newErr := api.As[karpv1.NodePool](newObject)
 	if oldErr != nil || newErr != nil {
 		return nil
 	}
@@ -98,7 +99,7 @@ func (p *planner) selected(class *unstructured.Unstructured, selector cloud.Sele
 			picked[id] = cloud.Resource{ID: id}
 		case selector.Of != cloud.SelectsSubnets || candidates == nil:
 			// A subnet that does not exist yet has no nodes in it, but a security group has yet to be put on them.
-			picked[compact(term)] = cloud.Resource{}
+			picked[words.JSON(term)] = cloud.Resource{}
 		}
 	}
 	return picked
@@ -140,7 +141,7 @@ func (p *planner) selectorDrifts(before, after *unstructured.Unstructured) []dri
 		}
 		old, wanted := p.selected(before, selector), p.selected(after, selector)
 		dropped, added := old.without(wanted), wanted.without(old)
-		d := drift{causes: []string{p.fieldCause("spec."+field, false)}, unseen: possible}
+		d := drift{causes: []cause{p.fieldCause("spec."+field, false)}, unseen: possible}
 		if len(dropped) == len(old) {
 			d.unseen = certain
 		}

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 func TestSummary(t *testing.T) {
@@ -21,10 +21,10 @@ func TestSummary(t *testing.T) {
 		return live
 	}
 	nothing := Side{Manifest: &published.Manifest{}}
-	spot := &forecast.Group{Moved: new(4), Unschedulable: []forecast.Pods{{Pods: 1}}, HourlyCost: &forecast.Cost{Before: 2, After: 1, AfterMax: 3, Currency: "USD"}}
+	spot := &ops.Forecast{Moved: new(4), Unschedulable: []ops.Pods{{Pods: 1}}, HourlyCost: &ops.Cost{Before: 2, After: 1, AfterMax: 3, Currency: "USD"}}
 	for name, c := range map[string]struct {
 		in       Input
-		forecast *forecast.Group
+		forecast *ops.Forecast
 		want     string
 		removes  bool
 	}{
@@ -43,26 +43,8 @@ func TestSummary(t *testing.T) {
 	} {
 		p := compute(t, c.in)
 		p.Groups[0].Forecast = c.forecast
-		if got := strings.Join(Summary(p), ", "); got != c.want || p.Groups[0].RemovesNodes != c.removes {
+		if got := strings.Join(p.Summary(), ", "); got != c.want || p.Groups[0].RemovesNodes != c.removes {
 			t.Errorf("%s: got %q and removesNodes %t, want %q", name, got, p.Groups[0].RemovesNodes, c.want)
 		}
-	}
-}
-
-func TestABriefPlanSaysWhatItLeavesOut(t *testing.T) {
-	p := &Plan{}
-	for i := range briefDiffs + 2 {
-		g := Group{Name: fmt.Sprint("g", i), Action: ActionUpdate}
-		for j := range briefChanges + 1 {
-			g.Changes = append(g.Changes, Change{Object: "NodePool/a", Path: fmt.Sprint("field", j), Kind: Added, New: j})
-		}
-		p.Groups = append(p.Groups, g)
-	}
-	var brief, whole strings.Builder
-	if err := Write(&brief, p, Style{Brief: true}); err != nil || strings.Count(brief.String(), "(1 more change, which") != briefDiffs || !strings.Contains(brief.String(), "(2 more diffs, which") {
-		t.Errorf("%v:\n%s", err, &brief)
-	}
-	if err := p.Print(&whole, false); err != nil || strings.Count(whole.String(), "+ field") != (briefDiffs+2)*(briefChanges+1) {
-		t.Errorf("%v:\n%s", err, &whole)
 	}
 }

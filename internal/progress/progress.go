@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -27,8 +27,6 @@ const (
 	RetryTimeout = time.Minute
 	// ParallelCalls bounds the requests in flight to the state store and the API server.
 	ParallelCalls = 16
-	// maxListed keeps a message about thousands of nodes readable.
-	maxListed = 5
 )
 
 // Reporter tells people how far a job is, and what it waits for.
@@ -36,7 +34,7 @@ type Reporter struct {
 	// Done and Total count the job's nodes.
 	Done, Total int
 
-	out     io.Writer
+	out     ops.Progress
 	subject string
 	start   time.Time
 	// awaited is the last wait that was announced, and when.
@@ -44,8 +42,8 @@ type Reporter struct {
 	awaitedAt time.Time
 }
 
-// New returns a Reporter whose lines start with the subject.
-func New(out io.Writer, subject string) *Reporter {
+// New returns a Reporter whose lines start with the subject. With a nil out it says nothing.
+func New(out ops.Progress, subject string) *Reporter {
 	return &Reporter{out: out, subject: subject, start: time.Now()}
 }
 
@@ -55,7 +53,9 @@ func (p *Reporter) Say(format string, args ...any) {
 	if p.Total > 0 {
 		count = fmt.Sprintf("%d/%d, ", p.Done, p.Total)
 	}
-	fmt.Fprintf(p.out, "%s [%s%s] %s\n", p.subject, count, time.Since(p.start).Round(time.Second), fmt.Sprintf(format, args...))
+	if p.out != nil {
+		p.out.Say(fmt.Sprintf("%s [%s%s] %s", p.subject, count, time.Since(p.start).Round(time.Second), fmt.Sprintf(format, args...)))
+	}
 }
 
 // WaitingFor announces a wait when it changes, and now and then while it lasts.
@@ -129,26 +129,6 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
-}
-
-// Brief joins the first few items, and counts the rest.
-func Brief[T any](items []T, separator string) string {
-	var parts []string
-	for _, item := range items[:min(len(items), maxListed)] {
-		parts = append(parts, fmt.Sprint(item))
-	}
-	if len(items) > maxListed {
-		parts = append(parts, fmt.Sprintf("and %d more", len(items)-maxListed))
-	}
-	return strings.Join(parts, separator)
-}
-
-// Because returns a goal with what stands in its way, or nothing if nothing does.
-func Because[T any](goal string, causes []T) string {
-	if len(causes) == 0 {
-		return ""
-	}
-	return goal + ": " + Brief(causes, "; ")
 }
 
 // Each runs a call that is safe to repeat for every item, several at a time.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 var (
@@ -73,8 +74,8 @@ func (h holder) hasExited(self holder) bool {
 	return errors.Is(process.Signal(syscall.Signal(0)), os.ErrProcessDone)
 }
 
-// Lease is the right to change what is published for a cluster.
-type Lease struct {
+// Lock is the right to change what is published for a cluster.
+type Lock struct {
 	writer
 	timing lockTiming
 	path   string
@@ -86,21 +87,21 @@ type Lease struct {
 	lost    bool
 }
 
-// Lock waits until no other run is changing the cluster, for under a minute, and keeps others out until Release.
+// AcquireLock waits until no other run is changing the cluster, for under a minute, and keeps others out until Release.
 // It is not reentrant.
 //
 // Not every store can create a file atomically, but all list what was written. So a run writes a file of its own and
 // holds the lock if it then finds no other. Two that find each other both withdraw, for a random time.
-func Lock(ctx context.Context, base vfs.Path, cluster *kops.Cluster) (*Lease, error) {
+func AcquireLock(ctx context.Context, base vfs.Path, cluster *kops.Cluster) (*Lock, error) {
 	w, err := newWriter(ctx, base, cluster)
 	if err != nil {
 		return nil, err
 	}
-	return lock(ctx, w, defaultTiming)
+	return acquireLock(ctx, w, defaultTiming)
 }
 
-func lock(ctx context.Context, w writer, timing lockTiming) (*Lease, error) {
-	l := &Lease{writer: w, timing: timing, path: api.LocksPath + "/" + rand.Text() + ".json", self: thisProcess()}
+func acquireLock(ctx context.Context, w writer, timing lockTiming) (*Lock, error) {
+	l := &Lock{writer: w, timing: timing, path: api.LocksPath + "/" + rand.Text() + ".json", self: thisProcess()}
 	seen := map[string]sighting{}
 	deadline := time.Now().Add(timing.wait)
 	for attempt := 0; ; attempt++ {
@@ -115,7 +116,7 @@ func lock(ctx context.Context, w writer, timing lockTiming) (*Lease, error) {
 			return nil, fmt.Errorf("%w: process %d on %q. Run the command again when it has ended", ErrLocked, rival.PID, rival.Host)
 		case attempt == 0 && (rival.PID != l.self.PID || rival.Host != l.self.Host):
 			// A run may also wait for its own work in the background.
-			klog.Infof("Waiting for process %d on %q, which holds the lock on this cluster", rival.PID, rival.Host)
+			progress.Say(ctx, "Waiting for process %d on %q, which holds the lock on this cluster", rival.PID, rival.Host)
 		}
 		select {
 		case <-ctx.Done():
@@ -126,7 +127,7 @@ func lock(ctx context.Context, w writer, timing lockTiming) (*Lease, error) {
 }
 
 // try takes the lock, or returns who is in the way.
-func (l *Lease) try(ctx context.Context, seen map[string]sighting) (*holder, error) {
+func (l *Lock) try(ctx context.Context, seen map[string]sighting) (*holder, error) {
 	rival, err := l.findRival(ctx, seen)
 	if rival != nil || err != nil {
 		return rival, err
@@ -147,7 +148,7 @@ type sighting struct {
 }
 
 // findRival returns a live run that has a lock file, and clears away the files of dead ones.
-func (l *Lease) findRival(ctx context.Context, seen map[string]sighting) (*holder, error) {
+func (l *Lock) findRival(ctx context.Context, seen map[string]sighting) (*holder, error) {
 	files, err := listFiles(ctx, l.base, api.LocksPath)
 	if err != nil {
 		return nil, err
@@ -180,7 +181,7 @@ func (l *Lease) findRival(ctx context.Context, seen map[string]sighting) (*holde
 	return rival, nil
 }
 
-func (l *Lease) write(ctx context.Context, renewed time.Time) error {
+func (l *Lock) write(ctx context.Context, renewed time.Time) error {
 	content := l.self
 	content.Renewed = renewed.UTC()
 	data, err := json.Marshal(content)
@@ -190,7 +191,7 @@ func (l *Lease) write(ctx context.Context, renewed time.Time) error {
 	return l.put(ctx, l.path, data)
 }
 
-func (l *Lease) renew(ctx context.Context) error {
+func (l *Lock) renew(ctx context.Context) error {
 	// Without its monotonic reading, the time also counts while the machine sleeps.
 	now := time.Now().Round(0)
 	if err := l.write(ctx, now); err != nil {
@@ -198,14 +199,14 @@ func (l *Lease) renew(ctx context.Context) error {
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	// A write that took too long does not revive a lease, but the first one starts it.
+	// A write that took too long does not revive a lock, but the first one starts it.
 	l.lost = l.lost || l.stop != nil && time.Since(l.renewed) > l.timing.expiry
 	l.renewed = now
 	return nil
 }
 
-// keepAlive renews the lease until Release. It outlives ctx, since an interrupted run still has writes to undo.
-func (l *Lease) keepAlive(ctx context.Context) {
+// keepAlive renews the lock until Release. It outlives ctx, since an interrupted run still has writes to undo.
+func (l *Lock) keepAlive(ctx context.Context) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	l.stop = sync.OnceFunc(func() {
@@ -228,14 +229,14 @@ func (l *Lease) keepAlive(ctx context.Context) {
 				return
 			}
 			if err != nil && ctx.Err() == nil {
-				klog.Warningf("Renewing the cluster's lock: %v", err)
+				progress.Say(ctx, "warning: Renewing the cluster's lock: %v", err)
 			}
 		}
 	})
 }
 
-// Held fails once other runs may have taken this one for dead. It makes no request, and a nil Lease has nothing to lose.
-func (l *Lease) Held() error {
+// Err fails once other runs may have taken this one for dead. It makes no request, and a nil Lock has nothing to lose.
+func (l *Lock) Err() error {
 	if l == nil {
 		return nil
 	}
@@ -247,8 +248,8 @@ func (l *Lease) Held() error {
 	return nil
 }
 
-// Check is Held, and also asks the store.
-func (l *Lease) Check(ctx context.Context) error {
+// Check is Err, and also asks the store.
+func (l *Lock) Check(ctx context.Context) error {
 	if l == nil {
 		return nil
 	}
@@ -259,20 +260,20 @@ func (l *Lease) Check(ctx context.Context) error {
 	l.mutex.Lock()
 	l.lost = l.lost || data == nil
 	l.mutex.Unlock()
-	return l.Held()
+	return l.Err()
 }
 
-func (l *Lease) withdraw(ctx context.Context) {
+func (l *Lock) withdraw(ctx context.Context) {
 	if l.put(ctx, l.path, nil) == nil {
 		return
 	}
 	if err := l.write(ctx, time.Time{}); err != nil {
-		klog.Warningf("The cluster's lock could not be released, and will expire: %v", err)
+		progress.Say(ctx, "warning: The cluster's lock could not be released, and will expire: %v", err)
 	}
 }
 
-// Release gives the lock up. It may be called more than once, on a nil Lease, and after the context of Lock has ended.
-func (l *Lease) Release() {
+// Release gives the lock up. It may be called more than once, on a nil Lock, and after the context of Lock has ended.
+func (l *Lock) Release() {
 	if l != nil {
 		l.stop()
 	}

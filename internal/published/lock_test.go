@@ -26,7 +26,7 @@ func TestLockAdmitsOneAtATime(t *testing.T) {
 		var runs sync.WaitGroup
 		for range 8 {
 			runs.Go(func() {
-				l, err := lock(t.Context(), writer{base: base}, timing)
+				l, err := acquireLock(t.Context(), writer{base: base}, timing)
 				if err != nil {
 					t.Error(err)
 					return
@@ -51,11 +51,11 @@ func TestALiveRunKeepsItsLock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBucket(nil)
 		ctx, cancel := context.WithCancel(t.Context())
-		first := must(Lock(ctx, b.base(), &kops.Cluster{}))(t)
+		first := must(AcquireLock(ctx, b.base(), &kops.Cluster{}))(t)
 		defer first.Release()
 		cancel()
 		time.Sleep(time.Hour)
-		if _, err := Lock(t.Context(), b.base(), &kops.Cluster{}); !errors.Is(err, ErrLocked) {
+		if _, err := AcquireLock(t.Context(), b.base(), &kops.Cluster{}); !errors.Is(err, ErrLocked) {
 			t.Errorf("got %v", err)
 		}
 		if err := first.Check(t.Context()); err != nil {
@@ -90,7 +90,7 @@ func TestADeadRunsLockExpires(t *testing.T) {
 			start := time.Now()
 			c.holder.Renewed = start.Add(-c.age)
 			b := newBucket(Files{api.LocksPath + "/dead.json": must(json.Marshal(c.holder))(t)})
-			lease(t, b).Release()
+			lock(t, b).Release()
 			if waited := time.Since(start); c.atOnce && waited > 0 || !c.atOnce && waited < defaultTiming.expiry || len(b.files) > 0 {
 				t.Errorf("%s: waited %s, and left %q", name, waited, b.files.Paths())
 			}
@@ -101,7 +101,7 @@ func TestADeadRunsLockExpires(t *testing.T) {
 func TestARunThatLostItsLockLeavesTheManifest(t *testing.T) {
 	before, after := change(t)
 	b := newBucket(before.Files)
-	l := lease(t, b)
+	l := lock(t, b)
 	b.fault = func(int, string) error {
 		delete(b.files, l.path)
 		return nil

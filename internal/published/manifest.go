@@ -13,7 +13,9 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
@@ -51,14 +53,7 @@ func ReadPools(ctx context.Context, base vfs.Path) (*Manifest, error) {
 			return !bytes.Contains(document, []byte("kind: "+api.KindNodePool))
 		})
 		objects, err := addon.ParseObjects(bytes.Join(documents, separator))
-		m := &Manifest{Groups: map[string]*Group{}}
-		for _, object := range objects {
-			if object.GetKind() == api.KindNodePool {
-				group := m.group(OwnerOf(object))
-				group.NodePools = append(group.NodePools, object)
-			}
-		}
-		return m, err
+		return NewManifest(predicates.Filter(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == api.KindNodePool })), err
 	})
 }
 
@@ -81,13 +76,17 @@ func readManifest(ctx context.Context, base vfs.Path, parse func([]byte) (*Manif
 // ParseManifest parses a manifest that this project or stock kOps wrote.
 func ParseManifest(data []byte) (*Manifest, error) {
 	objects, err := addon.ParseObjects(data)
-	if err != nil {
-		return nil, err
+	if err != nil || len(objects) == 0 {
+		return nil, cmp.Or(err, errors.New("it holds no objects"))
 	}
-	if len(objects) == 0 {
-		return nil, errors.New("it holds no objects")
-	}
-	m := &Manifest{Groups: map[string]*Group{}, Raw: data}
+	m := NewManifest(objects)
+	m.Raw = data
+	return m, nil
+}
+
+// NewManifest sorts objects into groups.
+func NewManifest(objects []*unstructured.Unstructured) *Manifest {
+	m := &Manifest{Groups: map[string]*Group{}}
 	for _, object := range objects {
 		switch {
 		case object.GetKind() == api.KindNodePool:
@@ -99,7 +98,7 @@ func ParseManifest(data []byte) (*Manifest, error) {
 			m.Controller = append(m.Controller, object)
 		}
 	}
-	return m, nil
+	return m
 }
 
 // IsNodeClass knows a NodeClass of any cloud by its kind, which Karpenter's providers all end in the same way.
@@ -108,7 +107,7 @@ func IsNodeClass(object *unstructured.Unstructured) bool {
 }
 
 // OwnerOf names the group that a NodeClass or NodePool belongs to. Stock kOps names both after the group.
-func OwnerOf(object *unstructured.Unstructured) string {
+func OwnerOf(object metav1.Object) string {
 	return cmp.Or(object.GetLabels()[api.GroupLabel], object.GetName())
 }
 

@@ -14,11 +14,12 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // EditPools changes NodePools of the addon that the cluster runs on, and announces that in the channel.
 // Channels may apply the addon again at any minute, so a change to a live pool lasts only if it is published too.
-func (l *Lease) EditPools(ctx context.Context, edit func(pool *unstructured.Unstructured)) error {
+func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstructured)) error {
 	stored, err := ReadManifest(ctx, l.base)
 	if err != nil || stored.Raw == nil {
 		return err
@@ -84,7 +85,7 @@ func (r *Record) describe(pool *unstructured.Unstructured) {
 }
 
 // Pause returns who paused the group and when, or nil if it is not paused. The group may be nil.
-func (g *Group) Pause() *Pause {
+func (g *Group) Pause() *ops.Pause {
 	if g == nil {
 		return nil
 	}
@@ -95,8 +96,7 @@ func (g *Group) Pause() *Pause {
 // A version that was kept during a rolling update loses that run's changes.
 func (g *Group) KeepPause(stored *Manifest) {
 	for _, pool := range g.NodePools {
-		Override{}.Apply(pool)
-		SetPause(pool, stored.Groups[g.Name].Pause())
+		InForce{Pause: stored.Groups[g.Name].Pause()}.Apply(pool)
 	}
 }
 

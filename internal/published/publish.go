@@ -14,7 +14,7 @@ import (
 )
 
 // Confirm returns ErrChanged unless the store still holds the manifest that was read before the lock was taken.
-func (l *Lease) Confirm(ctx context.Context, planned *Manifest) error {
+func (l *Lock) Confirm(ctx context.Context, planned *Manifest) error {
 	stored, err := readFile(ctx, l.base.Join(api.ManifestPath))
 	if err == nil && !sameFile(stored, planned.Raw) {
 		return ErrChanged
@@ -22,11 +22,11 @@ func (l *Lease) Confirm(ctx context.Context, planned *Manifest) error {
 	return err
 }
 
-// Publish writes the changes of a state that was inspected under this lease: the groups' files, the manifest, the
+// Publish writes the changes of a state that was inspected under this lock: the groups' files, the manifest, the
 // record, and last the channel, which is what makes the cluster act. Files are removed after that.
 //
 // If a write fails or ctx ends before the channel is written, the earlier files are put back.
-func (l *Lease) Publish(ctx context.Context, s *State) error {
+func (l *Lock) Publish(ctx context.Context, s *State) error {
 	var newScripts, groupFiles, removals []string
 	for _, name := range s.Changes.Paths() {
 		switch {
@@ -43,7 +43,7 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 		return err
 	}
 
-	t := &transaction{lease: l, before: s.files}
+	t := &transaction{lock: l, before: s.files}
 	if journal != nil {
 		t.write(ctx, Files{api.JournalPath: journal}, api.JournalPath)
 	}
@@ -71,7 +71,7 @@ func (l *Lease) Publish(ctx context.Context, s *State) error {
 func isScript(name string) bool { return name == api.ScriptPath(path.Base(path.Dir(name))) }
 
 // remove takes scripts last: a script is the sign by which the next run finds what this one left.
-func (l *Lease) remove(ctx context.Context, paths []string) error {
+func (l *Lock) remove(ctx context.Context, paths []string) error {
 	for _, scripts := range []bool{false, true} {
 		batch := slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return isScript(name) != scripts })
 		if err := inParallel(batch, func(name string) error { return l.put(ctx, name, nil) }); err != nil {
@@ -83,7 +83,7 @@ func (l *Lease) remove(ctx context.Context, paths []string) error {
 
 // transaction writes files in steps, and keeps the first error.
 type transaction struct {
-	lease  *Lease
+	lock   *Lock
 	before Files
 	// steps holds the paths of each step's writes, those that failed included.
 	steps [][]string
@@ -97,13 +97,13 @@ func (t *transaction) write(ctx context.Context, files Files, paths ...string) {
 	var mutex sync.Mutex
 	var tried []string
 	t.err = inParallel(paths, func(name string) error {
-		if err := errors.Join(ctx.Err(), t.lease.Held()); err != nil {
+		if err := errors.Join(ctx.Err(), t.lock.Err()); err != nil {
 			return err
 		}
 		mutex.Lock()
 		tried = append(tried, name)
 		mutex.Unlock()
-		return t.lease.put(ctx, name, files[name])
+		return t.lock.put(ctx, name, files[name])
 	})
 	t.steps = append(t.steps, tried)
 }
@@ -117,9 +117,9 @@ func (t *transaction) undo(ctx context.Context) error {
 		failures := 0
 		_ = inParallel(step, func(name string) error {
 			// Without the lock, the earlier files could overwrite another run's.
-			err := t.lease.Held()
+			err := t.lock.Err()
 			if err == nil {
-				err = t.lease.put(ctx, name, t.before[name])
+				err = t.lock.put(ctx, name, t.before[name])
 			}
 			mutex.Lock()
 			defer mutex.Unlock()
@@ -141,7 +141,7 @@ func (t *transaction) undo(ctx context.Context) error {
 
 // RemoveGroup takes a group out of the manifest and the record, announces that in the channel, and then removes the
 // group's config and script. It finishes a removal that was cut short, and does nothing for a group that is gone.
-func (l *Lease) RemoveGroup(ctx context.Context, group string) error {
+func (l *Lock) RemoveGroup(ctx context.Context, group string) error {
 	stored, err := ReadManifest(ctx, l.base)
 	if err != nil {
 		return err
@@ -190,7 +190,7 @@ func (s *State) announce(manifest []byte, dropped string) (err error) {
 		}
 	}
 	// The journal goes with this change, so the configs that it holds go back.
-	for _, name := range s.Stranded {
+	for _, name := range s.CannotJoin {
 		if config := s.Configs[name]; config != nil && name != dropped {
 			s.Changes[api.ConfigPath(name)] = config
 		}

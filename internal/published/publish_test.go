@@ -101,8 +101,8 @@ func TestALastingFailureLeavesAllOrNothing(t *testing.T) {
 		if !committed(b, after) {
 			wantContents(t, b, before.Files)
 		}
-		if s := inspect(t, b, after); len(s.Stranded) > 0 {
-			t.Errorf("stranded: %q", s.Stranded)
+		if s := inspect(t, b, after); len(s.CannotJoin) > 0 {
+			t.Errorf("stranded: %q", s.CannotJoin)
 		}
 		wantMended(t, b, after)
 	})
@@ -167,8 +167,8 @@ func TestAfterAKillThePlanIsTheSameAndOneRunMends(t *testing.T) {
 				t.Errorf("the config that %s runs on is given as %q", name, s.Configs[name])
 			}
 		}
-		if !slices.Equal(s.Stranded, stranded) {
-			t.Errorf("stranded: got %q, want %q", s.Stranded, stranded)
+		if !slices.Equal(s.CannotJoin, stranded) {
+			t.Errorf("stranded: got %q, want %q", s.CannotJoin, stranded)
 		}
 		if s.Announced == nil || !sameFile(s.Announced.Raw, running.Files[api.ManifestPath]) {
 			t.Error("the manifest that the cluster runs on was not found")
@@ -201,7 +201,7 @@ func TestStockKilledBeforeTheChannel(t *testing.T) {
 	if s := inspect(t, b, after); s.Announced != nil || len(s.Changes) != 1 {
 		t.Errorf("announced: %v, changes: %q", s.Announced, s.Changes.Paths())
 	}
-	if err := lease(t, b).RemoveGroup(t.Context(), "a"); err == nil || !strings.Contains(err.Error(), "update cluster") {
+	if err := lock(t, b).RemoveGroup(t.Context(), "a"); err == nil || !strings.Contains(err.Error(), "update cluster") {
 		t.Errorf("removing a group: got %v", err)
 	}
 }
@@ -238,7 +238,7 @@ func TestConfirmSeesAnotherRunsUpdate(t *testing.T) {
 	b := newBucket(before.Files)
 	planned := inspect(t, b, before).Stored
 	wantMended(t, b, after)
-	if err := lease(t, b).Confirm(t.Context(), planned); !errors.Is(err, ErrChanged) {
+	if err := lock(t, b).Confirm(t.Context(), planned); !errors.Is(err, ErrChanged) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -248,7 +248,7 @@ func TestRemoveGroupFinishesAfterAKill(t *testing.T) {
 	for nth := range 8 {
 		synctest.Test(t, func(t *testing.T) {
 			b := newBucket(before.Files)
-			l := lease(t, b)
+			l := lock(t, b)
 			killAt(b, nth)
 			if err := l.RemoveGroup(t.Context(), "b"); (err == nil) != (nth == 7) {
 				t.Errorf("killed at %d of %q: got %v", nth, b.writes, err)
@@ -271,12 +271,12 @@ func TestRemoveGroupDoesNotSetOffAKilledUpdate(t *testing.T) {
 			t.Fatal("the run succeeded")
 		}
 		b.fault = nil
-		if err := lease(t, b).RemoveGroup(t.Context(), "b"); err != nil {
+		if err := lock(t, b).RemoveGroup(t.Context(), "b"); err != nil {
 			t.Fatal(err)
 		}
 		want := release(t, map[string]int{"a": 1, "kept": 1, "gone": 1})
-		if s := inspect(t, b, want); len(s.Stranded) > 0 || !sameFile(s.Announced.Raw, want.Files[api.ManifestPath]) {
-			t.Errorf("stranded: %q, announced:\n%s", s.Stranded, s.Announced.Raw)
+		if s := inspect(t, b, want); len(s.CannotJoin) > 0 || !sameFile(s.Announced.Raw, want.Files[api.ManifestPath]) {
+			t.Errorf("stranded: %q, announced:\n%s", s.CannotJoin, s.Announced.Raw)
 		}
 	})
 }

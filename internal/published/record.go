@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // recordVersion rises when an older release would misread the record, or the objects that it describes.
@@ -98,26 +100,15 @@ func parseRecord(data []byte) (*Record, error) {
 	return record, nil
 }
 
-// Loss is an object that is no longer as it was published.
-type Loss struct {
-	// Group is empty for an object of the controller.
-	Group  string `json:"group,omitempty"`
-	Object string `json:"object"`
-	// Removed says that the whole object is gone.
-	Removed bool `json:"removed,omitempty"`
-	// Fields lists the fields of a group's object that were changed or dropped.
-	Fields []string `json:"fields,omitempty"`
-}
-
 // Overwritten returns what stock kOps has undone in m of what the record describes.
 // It returns nothing if the manifest is still this project's. groups tells which InstanceGroups Karpenter manages.
-func (r *Record) Overwritten(m *Manifest, groups map[string]bool) []Loss {
+func (r *Record) Overwritten(m *Manifest, groups map[string]bool) []ops.Loss {
 	// Stock rewrites some group whenever it rewrites the manifest. One that the record describes as it is was only copied.
 	if r == nil || !slices.ContainsFunc(m.SortedGroups(), (*Group).WrittenByStock) {
 		return nil
 	}
 	now := NewRecord(m)
-	var losses []Loss
+	var losses []ops.Loss
 	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
 		if group := m.Groups[name]; !groups[name] || group != nil && !group.WrittenByStock() && len(now.Groups[name]) == len(r.Groups[name]) {
 			continue
@@ -134,15 +125,15 @@ func (r *Record) Overwritten(m *Manifest, groups map[string]bool) []Loss {
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Controller)) {
 		if current, exists := now.Controller[key]; current != r.Controller[key] {
-			losses = append(losses, Loss{Object: key, Removed: !exists})
+			losses = append(losses, ops.Loss{Object: key, Removed: !exists})
 		}
 	}
 	return losses
 }
 
-func compareDigests(was, is Digests) *Loss {
+func compareDigests(was, is Digests) *ops.Loss {
 	if is == nil {
-		return &Loss{Removed: true}
+		return &ops.Loss{Removed: true}
 	}
 	var fields []string
 	for _, path := range slices.Sorted(maps.Keys(was)) {
@@ -153,5 +144,5 @@ func compareDigests(was, is Digests) *Loss {
 	if fields == nil {
 		return nil
 	}
-	return &Loss{Fields: fields}
+	return &ops.Loss{Fields: fields}
 }

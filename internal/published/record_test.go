@@ -10,6 +10,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 func TestRecordTellsWhatStockOverwrote(t *testing.T) {
@@ -36,7 +37,7 @@ func TestRecordTellsWhatStockOverwrote(t *testing.T) {
 	if lost := NewRecord(stocks).Overwritten(stocks, groups); lost != nil {
 		t.Errorf("a group that a partial update copied has lost %v", lost)
 	}
-	want := []Loss{
+	want := []ops.Loss{
 		{Group: "web", Object: "EC2NodeClass/web", Fields: []string{"spec.userData"}},
 		{Group: "web", Object: "NodePool/web", Fields: []string{"spec.disruption.consolidateAfter"}},
 		{Group: "web", Object: "NodePool/web-burst", Removed: true},

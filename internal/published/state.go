@@ -38,8 +38,8 @@ type State struct {
 	Announced *Manifest
 	// Configs holds, by group, the nodeup config that the script in Announced expects, where it can still be had.
 	Configs map[string][]byte
-	// Stranded lists the groups whose new nodes cannot join, because their script expects another config than is stored.
-	Stranded []string
+	// CannotJoin lists the groups whose new nodes cannot join, because their script expects another config than is stored.
+	CannotJoin []string
 	// Record is what this project last published, or nil.
 	Record *Record
 	// Changes holds what has to be written or removed.
@@ -160,7 +160,7 @@ func (s *State) findAnnounced(wanted []byte) {
 			s.Configs[group.Name] = earlier
 		}
 		if looked || s.Stored.Groups[group.Name] != nil {
-			s.Stranded = append(s.Stranded, group.Name)
+			s.CannotJoin = append(s.CannotJoin, group.Name)
 		}
 	}
 }
@@ -180,7 +180,7 @@ func (s *State) journal() ([]byte, error) {
 	}
 	journal := Files{api.ManifestPath: s.Announced.Raw}
 	for name, config := range s.Configs {
-		if _, changes := s.Changes[api.ConfigPath(name)]; changes || slices.Contains(s.Stranded, name) {
+		if _, changes := s.Changes[api.ConfigPath(name)]; changes || slices.Contains(s.CannotJoin, name) {
 			journal[api.ConfigPath(name)] = config
 		}
 	}

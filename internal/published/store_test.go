@@ -179,16 +179,16 @@ func inspect(t *testing.T, b *bucket, update Update) *State {
 	return must(Inspect(t.Context(), b.base(), must(ReadManifest(t.Context(), b.base()))(t), update))(t)
 }
 
-func lease(t *testing.T, b *bucket) *Lease {
+func lock(t *testing.T, b *bucket) *Lock {
 	t.Helper()
-	l := must(lock(t.Context(), writer{base: b.base()}, defaultTiming))(t)
+	l := must(acquireLock(t.Context(), writer{base: b.base()}, defaultTiming))(t)
 	t.Cleanup(l.Release)
 	return l
 }
 
 func publish(ctx context.Context, t *testing.T, b *bucket, update Update) error {
 	t.Helper()
-	l := lease(t, b)
+	l := lock(t, b)
 	defer l.Release()
 	return l.Publish(ctx, inspect(t, b, update))
 }

@@ -53,7 +53,6 @@ func (w *World) guessArchitectures() {
 	}
 }
 
-// ImageArchitecture implements cloud.World.
 func (w *World) ImageArchitecture(name string, otherNames ...string) string {
 	if i := slices.IndexFunc(otherNames, func(other string) bool { return w.architectures[other] != "" }); i >= 0 {
 		name = otherNames[i]

@@ -1,36 +1,35 @@
 package sim
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 	"k8s.io/kops/util/pkg/vfs"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-var _ update.Simulation = &clientset{}
-
-// Simulate implements update.Simulation.
-func (*clientset) Simulate(r update.Request) update.Request {
+// Request returns the request for an update in the World, in which nothing reaches beyond the simulation.
+func (w *World) Request(drivers cloud.Registry, options ops.UpdateOptions) update.Request {
+	r := update.NewRequest(drivers, options)
+	r.Clientset, r.Cloud, r.Cluster, r.InstanceGroups, r.NoCluster = w.Clientset, w.Cloud, w.Cluster, w.InstanceGroups, true
 	// kOps would look for its version mark at the real state store's address.
 	r.AllowKopsDowngrade = true
 	r.Now = func() time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC) }
 	// No failure heals by waiting.
 	r.Retries = func(stock.Target) kopsgraph.Retries { return kopsgraph.Retries{} }
 	r.Read, r.EditTasks = readLocal, keepInMemory
-	r.Connect = func(*rest.Config) (client.Client, error) { return nil, update.ErrNoCluster }
-	r.Claims = func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error) { return nil, update.ErrNoCluster }
 	r.Instances = func(context.Context, cloud.Driver, fi.Cloud, string) ([]provider.Instance, error) { return nil, nil }
 	return r
 }
@@ -54,4 +53,26 @@ func keepInMemory(tasks map[string]fi.CloudupTask) {
 			}
 		}
 	}
+}
+
+// Render returns what an update would publish for a spec. Nothing but the spec can be at fault in a simulation, so the error is a finding.List.
+func Render(ctx context.Context, drivers cloud.Registry, simulators []cloud.Simulator, spec ops.Spec, withFiles bool) (*ops.RenderResult, error) {
+	w, err := Start(ctx, simulators, spec)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Close()
+	var result *ops.RenderResult
+	if err = w.AssumeLoadBalancer(ctx); err == nil {
+		result, err = update.Render(ctx, w.Request(drivers, ops.UpdateOptions{IgnoreKubeletVersionSkew: true}), withFiles)
+	}
+	switch _, isFindings := errors.AsType[finding.List](err); {
+	case ctx.Err() != nil || isFindings:
+		return nil, cmp.Or(ctx.Err(), err)
+	case err != nil:
+		return nil, w.Refuse("spec", err.Error())
+	}
+	w.RestoreStores(result.Files)
+	result.StandIns = w.StandIns()
+	return result, nil
 }

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,18 +18,12 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/vfs"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
-
-// Spec is a whole cluster as the user wrote it.
-type Spec struct {
-	Cluster           *kops.Cluster
-	InstanceGroups    []*kops.InstanceGroup
-	SSHPublicKeys     [][]byte
-	AdditionalObjects []*unstructured.Unstructured
-}
 
 // World is a simulated cloud that holds only what the spec says already exists, and an empty state store.
 type World struct {
@@ -53,19 +48,13 @@ type World struct {
 var ErrNoCluster = errors.New("the spec has no Cluster")
 
 // Start builds a World. It takes over globals of kOps's and of net/http until Close, so a second call waits for that.
-func Start(ctx context.Context, simulators []cloud.Simulator, spec Spec) (_ *World, err error) {
+func Start(ctx context.Context, simulators []cloud.Simulator, spec ops.Spec) (_ *World, err error) {
 	if spec.Cluster == nil {
 		return nil, ErrNoCluster
 	}
 	w := &World{Cluster: spec.Cluster, architectures: map[string]string{}, renamed: map[string]string{}, standIns: map[string]bool{}}
-	unknown := &cloud.UnknownError{ID: spec.Cluster.GetCloudProvider()}
-	for _, simulator := range simulators {
-		if unknown.Known = append(unknown.Known, string(simulator.ID())); simulator.ID() == unknown.ID {
-			w.simulator = simulator
-		}
-	}
-	if w.simulator == nil {
-		return nil, w.Refuse("spec.cloudProvider", unknown.Error())
+	if w.simulator, err = cloud.ByID(simulators, spec.Cluster.GetCloudProvider()); err != nil {
+		return nil, w.Refuse("spec.cloudProvider", err.Error())
 	}
 	w.takeGlobals()
 	defer func() {
@@ -129,22 +118,27 @@ func (w *World) StandIns() []string {
 	return slices.Sorted(maps.Keys(w.standIns))
 }
 
-// Spec implements cloud.World.
 func (w *World) Spec() *kops.Cluster { return w.Cluster }
 
-// Groups implements cloud.World.
 func (w *World) Groups() []*kops.InstanceGroup { return w.InstanceGroups }
 
-// Refuse implements cloud.World.
 func (w *World) Refuse(field, cause string) error {
 	var findings finding.List
 	findings.For(api.KindCluster, w.Cluster.Name).Error(field, cause, "")
 	return findings
 }
 
-// StandIn implements cloud.World.
 func (w *World) StandIn(format string, args ...any) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.standIns[fmt.Sprintf(format, args...)] = true
+}
+
+// AssumePublished puts an addon with those objects, if there are any, into the state store.
+func (w *World) AssumePublished(ctx context.Context, objects []*unstructured.Unstructured) error {
+	data, err := addon.MarshalObjects(objects)
+	if err != nil || len(objects) == 0 {
+		return err
+	}
+	return w.Clientset.(*clientset).base.Join(api.ManifestPath).WriteFile(ctx, bytes.NewReader(data), nil)
 }

@@ -107,7 +107,6 @@ func (w *World) fillNetwork() {
 	}
 }
 
-// ParentDomain implements cloud.World.
 func (w *World) ParentDomain() string {
 	_, parent, _ := strings.Cut(w.Cluster.Name, ".")
 	return cmp.Or(parent, w.Cluster.Name)

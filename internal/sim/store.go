@@ -11,6 +11,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/secrets"
 	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // clientset keeps a cluster's folder in memory, whatever its address.
@@ -21,7 +23,7 @@ type clientset struct {
 	secrets fi.SecretStore
 }
 
-func (w *World) openStore(ctx context.Context, spec Spec) error {
+func (w *World) openStore(ctx context.Context, spec ops.Spec) error {
 	root, err := vfs.Context.BuildVfsPath("memfs://state")
 	if err != nil {
 		return err

@@ -162,3 +162,41 @@ func (c *Change) ErasedAnnotations(showSecrets bool) finding.List {
 	}
 	return findings
 }
+
+// CheckNames refuses the objects that exist and may not be replaced, or do not and may not be created.
+func (c *Change) CheckNames(clusterName string, create, replace bool) finding.List {
+	var findings finding.List
+	check := func(kind, name string, exists bool) {
+		if exists && !replace {
+			findings.For(kind, name).Error("metadata.name", "it already exists", `Change it with "replace -f"`)
+		} else if !exists && !create {
+			findings.For(kind, name).Error("metadata.name", "it does not exist", "Add --force to create it")
+		}
+	}
+	noCluster := func(kind, name string) {
+		findings.For(kind, name).Error("metadata.labels["+kops.LabelClusterName+"]", fmt.Sprintf("cluster %q not found in the state store", clusterName),
+			"Correct the label, or pass the Cluster too")
+	}
+
+	if c.Cluster == nil && c.Stored.Cluster == nil {
+		for _, group := range c.Groups {
+			noCluster("InstanceGroup", group.Name)
+		}
+		for _, credential := range c.SSHCredentials {
+			noCluster("SSHCredential", credential.Name)
+		}
+		return findings
+	}
+	if c.Cluster != nil {
+		check("Cluster", clusterName, c.Stored.Cluster != nil)
+	} else {
+		for _, object := range c.Additional {
+			findings.For(object.GetKind(), object.GetName()).Error("", "it is not a kOps object, and an additional object is stored only with its Cluster",
+				"Pass the Cluster too, or remove the object")
+		}
+	}
+	for _, group := range c.Groups {
+		check("InstanceGroup", group.Name, c.Stored.Group(group.Name) != nil)
+	}
+	return findings
+}

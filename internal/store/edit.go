@@ -9,14 +9,15 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/registry"
 	"k8s.io/kops/pkg/kubemanifest"
 	"k8s.io/kops/upup/pkg/fi"
-	"k8s.io/kops/upup/pkg/fi/cloudup"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Stored is what the state store holds of a cluster.
@@ -29,25 +30,15 @@ type Stored struct {
 
 // Group returns the group of that name, or nil.
 func (s Stored) Group(name string) *kops.InstanceGroup {
-	return findGroup(s.Groups, name)
-}
-
-func findGroup(groups []*kops.InstanceGroup, name string) *kops.InstanceGroup {
-	if i := slices.IndexFunc(groups, func(g *kops.InstanceGroup) bool { return g.Name == name }); i >= 0 {
-		return groups[i]
-	}
-	return nil
+	return api.GroupNamed(s.Groups, name)
 }
 
 // Change is a set of objects to store. Each is created, or replaces the stored one of its name.
 type Change struct {
 	Stored Stored
 
-	// Cluster is nil to keep the stored one.
-	Cluster        *kops.Cluster
-	Groups         []*kops.InstanceGroup
-	SSHCredentials []*kops.SSHCredential
-	Additional     []*unstructured.Unstructured
+	// The stored Cluster stays if Objects has none.
+	ops.Objects
 
 	env    Env
 	cloud  fi.Cloud
@@ -90,15 +81,9 @@ func Open(ctx context.Context, env Env, clusterName string) (*Change, error) {
 }
 
 // Cloud connects to the cluster's cloud, once.
-func (c *Change) Cloud() (fi.Cloud, error) {
-	if c.cloud == nil {
-		cloud, err := cloudup.BuildCloud(c.result().Cluster)
-		if err != nil {
-			return nil, fmt.Errorf("connecting to the cloud: %w", err)
-		}
-		c.cloud = cloud
-	}
-	return c.cloud, nil
+func (c *Change) Cloud() (_ fi.Cloud, err error) {
+	c.cloud, err = cloud.Connect(c.cloud, c.result().Cluster)
+	return c.cloud, err
 }
 
 // result is what the state store will hold.
@@ -108,7 +93,7 @@ func (c *Change) result() Stored {
 		result.Cluster = c.Cluster
 	}
 	for _, group := range c.Stored.Groups {
-		if findGroup(c.Groups, group.Name) == nil {
+		if api.GroupNamed(c.Groups, group.Name) == nil {
 			result.Groups = append(result.Groups, group)
 		}
 	}

@@ -51,7 +51,7 @@ func (c *Change) checkKarpenter(ctx context.Context) finding.List {
 func (c *Change) validate(ctx context.Context, stored Stored) finding.List {
 	whole, placeholders := stored, map[string]bool{}
 	add := func(name string, role kops.InstanceGroupRole) {
-		whole.Groups = append(slices.Clip(whole.Groups), placeholder(stored.Cluster, c.env.Drivers.SpecTraits(stored.Cluster), name, role))
+		whole.Groups = append(slices.Clip(whole.Groups), placeholder(stored.Cluster, c.env.Drivers.Profile(stored.Cluster), name, role))
 		placeholders[api.KindInstanceGroup+"/"+name] = true
 	}
 	for _, etcd := range stored.Cluster.Spec.EtcdClusters {
@@ -67,10 +67,10 @@ func (c *Change) validate(ctx context.Context, stored Stored) finding.List {
 	return slices.DeleteFunc(c.env.Validate(ctx, whole), func(f finding.Finding) bool { return placeholders[f.Object] })
 }
 
-func placeholder(cluster *kops.Cluster, traits cloud.SpecTraits, name string, role kops.InstanceGroupRole) *kops.InstanceGroup {
+func placeholder(cluster *kops.Cluster, traits cloud.Profile, name string, role kops.InstanceGroupRole) *kops.InstanceGroup {
 	group := &kops.InstanceGroup{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{kops.LabelClusterName: cluster.Name}},
-		Spec:       kops.InstanceGroupSpec{Role: role, Image: traits.Placeholder.Image, MachineType: traits.Placeholder.MachineType},
+		Spec:       kops.InstanceGroupSpec{Role: role, Image: traits.Image, MachineType: traits.MachineType},
 	}
 	subnets := cluster.Spec.Networking.Subnets
 	if len(subnets) == 0 {
@@ -78,8 +78,8 @@ func placeholder(cluster *kops.Cluster, traits cloud.SpecTraits, name string, ro
 	}
 	subnet := subnets[max(0, slices.IndexFunc(subnets, func(s kops.ClusterSubnetSpec) bool { return s.Type != kops.SubnetTypeUtility }))]
 	group.Spec.Subnets = []string{subnet.Name}
-	if traits.GroupsNeedZones {
-		group.Spec.Zones = []string{subnet.Region + traits.Placeholder.ZoneSuffix}
+	if traits.RegionalSubnets {
+		group.Spec.Zones = []string{subnet.Region + traits.ZoneSuffix}
 	}
 	return group
 }

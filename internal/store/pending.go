@@ -21,8 +21,8 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 // Pending is the state store as it will be after a change, so that an update can be planned before the change is written.
@@ -134,7 +134,7 @@ func note[T interface {
 	}
 	fields, err := input.Differences(old, object)
 	if len(fields) > 0 {
-		p.Changes = append(p.Changes, "~ "+name+": "+fieldpath.Brief(fields))
+		p.Changes = append(p.Changes, "~ "+name+": "+words.Brief(fields, ", "))
 	}
 	return len(fields) > 0, err
 }

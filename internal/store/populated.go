@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/validation"
 	"k8s.io/kops/pkg/assets"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -54,14 +54,14 @@ func (c *Change) checkPopulated(ctx context.Context) (finding.List, error) {
 	var channel *kops.Channel
 	if slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.Spec.Image == "" }) {
 		if channel, err = cloudup.ChannelForCluster(c.env.Clientset.VFSContext(), cluster); err != nil {
-			klog.Warningf("reading the channel for default images: %v", err)
+			progress.Say(ctx, "warning: reading the channel for default images: %v", err)
 		}
 	}
 
 	for _, group := range groups {
 		report := findings.For(api.KindInstanceGroup, group.Name)
 		if api.IsKarpenter(group) {
-			c.checkMachineTypes(report, group)
+			c.checkMachineTypes(ctx, report, group)
 			continue
 		}
 		populated, err := cloudup.PopulateInstanceGroupSpec(cluster, group, cloud, channel)
@@ -75,13 +75,18 @@ func (c *Change) checkPopulated(ctx context.Context) (finding.List, error) {
 }
 
 // checkMachineTypes asks the cloud the one thing about a Karpenter group that kOps asks and the offline check cannot.
-func (c *Change) checkMachineTypes(report finding.Reporter, group *kops.InstanceGroup) {
+func (c *Change) checkMachineTypes(ctx context.Context, report finding.Reporter, group *kops.InstanceGroup) {
 	driver, err := c.env.Drivers.For(c.result().Cluster)
-	if err != nil {
+	if err != nil || !driver.Profile().KopsChecksTypes {
 		return // The offline check reports a cloud that has no driver.
 	}
+	catalog, catalogErr := driver.Catalog(ctx, c.cloud, c.result().Cluster)
 	check := func(field, machineType string) {
-		if err := driver.CheckMachineType(c.cloud, machineType); err != nil {
+		err := catalogErr
+		if err == nil {
+			_, err = catalog.MachineType(ctx, machineType)
+		}
+		if err != nil {
 			report.Error(field, fmt.Sprintf("cannot find machine type %q: %v", machineType, err), "")
 		}
 	}

@@ -5,28 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
-
-// Retry says how long each stage of a deletion keeps trying.
-type Retry struct {
-	// Wait is the time for a stage. Zero means no limit.
-	Wait time.Duration
-	// Count is how many attempts in a row may get no further. Zero means no limit.
-	Count int
-	// Interval is the pause between attempts.
-	Interval time.Duration
-}
 
 // stage repeats an attempt until it leaves nothing and meets no error.
 func (t *Teardown) stage(ctx context.Context, title string, attempt func() (left []string, err error)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	fmt.Fprintln(t.Progress, title)
+	progress.From(ctx).Say(title)
 	start := time.Now()
 	fewest, idle := math.MaxInt, 0
 	for {
@@ -38,7 +28,7 @@ func (t *Teardown) stage(ctx context.Context, title string, attempt func() (left
 			fewest, idle = len(left), 0
 		}
 		if len(left) > 0 {
-			err = errors.Join(fmt.Errorf("%d left: %s", len(left), abridge(left)), err)
+			err = errors.Join(fmt.Errorf("%d left: %s", len(left), words.Brief(left, ", ")), err)
 		}
 		switch elapsed := time.Since(start); {
 		case ctx.Err() != nil:
@@ -50,7 +40,7 @@ func (t *Teardown) stage(ctx context.Context, title string, attempt func() (left
 		case t.Count > 0 && idle >= t.Count:
 			return fmt.Errorf("%s: no progress in --count=%d attempts: %w", title, t.Count, errors.Join(err, t.ledger.failures(left)))
 		default:
-			fmt.Fprintf(t.Progress, "%s (%s): %v\n", title, elapsed.Round(time.Second), err)
+			progress.Say(ctx, "%s (%s): %v", title, elapsed.Round(time.Second), err)
 		}
 		if err := progress.Sleep(ctx, t.Interval); err != nil {
 			return err
@@ -90,16 +80,8 @@ func supervise[T any](ctx context.Context, t *Teardown, start time.Time, work fu
 			}
 			if time.Since(said) >= progress.ReminderInterval {
 				said = time.Now()
-				fmt.Fprintf(t.Progress, "A request to the cloud failed, and will be tried again: %v\n", err)
+				progress.Say(ctx, "A request to the cloud failed, and will be tried again: %v", err)
 			}
 		}
 	}
-}
-
-func abridge(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return strings.Join(names[:most], ", ") + ", ..."
-	}
-	return strings.Join(names, ", ")
 }

@@ -5,42 +5,34 @@
 package teardown
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/pkg/resources"
 	resourceops "k8s.io/kops/pkg/resources/ops"
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // listAttempts is how often a listing is tried. Google's clients retry nothing themselves.
 const listAttempts = 4
 
-// Options describes a deletion.
-type Options struct {
-	// Driver is nil on a cloud without Karpenter.
-	Driver cloud.Driver
-	// Cluster need hold no more than a name if the driver is a cloud.ExternalDriver.
-	Cluster *kops.Cluster
-	Cloud   fi.Cloud
-	Retry
-	Progress io.Writer
-}
-
 // Teardown is one deletion of one cluster.
 type Teardown struct {
-	Options
+	ops.Retry
+	// Cluster need hold no more than a name, if the cloud finds its resources by that.
+	Cluster *kops.Cluster
+	Cloud   fi.Cloud
 	// extras and instances are nil without a driver.
 	extras    cloud.Teardown
 	instances provider.Instances
@@ -49,74 +41,31 @@ type Teardown struct {
 	retries chan error
 }
 
-// Plan is what a deletion would remove.
-type Plan struct {
-	// Resources is sorted by type and ID.
-	Resources []*resources.Resource
-	Spared    []cloud.Spared
-
-	found cloud.Listing
-}
-
-// New prepares a deletion. Karpenter's instances are swept even if the spec has it off: turning it off removes none of them.
-func New(ctx context.Context, o Options) (t *Teardown, err error) {
-	t = &Teardown{Options: o, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
-	if o.Driver == nil {
-		return t, nil
-	}
-	t.Cloud = o.Driver.ReportRetries(o.Cloud, t.noteRetry)
-	if t.extras, err = o.Driver.Teardown(t.Cloud, o.Cluster); err != nil {
-		return nil, err
-	}
-	t.instances, err = o.Driver.Instances(ctx, t.Cloud, o.Cluster.Name)
-	return t, err
-}
-
-// Plan lists the cluster's resources, and changes nothing. It fails rather than return a partial list.
-func (t *Teardown) Plan(ctx context.Context) (*Plan, error) {
-	plan, err := t.list(ctx)
-	if err != nil {
-		return nil, err
-	}
-	shown := maps.Clone(plan.found)
-	if t.instances != nil {
-		instances, err := supervise(ctx, t, time.Now(), func() ([]provider.Instance, error) { return t.instances.List(ctx) })
-		if err != nil {
-			return nil, err
-		}
-		for _, instance := range instances {
-			shown.AddNew(t.extras.Resource(instance))
-		}
-	}
-	plan.Resources = slices.SortedFunc(maps.Values(shown), func(a, b *resources.Resource) int { return cmp.Compare(cloud.ResourceKey(a), cloud.ResourceKey(b)) })
-	return plan, nil
-}
-
-func (t *Teardown) list(ctx context.Context) (*Plan, error) {
+func (t *Teardown) list(ctx context.Context) (*listing, error) {
 	start := time.Now()
 	for attempt := 1; ; attempt++ {
-		plan, err := supervise(ctx, t, start, func() (*Plan, error) { return t.listOnce(ctx) })
+		plan, err := supervise(ctx, t, start, func() (*listing, error) { return t.listOnce(ctx) })
 		if err == nil {
 			return plan, nil
 		}
 		if attempt == listAttempts || errors.Is(err, errRefused) || ctx.Err() != nil {
 			return nil, fmt.Errorf("listing the cluster's cloud resources: %w", err)
 		}
-		fmt.Fprintf(t.Progress, "Listing the cloud resources failed, and will be tried again: %v\n", err)
+		progress.Say(ctx, "Listing the cloud resources failed, and will be tried again: %v", err)
 		if err := progress.Sleep(ctx, t.Interval); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func (t *Teardown) listOnce(ctx context.Context) (*Plan, error) {
+func (t *Teardown) listOnce(ctx context.Context) (*listing, error) {
 	found, err := resourceops.ListResources(t.Cloud, t.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{found: found}
+	plan := &listing{found: found}
 	if t.extras != nil {
-		if plan.Spared, err = t.extras.CorrectListing(ctx, found); err != nil {
+		if plan.spared, err = t.extras.CorrectListing(ctx, found); err != nil {
 			return nil, err
 		}
 	}
@@ -125,7 +74,7 @@ func (t *Teardown) listOnce(ctx context.Context) (*Plan, error) {
 }
 
 // Run deletes the resources of the plan, and any that appear meanwhile. After a failure, a new Teardown finishes the work.
-func (t *Teardown) Run(ctx context.Context, plan *Plan) error {
+func (t *Teardown) Run(ctx context.Context, plan *listing) error {
 	found := plan.found
 	if t.extras != nil {
 		err := t.stage(ctx, "Stopping the control plane, and Karpenter with it", func() ([]string, error) {
@@ -148,7 +97,7 @@ func (t *Teardown) Run(ctx context.Context, plan *Plan) error {
 		var listErr error
 		if !first {
 			// What holds up the deletion may be something that the cloud did not list yet.
-			var latest *Plan
+			var latest *listing
 			if latest, listErr = t.listOnce(ctx); listErr == nil {
 				maps.Copy(found, latest.found)
 			}
@@ -174,20 +123,60 @@ func (t *Teardown) sweep(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	var deleteErr error
-	doomed := slices.DeleteFunc(slices.Clone(instances), func(in provider.Instance) bool { return in.State == provider.InstanceTerminating })
-	if len(doomed) > 0 {
+	if doomed := predicates.Filter(instances, provider.Instance.Alive); len(doomed) > 0 {
 		deleteErr = t.instances.Delete(ctx, doomed)
 		if instances, err = t.instances.List(ctx); err != nil {
 			return nil, errors.Join(deleteErr, err)
 		}
 	}
-	var left []string
-	for _, instance := range instances {
-		left = append(left, instance.ID)
-	}
-	if len(left) > 0 {
-		return left, deleteErr
+	if len(instances) > 0 {
+		return lo.Map(instances, func(in provider.Instance, _ int) string { return in.ID }), deleteErr
 	}
 	_, err = t.instances.DeleteLaunchTemplates(ctx, "")
 	return nil, err
+}
+
+// listing is what kOps finds of a cluster, and what of that is spared.
+type listing struct {
+	found  cloud.Listing
+	spared []ops.Spared
+}
+
+// DeleteResources announces the cluster's cloud resources, and with Yes deletes them. It fails rather than go by a partial list.
+// driver is nil on a cloud without Karpenter. Karpenter's instances are swept even if the spec has it off: turning it off removes none of them.
+func DeleteResources(ctx context.Context, driver cloud.Driver, client fi.Cloud, cluster *kops.Cluster, o ops.DeleteClusterOptions) (_ *ops.Teardown, err error) {
+	t := &Teardown{Retry: *o.Retry, Cluster: cluster, Cloud: client, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
+	if driver != nil {
+		if t.extras, t.Cloud, err = driver.Teardown(client, cluster, t.noteRetry); err != nil {
+			return nil, err
+		}
+		if t.instances, err = driver.Instances(ctx, t.Cloud, cluster.Name); err != nil {
+			return nil, err
+		}
+	}
+	plan, err := t.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shown := maps.Clone(plan.found)
+	if driver != nil {
+		instances, err := supervise(ctx, t, time.Now(), func() ([]provider.Instance, error) { return t.instances.List(ctx) })
+		if err != nil {
+			return nil, err
+		}
+		for _, instance := range instances {
+			shown.AddNew(t.extras.Resource(instance))
+		}
+	}
+	for _, spared := range plan.spared {
+		progress.Say(ctx, "Leaving %s %s, which may belong to the cluster %s", spared.Type, spared.Name, spared.Cluster)
+	}
+	result := &ops.Teardown{Resources: lo.Values(shown), Spared: plan.spared}
+	if err := progress.From(ctx).Announce(result); err != nil || !o.Yes || len(shown) == 0 {
+		return result, err
+	}
+	if err := t.Run(ctx, plan); err != nil {
+		return nil, fmt.Errorf("%w\nThe cluster is partly deleted, and nothing was removed from the state store. Run the command again to finish", err)
+	}
+	return result, nil
 }

@@ -3,7 +3,6 @@ package teardown
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -17,19 +16,20 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 var errDenied = errors.New("denied")
 
-func newTestTeardown(retry Retry, instances provider.Instances) *Teardown {
-	return &Teardown{Options: Options{Retry: retry, Progress: io.Discard}, instances: instances, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
+func newTestTeardown(retry ops.Retry, instances provider.Instances) *Teardown {
+	return &Teardown{Retry: retry, instances: instances, ledger: &ledger{outcomes: map[string]error{}}, retries: make(chan error, 1)}
 }
 
 func TestStage(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
-		retry Retry
+		retry ops.Retry
 		// left is what each attempt leaves, and the last repeats. -1 stands for a listing that fails.
 		left     []int
 		attempts int
@@ -38,11 +38,11 @@ func TestStage(t *testing.T) {
 		{name: "done at once", left: []int{0}, attempts: 1},
 		{name: "no limits", left: []int{2, 2, 2, 2, 2, 0}, attempts: 6},
 		{name: "a failed listing is not an empty one", left: []int{-1, 0}, attempts: 2},
-		{name: "progress restarts the count", retry: Retry{Count: 2}, left: []int{3, 3, 2, 2, 1, 1, 0}, attempts: 7},
-		{name: "count", retry: Retry{Count: 2}, left: []int{3}, attempts: 3, want: "no progress in --count=2 attempts: 3 left"},
-		{name: "relaunches are no progress", retry: Retry{Count: 3}, left: []int{1, 2, 1, 2, 1, 0}, attempts: 4, want: "--count=3"},
-		{name: "failed listings are no progress", retry: Retry{Count: 2}, left: []int{-1}, attempts: 2, want: "denied"},
-		{name: "wait", retry: Retry{Wait: time.Minute, Interval: 25 * time.Second}, left: []int{20}, attempts: 3, want: "--wait=1m0s: 20 left: x, x, x, x, x, x, x, x, ..."},
+		{name: "progress restarts the count", retry: ops.Retry{Count: 2}, left: []int{3, 3, 2, 2, 1, 1, 0}, attempts: 7},
+		{name: "count", retry: ops.Retry{Count: 2}, left: []int{3}, attempts: 3, want: "no progress in --count=2 attempts: 3 left"},
+		{name: "relaunches are no progress", retry: ops.Retry{Count: 3}, left: []int{1, 2, 1, 2, 1, 0}, attempts: 4, want: "--count=3"},
+		{name: "failed listings are no progress", retry: ops.Retry{Count: 2}, left: []int{-1}, attempts: 2, want: "denied"},
+		{name: "wait", retry: ops.Retry{Wait: time.Minute, Interval: 25 * time.Second}, left: []int{20}, attempts: 3, want: "--wait=1m0s: 20 left: x, x, x, x, x and 15 more"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -67,7 +67,7 @@ func TestStageEndsWithItsContext(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()
-		err := newTestTeardown(Retry{Interval: time.Hour}, nil).stage(ctx, "Deleting", func() ([]string, error) { return []string{"x"}, nil })
+		err := newTestTeardown(ops.Retry{Interval: time.Hour}, nil).stage(ctx, "Deleting", func() ([]string, error) { return []string{"x"}, nil })
 		if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != time.Second {
 			t.Errorf("got %v after %s", err, time.Since(start))
 		}
@@ -104,7 +104,7 @@ func listingOf(all ...*resources.Resource) cloud.Listing {
 func TestDeleteOnce(t *testing.T) {
 	rec := &recorder{refused: "subnet"}
 	found := listingOf(rec.resource("disk", "t:unlisted-vm"), rec.resource("subnet", "t:disk"), rec.resource("network", "t:subnet"))
-	l := newTestTeardown(Retry{}, nil).ledger
+	l := newTestTeardown(ops.Retry{}, nil).ledger
 
 	left := l.deleteOnce(t.Context(), nil, found)
 	if diff := cmp.Diff([]string{"t:network", "t:subnet"}, left); diff != "" {
@@ -136,7 +136,7 @@ func TestDeleteOnceKeepsBatches(t *testing.T) {
 			return nil
 		}}
 	}
-	l := newTestTeardown(Retry{}, nil).ledger
+	l := newTestTeardown(ops.Retry{}, nil).ledger
 	left := l.deleteOnce(t.Context(), nil, listingOf(batched("a"), batched("b")))
 	if len(left) > 0 || !slices.Equal(sizes, []int{2}) || !l.deleted("t:a") || !l.deleted("t:b") {
 		t.Errorf("left %q after batches of %v", left, sizes)
@@ -179,7 +179,7 @@ func TestSweepWaitsUntilInstancesHaveGone(t *testing.T) {
 		cloud := &slowCloud{instances: []provider.Instance{
 			{ID: "pending", State: provider.InstancePending}, {ID: "stopped", State: provider.InstanceStopped}, {ID: "going", State: provider.InstanceTerminating},
 		}}
-		teardown, start := newTestTeardown(Retry{Interval: 10 * time.Second}, cloud), time.Now()
+		teardown, start := newTestTeardown(ops.Retry{Interval: 10 * time.Second}, cloud), time.Now()
 		if err := teardown.stage(t.Context(), "Sweeping", func() ([]string, error) { return teardown.sweep(t.Context()) }); err != nil {
 			t.Fatal(err)
 		}
@@ -191,9 +191,8 @@ func TestSweepWaitsUntilInstancesHaveGone(t *testing.T) {
 
 func TestStageNamesTheErrorThatTheClientRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		teardown, said := newTestTeardown(Retry{Wait: time.Minute}, nil), &strings.Builder{}
-		teardown.Progress = said
-		err := teardown.stage(t.Context(), "Deleting", func() ([]string, error) {
+		teardown, said := newTestTeardown(ops.Retry{Wait: time.Minute}, nil), &transcript{}
+		err := teardown.stage(progress.With(t.Context(), said), "Deleting", func() ([]string, error) {
 			for progress.Sleep(t.Context(), 20*time.Second) == nil {
 				teardown.noteRetry(errDenied)
 			}
@@ -204,3 +203,11 @@ func TestStageNamesTheErrorThatTheClientRetries(t *testing.T) {
 		}
 	})
 }
+
+// transcript keeps what is said.
+type transcript struct {
+	ops.Progress
+	strings.Builder
+}
+
+func (t *transcript) Say(line string) { t.WriteString(line + "\n") }

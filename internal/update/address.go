@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/klog/v2"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -38,11 +38,9 @@ func awaitAddress(ctx context.Context, p *Prepared) (*rendered, error) {
 			return nil, errors.New("the API's load balancer has no private address, so no node could join from the scripts, and they were not published. " +
 				"Run the update again once it has one")
 		}
-		klog.Info("Waiting for the API's load balancer to get an address")
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(addressPause):
+		progress.Say(ctx, "Waiting for the API's load balancer to get an address")
+		if err := progress.Sleep(ctx, addressPause); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
@@ -26,56 +27,34 @@ type Problem struct {
 
 // Validator checks objects against a set of CRDs. It is safe for concurrent use.
 type Validator struct {
-	kinds map[schema.GroupVersionKind]func() (*server, error)
+	addon.Schemas
+	servers map[schema.GroupVersionKind]func() (*server, error)
 	// env is the environment of Karpenter's controller, or nil if it is not known.
 	env map[string]string
 }
 
 // NewValidator returns a Validator for an addon's CRDs, and for its controller if that is among the objects.
-// A schema is compiled when it is first needed.
 func NewValidator(objects []*unstructured.Unstructured) (*Validator, error) {
-	v := &Validator{kinds: map[schema.GroupVersionKind]func() (*server, error){}, env: controllerEnv(objects)}
-	for _, crd := range objects {
-		if crd.GetKind() != api.KindCRD {
-			continue
-		}
-		group, kind := fieldpath.Text(crd.Object, "spec.group"), fieldpath.Text(crd.Object, "spec.names.kind")
-		versions := fieldpath.List(crd.Object, "spec.versions")
-		if group == "" || kind == "" || len(versions) == 0 {
-			return nil, fmt.Errorf("the CRD %s lacks a group, a kind or versions", crd.GetName())
-		}
-		for _, version := range versions {
-			if fieldpath.Get(version, "served") == true {
-				gvk := schema.GroupVersionKind{Group: group, Version: fieldpath.Text(version, "name"), Kind: kind}
-				v.kinds[gvk] = sync.OnceValues(func() (*server, error) { return newServer(fieldpath.Get(version, "schema.openAPIV3Schema")) })
-			}
-		}
+	schemas, err := addon.NewSchemas(objects)
+	v := &Validator{Schemas: schemas, servers: map[schema.GroupVersionKind]func() (*server, error){}, env: controllerEnv(objects)}
+	for kind, load := range schemas {
+		v.servers[kind] = sync.OnceValues(func() (*server, error) { return newServer(load()) })
 	}
-	return v, nil
+	return v, err
 }
 
 func (v *Validator) server(object *unstructured.Unstructured) (*server, error) {
-	load := v.kinds[object.GroupVersionKind()]
-	if load == nil {
-		return nil, errors.New("there is none")
+	if load := v.servers[object.GroupVersionKind()]; load != nil {
+		return load()
 	}
-	return load()
-}
-
-// Default returns a copy of the object as the API server would store it.
-func (v *Validator) Default(object *unstructured.Unstructured) *unstructured.Unstructured {
-	stored := object.DeepCopy()
-	if s, err := v.server(object); err == nil {
-		s.store(stored.Object)
-	}
-	return stored
+	return nil, errors.New("there is none")
 }
 
 // Check returns all that is wrong with an object. If old is not nil, the object is checked as an update of it too.
 func (v *Validator) Check(driver cloud.Driver, object, old *unstructured.Unstructured) []Problem {
 	s, err := v.server(object)
 	isClass := object.GetKind() == driver.NodeClassKind().Kind
-	if own := driver.NodeClassSchema(); err == nil && isClass && own != nil && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
+	if own := driver.Profile().NodeClassSchema; err == nil && isClass && own != nil && s.schemaAt([]string{"spec"}).XPreserveUnknownFields {
 		s, err = s.stricter(own)
 	}
 	if err != nil {
@@ -114,7 +93,6 @@ type objectReview struct {
 	settled int
 }
 
-// Refuse implements cloud.Review.
 func (r *objectReview) Refuse(path, message, remedy string) {
 	steps := fieldpath.Resolve(r.object, path)
 	problem := Problem{Path: fieldpath.Spell(r.object, steps), Message: message, Remedy: remedy}

@@ -226,7 +226,7 @@ func TestRefused(t *testing.T) {
 }
 
 func TestProviderCRDAgrees(t *testing.T) {
-	crd, err := os.ReadFile("../../../../shared/data/gcp-provider-crds/karpenter.k8s.gcp_gcenodeclasses.yaml")
+	crd, err := os.ReadFile("../../../shared/data/gcp-provider-crds/karpenter.k8s.gcp_gcenodeclasses.yaml")
 	if err != nil {
 		t.Skipf("the GCP provider's CRD is not beside the checkout: %v", err)
 	}

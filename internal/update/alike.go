@@ -36,12 +36,12 @@ func (s *server) runRules(object, old map[string]any) field.ErrorList {
 	}
 	if first := s.precedent.Load(); first != nil {
 		// The rules that are left out cost no more than the first object spent, so what passes here passes in full.
-		errs, _ := rulesBeyond(s.rules(), c, first.valueChange).Validate(context.Background(), nil, s.schema, c.value, c.old, first.budget)
+		errs, _ := rulesBeyond(s.rules(), c, first.valueChange).Validate(context.Background(), nil, s.Structural, c.value, c.old, first.budget)
 		if len(errs) == 0 {
 			return nil
 		}
 	}
-	errs, budget := s.rules().Validate(context.Background(), nil, s.schema, c.value, c.old, celconfig.RuntimeCELCostBudget)
+	errs, budget := s.rules().Validate(context.Background(), nil, s.Structural, c.value, c.old, celconfig.RuntimeCELCostBudget)
 	if len(errs) == 0 {
 		s.precedent.CompareAndSwap(nil, &precedent{valueChange{runtime.DeepCopyJSONValue(c.value), runtime.DeepCopyJSONValue(c.old)}, budget})
 	}

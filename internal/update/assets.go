@@ -12,7 +12,7 @@ import (
 )
 
 // Assets returns kOps's list of the container images and the files that a cluster downloads, with those of the addon.
-func Assets(ctx context.Context, request Request) (*assets.AssetBuilder, error) {
+func Assets(ctx context.Context, request Request) ([]*assets.ImageAsset, []*assets.FileAsset, error) {
 	request.Target = stock.TargetDryRun
 	// Without a mirror, since the files whose hashes are needed may not have been copied to it yet.
 	mirrored := request.Cluster.DeepCopy()
@@ -21,16 +21,16 @@ func Assets(ctx context.Context, request Request) (*assets.AssetBuilder, error) 
 	}
 	p, err := Prepare(ctx, request)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	command := p.graphOptions().Command(mirrored, kopsgraph.DeepCopies(p.InstanceGroups))
+	command := p.Command(mirrored, kopsgraph.DeepCopies(p.InstanceGroups))
 	if p.driver != nil {
 		command.Cluster, command.InstanceGroups = p.driver.KopsCluster(mirrored), kopsgraph.KopsGroups(p.driver, p.InstanceGroups)
 	}
 	command.GetAssets = true
 	results, err := command.Run(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing kOps's assets: %w", err)
+		return nil, nil, fmt.Errorf("listing kOps's assets: %w", err)
 	}
 	if p.graph != nil {
 		// These are the images that kOps does not know of.
@@ -38,5 +38,5 @@ func Assets(ctx context.Context, request Request) (*assets.AssetBuilder, error) 
 			results.AssetBuilder.RemapImage(image.CanonicalLocation)
 		}
 	}
-	return results.AssetBuilder, nil
+	return results.AssetBuilder.ImageAssets(), results.AssetBuilder.FileAssets(), nil
 }

@@ -67,8 +67,8 @@ func checkGroups(driver cloud.Driver, client fi.Cloud, cluster *kops.Cluster, gr
 		context := &model.KopsModelContext{IAMModelContext: iam.IAMModelContext{Cluster: cluster}}
 		if _, err := context.GatherSubnets(copied); err != nil {
 			report.Error("spec.subnets", err.Error(), "List subnets of one type")
-		} else {
-			driver.CheckGroup(copied, report)
+		} else if driver.Profile().RegionalSubnets && len(copied.Spec.Subnets) > 1 {
+			report.Error("spec.subnets", "a group on "+strings.ToUpper(string(driver.ID()))+" has one subnet", "Keep one, and spread the nodes with spec.zones")
 		}
 	}
 	return findings

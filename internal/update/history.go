@@ -23,7 +23,7 @@ const driftDelay = 5 * time.Minute
 
 // keepHistory adds to what stage 2 writes the specs of this update, and the running version of each group whose nodes it replaces.
 func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) {
-	h := published.History{Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: current.replacing, Now: p.Now()}
+	h := published.History{Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: current.WouldReplace(), Now: p.Now()}
 	cluster, err := kopscodecs.ToVersionedJSON(p.Cluster)
 	for _, ig := range p.InstanceGroups {
 		if err == nil && p.addon.Configs[ig.Name] != nil {
@@ -37,10 +37,10 @@ func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) 
 	}
 	h.RolledOut = func(group string, replaced time.Time) bool {
 		// Where the nodes cannot be seen, the version that is known to have run is the safer one to keep.
-		return current.live != nil && !slices.ContainsFunc(current.live.Claims, func(claim karpv1.NodeClaim) bool {
+		return current.live != nil && !slices.ContainsFunc(current.live.Claims, func(claim *karpv1.NodeClaim) bool {
 			unmarked := claim.CreationTimestamp.Time.Before(replaced) && h.Now.Sub(replaced) < driftDelay
 			return claim.DeletionTimestamp == nil && fi.ValueOf(claim.Spec.NodeClassRef).Name == group &&
-				(unmarked || claim.StatusConditions().Get(karpv1.ConditionTypeDrifted).IsTrue())
+				(unmarked || api.ClaimIs(claim, karpv1.ConditionTypeDrifted))
 		})
 	}
 	return current.state.WantHistory(ctx, p.graph.Base, h)

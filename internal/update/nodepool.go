@@ -2,7 +2,6 @@ package update
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
@@ -43,10 +43,7 @@ func (r *objectReview) Decode(into any) bool {
 	if !r.wellTyped {
 		return false
 	}
-	data, err := json.Marshal(r.stored)
-	if err == nil {
-		err = json.Unmarshal(data, into)
-	}
+	err := api.Decode(r.stored, into)
 	if err != nil && len(r.problems) == 0 {
 		path := append([]string{"spec"}, quotedIn(err.Error(), r.stored["spec"])...)
 		r.Refuse(fieldpath.Spell(r.stored, path), "Karpenter could not read it: "+input.Shorten(err.Error()), "Correct the value")

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"k8s.io/kops/upup/pkg/fi"
-	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
@@ -31,7 +30,8 @@ type Prepared struct {
 	driver cloud.Driver
 	graph  *kopsgraph.Graph
 	// addon is nil for a cluster without Karpenter.
-	addon *rendered
+	addon     *rendered
+	publisher publisher
 	// addonOnly says that stage 1 will not run.
 	addonOnly bool
 }
@@ -57,7 +57,7 @@ func Prepare(ctx context.Context, request Request) (*Prepared, error) {
 		if err := checkUnknownCloud(unknown, request.Cluster, request.InstanceGroups).Err(); err != nil {
 			return nil, err
 		}
-		request.Cloud, err = connect(request.Options)
+		request.Cloud, err = cloud.Connect(request.Cloud, request.Cluster)
 		return &Prepared{Request: request, stored: stored}, err
 	}
 	p, findings, err := build(ctx, request, driver, stored)
@@ -74,7 +74,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 	if renderer == nil && findings.HasErrors() {
 		return nil, findings, nil
 	}
-	client, err := connect(r.Options)
+	client, err := cloud.Connect(r.Cloud, r.Cluster)
 	if err != nil {
 		return nil, findings, err
 	}
@@ -82,7 +82,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 
 	found, err := lookUp(ctx, lookupInput{
 		Driver: driver, Cloud: r.Cloud, VFS: r.Clientset.VFSContext(), Renderer: renderer,
-		Cluster: r.Cluster, InstanceGroups: r.InstanceGroups, Selects: r.graphOptions().Selects,
+		Cluster: r.Cluster, InstanceGroups: r.InstanceGroups, Selects: r.Selects,
 	})
 	findings = slices.Concat(findings, checkDisabling(r.Cluster, stored), checkFilter(r.Cluster, r.InstanceGroups, r.GroupFilter), found.Findings)
 	if err != nil {
@@ -90,7 +90,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 	}
 	findings = joinFindings(findings, checkGroups(driver, r.Cloud, r.Cluster, found.Groups))
 
-	graph, err := kopsgraph.Build(ctx, driver, r.graphOptions(), r.Cluster, found.Groups)
+	graph, err := kopsgraph.Build(ctx, driver, r.Options, r.Cluster, found.Groups)
 	if err != nil {
 		return nil, findings, err
 	}
@@ -123,6 +123,7 @@ func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, fou
 	if a.lifecycle, err = p.graph.AddonLifecycle(); err != nil {
 		return nil, nil, err
 	}
+	p.publisher = choosePublisher(p.Target, a.lifecycle)
 	if a.input.Nodes, err = p.graph.TakeNodes(ctx, found.Groups, renderer.Compatible); err != nil {
 		return nil, nil, err
 	}
@@ -168,22 +169,11 @@ func read(ctx context.Context, r Request) (Request, *published.Manifest, error) 
 		return r, nil, fmt.Errorf("finding the cluster's folder in the state store: %w", err)
 	}
 	stored, err := published.ReadManifest(ctx, base)
-	if err == nil && r.Target != stock.TargetDryRun && r.SpecDigest == "" {
+	if err == nil && !r.dryRun() && r.SpecDigest == "" {
 		r.SpecDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
 	}
 	if err == nil && r.InstanceGroups == nil {
 		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)
 	}
 	return r, stored, err
-}
-
-func connect(o Options) (fi.Cloud, error) {
-	if o.Cloud != nil {
-		return o.Cloud, nil
-	}
-	client, err := stock.BuildCloud(o.Cluster)
-	if err != nil {
-		return nil, fmt.Errorf("connecting to the cloud: %w", err)
-	}
-	return client, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Findings returns all findings, the gravest first.
@@ -71,15 +72,48 @@ func (p *Prepared) managers() map[string]bool {
 	return managed
 }
 
-// touchesAddon reports whether there is an addon, and the phase does not skip it.
-func (p *Prepared) touchesAddon() bool {
-	return p.addon != nil && p.addon.lifecycle != fi.LifecycleIgnore
+// publisher is who brings the addon in line with the spec.
+type publisher int
+
+const (
+	// nobody: there is no addon, or the phase skips it.
+	nobody publisher = iota
+	// kopsChecks: a lifecycle leaves the addon as it is, and kOps's tasks only compare it.
+	kopsChecks
+	// terraform writes the files that the tasks hand to it.
+	terraform
+	// laterRun: this one is a dry run.
+	laterRun
+	thisProcess
+)
+
+func choosePublisher(target stock.Target, lifecycle fi.Lifecycle) publisher {
+	switch {
+	case lifecycle == fi.LifecycleIgnore:
+		return nobody
+	case lifecycle != fi.LifecycleSync:
+		return kopsChecks
+	case target == stock.TargetDryRun:
+		return laterRun
+	case target == stock.TargetTerraform && featureflag.TerraformManagedFiles.Enabled():
+		return terraform
+	}
+	return thisProcess
 }
 
-// publishes reports whether the update brings the addon in line with the spec, or would if it were no dry run.
-func (p *Prepared) publishes() bool { return p.addon != nil && p.addon.lifecycle == fi.LifecycleSync }
+// publishes reports whether the addon changes with the spec, so that there is a plan.
+func (p *Prepared) publishes() bool { return p.publisher >= terraform }
 
-// writesAddon reports whether this process writes the addon to the store, rather than Terraform or nobody.
-func (p *Prepared) writesAddon() bool {
-	return p.publishes() && (p.Target == stock.TargetDirect || p.Target == stock.TargetTerraform && !featureflag.TerraformManagedFiles.Enabled())
+// Render returns what an update would publish, and writes nothing.
+func Render(ctx context.Context, r Request, withFiles bool) (*ops.RenderResult, error) {
+	r.Target = stock.TargetDryRun
+	prepared, err := Prepare(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	result := &ops.RenderResult{Objects: prepared.Objects(), Findings: prepared.Findings()}
+	if withFiles {
+		result.Files, err = prepared.Files(ctx)
+	}
+	return result, err
 }

@@ -19,11 +19,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Rollback publishes again what groups had before their last replacing change, and stores the specs that they had then.
 // With no names it takes every group that has an earlier version. It runs none of kOps's tasks, and previews as Apply does.
-func Rollback(ctx context.Context, request Request, names []string) (*Result, error) {
+func Rollback(ctx context.Context, request Request, names []string) (*ops.UpdateResult, error) {
 	request, stored, err := read(ctx, request)
 	if err != nil {
 		return nil, err
@@ -45,9 +46,9 @@ func Rollback(ctx context.Context, request Request, names []string) (*Result, er
 			return nil, err
 		}
 	}
-	return &Result{
-		Findings: prepared.Findings(), Objects: prepared.Objects(), Plan: current.plan, Refusals: current.refusals,
-		Changed: request.Target == stock.TargetDryRun, Cloud: prepared.Cloud,
+	return &ops.UpdateResult{
+		Findings: prepared.Findings(), Objects: prepared.Objects(), Plan: current.Plan, Refusals: current.refusals,
+		Changed: request.dryRun(), Cluster: prepared.Cluster, Cloud: prepared.Cloud,
 	}, nil
 }
 
@@ -169,12 +170,12 @@ func checkVersion(ctx context.Context, fresh *Prepared, v version) (finding.List
 }
 
 // publishRollback stores the specs first and drops the earlier versions last, so that a run that is killed can be run again.
-func publishRollback(ctx context.Context, p *Prepared, versions map[string]version, edits []live.Edit) error {
-	lease, err := lock(ctx, p)
+func publishRollback(ctx context.Context, p *Prepared, versions map[string]version, edits []live.Comparison) error {
+	lock, err := takeLock(ctx, p)
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
+	defer lock.Release()
 	history := published.History{Manifest: p.addon.Manifest, Sources: map[string]published.Source{}}
 	for name, v := range versions {
 		history.Sources[name], history.Dropping = v.Source, append(history.Dropping, name)
@@ -190,7 +191,7 @@ func publishRollback(ctx context.Context, p *Prepared, versions map[string]versi
 		err = errors.Join(state.WantStoredChannel(), state.WantHistory(ctx, p.graph.Base, history))
 	}
 	if err == nil {
-		err = lease.Publish(ctx, state)
+		err = lock.Publish(ctx, state)
 	}
 	if err != nil {
 		return err

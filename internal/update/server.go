@@ -1,7 +1,6 @@
 package update
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -11,14 +10,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/cel"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/listtype"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/objectmeta"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
 	metavalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,6 +22,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
@@ -37,8 +33,8 @@ const maxNarrowed = 100
 // server runs the API server's own code on one version of one kind.
 type server struct {
 	// judge is who holds objects to the schema.
-	judge     string
-	schema    *structural.Structural
+	judge string
+	*addon.Schema
 	validator validation.SchemaValidator
 	// rules compiles the CEL, which defaulting does not need.
 	rules     func() *cel.Validator
@@ -49,31 +45,13 @@ type server struct {
 	strictOnce sync.Once
 }
 
-func newServer(openAPI any) (*server, error) {
-	source, ok := openAPI.(map[string]any)
-	if !ok {
-		return nil, errors.New("it has no schema")
-	}
-	var external apiextensionsv1.JSONSchemaProps
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(source, &external); err != nil {
-		return nil, err
-	}
-	// Nothing that is published has a status.
-	delete(external.Properties, "status")
-	var internal apiextensions.JSONSchemaProps
-	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(&external, &internal, nil); err != nil {
-		return nil, err
-	}
-	schema, err := structural.NewStructural(&internal)
+func newServer(compiled *addon.Schema, err error) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	validator, _, err := validation.NewSchemaValidator(&internal)
-	if err != nil {
-		return nil, err
-	}
-	rules := sync.OnceValue(func() *cel.Validator { return cel.NewValidator(schema, true, celconfig.PerCallLimit) })
-	return &server{judge: "the API server", schema: schema, validator: validator, rules: rules}, nil
+	validator, _, err := validation.NewSchemaValidator(&compiled.Props)
+	rules := sync.OnceValue(func() *cel.Validator { return cel.NewValidator(compiled.Structural, true, celconfig.PerCallLimit) })
+	return &server{judge: "the API server", Schema: compiled, validator: validator, rules: rules}, err
 }
 
 // stricter returns a server for the cloud's own schema of its NodeClass.
@@ -83,27 +61,18 @@ func (s *server) stricter(schema []byte) (*server, error) {
 		if s.strictErr = utilyaml.Unmarshal(schema, &openAPI); s.strictErr != nil {
 			return
 		}
-		if s.strict, s.strictErr = newServer(openAPI); s.strictErr == nil {
+		if s.strict, s.strictErr = newServer(addon.NewSchema(openAPI)); s.strictErr == nil {
 			s.strict.judge = "the provider"
 		}
 	})
 	return s.strict, s.strictErr
 }
 
-// store prunes and defaults an object in place, and returns the paths of its unknown fields.
-func (s *server) store(object map[string]any) []string {
-	delete(object, "status")
-	unknown := pruning.PruneWithOptions(object, s.schema, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
-	defaulting.PruneNonNullableNullsWithoutDefaults(object, s.schema)
-	defaulting.Default(object, s.schema)
-	return unknown
-}
-
 // admit follows the API server's strategy for custom resources, and returns the object as it would be stored.
 // It does not ratchet: what is published may never have been accepted.
 func (s *server) admit(r *objectReview, old map[string]any) (stored map[string]any, wellTyped bool) {
 	stored = runtime.DeepCopyJSON(r.object)
-	for _, path := range s.store(stored) {
+	for _, path := range s.Store(stored) {
 		steps := fieldpath.Resolve(r.object, path)
 		parent := s.schemaAt(steps[:len(steps)-1])
 		r.Refuse(path, "unknown field", input.SpellingRemedy(steps[len(steps)-1], slices.Collect(maps.Keys(parent.Properties))))
@@ -112,7 +81,7 @@ func (s *server) admit(r *objectReview, old map[string]any) (stored map[string]a
 
 	errs := checkMetadata(r, stored)
 	errs = append(errs, validation.ValidateCustomResource(nil, stored, s.validator)...)
-	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, s.schema, stored)...)
+	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, s.Structural, stored)...)
 	for _, err := range onePerField(errs) {
 		s.explain(r, err)
 	}
@@ -181,7 +150,7 @@ func (r *objectReview) unknownKept(path, known []string) {
 }
 
 func (s *server) schemaAt(path []string) *structural.Structural {
-	schema := s.schema
+	schema := s.Structural
 	for _, step := range path {
 		schema = child(schema, step)
 	}

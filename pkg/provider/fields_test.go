@@ -111,7 +111,7 @@ func TestHarmlessValuesAreNotReported(t *testing.T) {
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
-	const path = "../../../docs/reference/fields.md"
+	const path = "../../docs/reference/fields.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(page()), 0o644); err != nil {
 			t.Fatal(err)

@@ -56,3 +56,6 @@ type Instance struct {
 	// BootKey is equal for instances that are known to have the same boot script, and empty if nothing is known.
 	BootKey string
 }
+
+// Alive reports whether the instance's deletion has yet to begin.
+func (i Instance) Alive() bool { return i.State != InstanceTerminating }

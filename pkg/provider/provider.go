@@ -100,8 +100,8 @@ type Group struct {
 	Report, ReportCluster finding.Reporter
 }
 
-// HeldBack reports whether compatibility keeps a field from taking effect, and tells the user when it does.
-func (g *Group) HeldBack(field string) bool {
+// IgnoresForCompatibility reports whether compatibility keeps a field from taking effect, and tells the user when it does.
+func (g *Group) IgnoresForCompatibility(field string) bool {
 	if g.Compatible {
 		g.Report.Warning(field, "has no effect under compatibility: kops-1.37, because honouring it would replace the nodes",
 			"Drop the compatibility setting when the nodes may be replaced")

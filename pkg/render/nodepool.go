@@ -177,7 +177,7 @@ func expireAfter(g *provider.Group) string {
 		if lifetime == 0 {
 			g.Report.Note(field, "under compatibility: kops-1.37, nodes expire after 30 days, whatever the budgets say", "")
 		} else if lifetime != stock {
-			g.HeldBack(field)
+			g.IgnoresForCompatibility(field)
 		}
 		return formatDuration(stock)
 	}

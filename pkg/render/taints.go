@@ -71,7 +71,7 @@ func taints(g *provider.Group) (permanent, startup []corev1.Taint) {
 		case err != nil || hasTaint(permanent, taint) || hasTaint(startup, taint):
 		case g.Compatible && slices.Contains(spec.Taints, text):
 			permanent = append(permanent, taint)
-		case taint.Key == karpv1.UnregisteredTaintKey || g.HeldBack("spec.kubelet.taints"):
+		case taint.Key == karpv1.UnregisteredTaintKey || g.IgnoresForCompatibility("spec.kubelet.taints"):
 		case strings.HasSuffix(taint.Key, "/agent-not-ready"), isStartupTaint(taint) && !g.Compatible:
 			startup = append(startup, taint)
 		default:

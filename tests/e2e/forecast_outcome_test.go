@@ -25,7 +25,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -145,7 +145,7 @@ func (o *forecastOutcome) awaitClock(what string, passed func(now, then karpente
 }
 
 // apply brings the changes into the cluster. No node drifts until Karpenter has read them all, which for so many takes a while.
-func (o *forecastOutcome) apply(forecasts forecast.Result) {
+func (o *forecastOutcome) apply(forecasts ops.Forecasts) {
 	o.hold(true, true)
 	o.hold(false, true)
 	o.l.ApplyChannel()
@@ -200,7 +200,7 @@ func (o *forecastOutcome) releaseDynamicPools() {
 }
 
 // await waits until the old nodes have gone and neither Karpenter nor kube-scheduler has more to do, and returns the pods without a node by case.
-func (o *forecastOutcome) await(forecasts forecast.Result) map[string][]corev1.Pod {
+func (o *forecastOutcome) await(forecasts ops.Forecasts) map[string][]corev1.Pod {
 	o.releaseDynamicPools()
 	pending := map[string][]corev1.Pod{}
 	reported := time.Now()

@@ -18,7 +18,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -117,18 +117,18 @@ func podLists(t *testing.T, l *lab.Lab) int {
 	return sumOf(regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="pods",.*verb="LIST".*\} (\d+)$`), string(metrics))
 }
 
-func forecastsOf(t *testing.T, r lab.Result) forecast.Result {
+func forecastsOf(t *testing.T, r lab.Result) ops.Forecasts {
 	t.Helper()
 	var plan struct {
 		Groups []struct {
 			Name     string
-			Forecast *forecast.Group
+			Forecast *ops.Forecast
 		}
 	}
 	if err := json.Unmarshal([]byte(r.Stdout), &plan); err != nil {
 		t.Fatal(err)
 	}
-	result := forecast.Result{}
+	result := ops.Forecasts{}
 	for _, g := range plan.Groups {
 		if g.Forecast != nil {
 			result[g.Name] = g.Forecast
@@ -137,7 +137,7 @@ func forecastsOf(t *testing.T, r lab.Result) forecast.Result {
 	return result
 }
 
-func compareForecasts(t *testing.T, l *lab.Lab, cases []*forecastCase, forecasts forecast.Result, pending map[string][]corev1.Pod) {
+func compareForecasts(t *testing.T, l *lab.Lab, cases []*forecastCase, forecasts ops.Forecasts, pending map[string][]corev1.Pod) {
 	var strands, falseFits, falseAlarms, unknown, exact, offCost int
 	var forecastCost, launchedCost, costError, worst float64
 	nodes := l.Kube.Nodes("")

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -106,11 +106,11 @@ spec: {publicKey: "` + key + `"}`)
 	t.Log("a smaller group loses nodes, and one that is not in the files stays")
 	spec.Patch("ingress", "spec: {manager: Karpenter, minSize: 1}").Remove("general").Patch(lab.ClusterName, "spec: {kubeAPIServer: {auditLogMaxAge: 3}}")
 	t.Log(update().OK().Says("nodes removed  1 removed", "1 node to remove", "spec.kubeAPIServer.auditLogMaxAge changed", "delete instancegroup general --name "+lab.ClusterName).Output())
-	var document planner.Plan
+	var document ops.Plan
 	if err := json.Unmarshal([]byte(update("--yes", "-o", "json").OK().Stdout), &document); err != nil {
 		t.Fatal(err)
 	}
-	if g := document.Groups[1]; !g.RemovesNodes || *g.NodesRemoved != 1 || document.Groups[0].Action != planner.ActionNone {
+	if g := document.Groups[1]; !g.RemovesNodes || *g.NodesRemoved != 1 || document.Groups[0].Action != ops.ActionNone {
 		t.Errorf("the plan is %+v", document.Groups)
 	}
 	l.Run("update", "cluster", "--detailed-exitcode").OK()

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -73,13 +73,13 @@ func planChanges(securityGroup string) map[string]planChange {
 	}
 }
 
-func planGroups(t *testing.T, result lab.Result) map[string]planner.Group {
+func planGroups(t *testing.T, result lab.Result) map[string]ops.GroupPlan {
 	t.Helper()
-	var p planner.Plan
+	var p ops.Plan
 	if err := json.Unmarshal([]byte(result.Stdout), &p); err != nil {
 		t.Fatalf("%v:\n%s", err, result.Output())
 	}
-	groups := map[string]planner.Group{}
+	groups := map[string]ops.GroupPlan{}
 	for _, g := range p.Groups {
 		groups[g.Name] = g
 	}
@@ -91,7 +91,7 @@ func planDrifted(claim karpv1.NodeClaim) bool {
 }
 
 // planWantAgreement waits until Karpenter has judged every claim against what is published, and compares that with the plan.
-func planWantAgreement(t *testing.T, l *lab.Lab, planned map[string]planner.Group) {
+func planWantAgreement(t *testing.T, l *lab.Lab, planned map[string]ops.GroupPlan) {
 	t.Helper()
 	annotate := func(claim karpv1.NodeClaim, key, value string) {
 		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, key, value)

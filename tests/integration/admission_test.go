@@ -10,11 +10,12 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // exampleWith returns an example cluster with more documents, and with lines put in front of the Cluster's spec.
-func exampleWith(t testing.TB, cloud, clusterLines, documents string) cloudup.Spec {
+func exampleWith(t testing.TB, cloud, clusterLines, documents string) ops.Spec {
 	t.Helper()
 	example, err := os.ReadFile("../../docs/examples/" + cloud + ".yaml")
 	if err != nil {
@@ -24,10 +25,10 @@ func exampleWith(t testing.TB, cloud, clusterLines, documents string) cloudup.Sp
 	if err != nil {
 		t.Fatal(err)
 	}
-	return cloudup.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups}
+	return ops.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups}
 }
 
-func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*cloudup.RenderResult, error) {
+func renderExampleWith(t testing.TB, cloud, clusterLines, documents string) (*ops.RenderResult, error) {
 	t.Helper()
 	return cloudup.Render(t.Context(), exampleWith(t, cloud, clusterLines, documents))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -58,7 +59,7 @@ func karpenterHashes(t *testing.T, manifest string) map[string]hashedObject {
 }
 
 // adoptableGroups returns random groups that stock kOps takes, and that this project does not refuse for a fault of their own.
-func adoptableGroups(t *testing.T, spec cloudup.Spec, seed uint64, count int) cloudup.Spec {
+func adoptableGroups(t *testing.T, spec ops.Spec, seed uint64, count int) ops.Spec {
 	t.Helper()
 	generator, text := randomspec.New(randomspec.AWS, seed), ""
 	for i := 0; i < count; {

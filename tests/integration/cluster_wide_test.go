@@ -118,9 +118,7 @@ func (cloudWithoutAddresses) FindELBV2NetworkInterfacesByName(_, _ string) ([]ec
 
 func TestNoScriptIsPublishedWithoutTheAPIsAddress(t *testing.T) {
 	w := start(t, example(t, "aws"))
-	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{
-		Clientset: w.Clientset, Cloud: cloudWithoutAddresses{w.Cloud.(awsup.AWSCloud)}, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect,
-	})
+	_, err := w.try(cloudup.ApplyOptions{Cloud: cloudWithoutAddresses{w.Cloud.(awsup.AWSCloud)}})
 	if err == nil || !strings.Contains(err.Error(), "no private address") {
 		t.Errorf("got %v", err)
 	}

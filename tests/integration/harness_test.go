@@ -27,10 +27,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/planner"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -55,7 +57,7 @@ func must[T any](value T, err error) T {
 
 // example returns the example of a cloud with changes merged in. Each maps "cluster" or a group's name to a merge patch.
 // A new name starts as a copy of the group "general", null removes a group, and "ssh: true" adds an SSH key.
-func example(t testing.TB, cloud string, changes ...string) cloudup.Spec {
+func example(t testing.TB, cloud string, changes ...string) ops.Spec {
 	t.Helper()
 	objects := map[string]*unstructured.Unstructured{}
 	for _, object := range must(addon.ParseObjects(must(os.ReadFile("../../docs/examples/" + cloud + ".yaml")))) {
@@ -92,13 +94,13 @@ func example(t testing.TB, cloud string, changes ...string) cloudup.Spec {
 	return spec
 }
 
-func parseSpec(t testing.TB, text []byte) cloudup.Spec {
+func parseSpec(t testing.TB, text []byte) ops.Spec {
 	t.Helper()
 	specs, err := input.Parse("spec.yaml", text)
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec := cloudup.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups, AdditionalObjects: specs.Others}
+	spec := ops.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups, AdditionalObjects: specs.Additional}
 	for _, credential := range specs.SSHCredentials {
 		spec.SSHPublicKeys = append(spec.SSHPublicKeys, []byte(credential.Spec.PublicKey))
 	}
@@ -111,9 +113,9 @@ type world struct {
 	t testing.TB
 }
 
-func start(t testing.TB, spec cloudup.Spec) *world {
+func start(t testing.TB, spec ops.Spec) *world {
 	t.Helper()
-	w, err := sim.Start(t.Context(), drivers.Simulators(), sim.Spec(spec))
+	w, err := sim.Start(t.Context(), drivers.Simulators(), ops.Spec(spec))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -121,13 +123,14 @@ func start(t testing.TB, spec cloudup.Spec) *world {
 	return &world{World: w, t: t}
 }
 
-func (w *world) load(spec cloudup.Spec) { w.Load(spec.Cluster, spec.InstanceGroups) }
+func (w *world) load(spec ops.Spec) { w.Load(spec.Cluster, spec.InstanceGroups) }
 
 // try runs an update, by default with the direct target.
 func (w *world) try(options cloudup.ApplyOptions) (*cloudup.ApplyResult, error) {
-	options.Clientset, options.Cloud, options.Cluster, options.InstanceGroups = w.Clientset, w.Cloud, w.Cluster, w.InstanceGroups
 	options.Target = cmp.Or(options.Target, stock.TargetDirect)
-	return cloudup.Apply(w.t.Context(), options)
+	request := w.Request(drivers.All(), options.UpdateOptions)
+	request.Cloud = cmp.Or(options.Cloud, request.Cloud)
+	return update.Apply(progress.Printing(w.t.Context(), options.Out, options.Announce), request)
 }
 
 func (w *world) apply(options cloudup.ApplyOptions) *cloudup.ApplyResult {
@@ -183,7 +186,7 @@ func only(names ...string) func(*kops.InstanceGroup) bool {
 }
 
 // findingsOf returns the findings of a render, whether or not it succeeded.
-func findingsOf(t testing.TB, result *cloudup.RenderResult, err error) finding.List {
+func findingsOf(t testing.TB, result *ops.RenderResult, err error) finding.List {
 	t.Helper()
 	var findings finding.List
 	if err == nil {
@@ -200,6 +203,6 @@ func (w *world) group(name string) *kops.InstanceGroup {
 }
 
 func planFor(p *cloudup.Plan, name string) (replaces bool, reasons string) {
-	g, _ := lo.Find(p.Groups, func(g planner.Group) bool { return g.Name == name })
+	g, _ := lo.Find(p.Groups, func(g ops.GroupPlan) bool { return g.Name == name })
 	return g.ReplacesNodes, strings.Join(g.Reasons, "; ")
 }

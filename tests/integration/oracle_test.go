@@ -23,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/randomspec"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -112,7 +113,7 @@ func runOracle[T fi.CloudupTask](t *testing.T, cloud randomspec.Cloud, seed uint
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec := cloudup.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups, SSHPublicKeys: [][]byte{[]byte(oracleKey)}}
+	spec := ops.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups, SSHPublicKeys: [][]byte{[]byte(oracleKey)}}
 	twins := renderTwins(t, &spec)
 
 	checked := 0
@@ -140,7 +141,7 @@ func runOracle[T fi.CloudupTask](t *testing.T, cloud randomspec.Cloud, seed uint
 }
 
 // renderTwins renders the spec. It first drops the groups that are refused, for which the error is the finding.
-func renderTwins(t *testing.T, spec *cloudup.Spec) map[string]twin {
+func renderTwins(t *testing.T, spec *ops.Spec) map[string]twin {
 	result, err := cloudup.Render(t.Context(), *spec)
 	if refused := (finding.List{}); errors.As(err, &refused) {
 		spec.InstanceGroups = slices.DeleteFunc(spec.InstanceGroups, func(ig *kops.InstanceGroup) bool {
@@ -169,13 +170,13 @@ func renderTwins(t *testing.T, spec *cloudup.Spec) map[string]twin {
 }
 
 // ordinaryTasks returns kOps's own graph for the groups that it takes as ordinary ones.
-func ordinaryTasks(t *testing.T, spec cloudup.Spec) map[string]fi.CloudupTask {
-	world, err := sim.Start(t.Context(), drivers.Simulators(), sim.Spec(spec))
+func ordinaryTasks(t *testing.T, spec ops.Spec) map[string]fi.CloudupTask {
+	world, err := sim.Start(t.Context(), drivers.Simulators(), ops.Spec(spec))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer world.Close()
-	cluster := cloudup.StockView(world.Cluster)
+	cluster := must(drivers.All().For(world.Cluster)).KopsCluster(world.Cluster)
 	for _, ig := range world.InstanceGroups {
 		if ig.Spec.Manager != kops.InstanceManagerKarpenter {
 			continue

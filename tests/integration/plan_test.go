@@ -94,7 +94,7 @@ func TestAnUpdateMendsAStrandedGroupAndClearsUpAfterARemovedOne(t *testing.T) {
 	w.load(example(t, "gce", `general: null`))
 
 	partial := w.apply(cloudup.ApplyOptions{GroupFilter: only("control-plane")}).Plan
-	if actions(partial) != "general:none ingress:none" || !partial.Groups[1].Stranded {
+	if actions(partial) != "general:none ingress:none" || !partial.Groups[1].CannotJoin {
 		t.Errorf("a partial update: got %+v", partial.Groups)
 	}
 	if got := actions(w.apply(cloudup.ApplyOptions{}).Plan); got != "general:delete ingress:update" {

@@ -20,6 +20,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
 	"k8s.io/kops/util/pkg/awsinterfaces"
 
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -48,8 +49,8 @@ func (o oneSecurityGroup) DescribeSecurityGroups(ctx context.Context, input *ec2
 func TestAMistypedSecurityGroupIsRefused(t *testing.T) {
 	w := start(t, example(t, "aws", `{general: {spec: {additionalSecurityGroups: [sg-real, sg-typo]}}, ingress: {spec: {additionalSecurityGroups: [sg-real]}}}`))
 	client := &cloudWithOneSecurityGroup{AWSCloud: w.Cloud.(awsup.AWSCloud)}
-	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect})
-	findings := findingsOf(t, &cloudup.RenderResult{}, err)
+	_, err := w.try(cloudup.ApplyOptions{Cloud: client})
+	findings := findingsOf(t, &ops.RenderResult{}, err)
 	if len(findings) != 1 || findings[0].Field != "spec.additionalSecurityGroups[1]" || len(w.files()) > 0 || client.requests != 1 {
 		t.Errorf("after %d requests and %d writes, the findings are %v", client.requests, len(w.files()), findings)
 	}
@@ -70,8 +71,8 @@ func (offerings) DescribeInstanceTypeOfferings(context.Context, *ec2.DescribeIns
 
 func TestAPoolOfTypesThatAreNotOnSaleIsRefused(t *testing.T) {
 	refusals := func(t *testing.T, w *world, client fi.Cloud, want ...expectation) {
-		_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect})
-		got := outcome{findings: findingsOf(t, &cloudup.RenderResult{}, err)}
+		_, err := w.try(cloudup.ApplyOptions{Cloud: client})
+		got := outcome{findings: findingsOf(t, &ops.RenderResult{}, err)}
 		for _, want := range want {
 			if err := want(got); err != nil {
 				t.Errorf("%v in\n%v", err, got.findings)
@@ -124,8 +125,8 @@ func withCatalog(t *testing.T, w *world, machineTypes string) cloudWithCatalog {
 func TestImagesAndMachineTypesMustBeUsableOnGCE(t *testing.T) {
 	w := start(t, example(t, "gce", `{general: {spec: {machineType: n2-standard-2}}, old: {spec: {image: p/obsolete}}, legacy: {spec: {image: p/bios}}}`))
 	client := withCatalog(t, w, `{"items": {"zones/us-central1-b": {"machineTypes": [{"name": "n2-standard-2"}]}, "zones/us-central1-a": {}}}`)
-	_, err := cloudup.Apply(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: client, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups})
-	got := outcome{findings: findingsOf(t, &cloudup.RenderResult{}, err)}
+	_, err := w.try(cloudup.ApplyOptions{Cloud: client, Target: stock.TargetDryRun})
+	got := outcome{findings: findingsOf(t, &ops.RenderResult{}, err)}
 	for _, want := range []expectation{
 		warns("spec.machineType", "general: spec.machineType: n2-standard-2 is not sold in us-central1-a"), fails("spec.machineType", "ingress: spec.machineType: none of the group's zones"),
 		fails("spec.image", "old: spec.image: the image p/obsolete is obsolete"), fails("spec.image", "legacy: spec.image: the image p/bios does not support UEFI"),

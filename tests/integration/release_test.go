@@ -61,7 +61,7 @@ func TestReleasedState(t *testing.T) {
 			}
 			for _, g := range p.Groups {
 				same := api.RenderingOf(released.Groups[g.Name].NodeClass) == api.Rendering || api.RenderingOf(w.manifest().Groups[g.Name].NodeClass) != api.Rendering
-				if loses := len(g.Pools) > 0 || g.RemovesNodes; loses && same || loses != g.ByRelease || g.Stranded || g.Adopted {
+				if loses := len(g.Pools) > 0 || g.RemovesNodes; loses && same || loses != g.ByRelease || g.CannotJoin || g.Adopted {
 					t.Errorf("%s: %s for %q: %+v", g.Name, g.Action, g.Reasons, g.Changes)
 				}
 			}

@@ -1,9 +1,12 @@
 package integration
 
 import (
-	"context"
+	"encoding/json"
 	"errors"
 	"maps"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -17,8 +20,11 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -39,11 +45,20 @@ func startStored(t *testing.T, cloudName string) *storedWorld {
 }
 
 func (w *storedWorld) request(target stock.Target) update.Request {
-	request := w.Clientset.(update.Simulation).Simulate(update.NewRequest(drivers.All(), update.Options{
-		Clientset: w.Clientset, Cloud: w.Cloud, Cluster: w.Cluster, Target: target, IgnoreKubeletVersionSkew: true, RESTConfig: &rest.Config{},
-	}))
+	request := w.Request(drivers.All(), ops.UpdateOptions{Target: target, IgnoreKubeletVersionSkew: true})
+	request.InstanceGroups = nil
 	if w.claims != nil {
-		request.Claims = func(context.Context, *rest.Config) ([]karpv1.NodeClaim, error) { return w.claims, nil }
+		// The API server has the claims, and nothing else.
+		server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+			if path.Base(r.URL.Path) != "nodeclaims" {
+				http.NotFound(out, r)
+				return
+			}
+			out.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(out).Encode(karpv1.NodeClaimList{Items: w.claims})
+		}))
+		w.t.Cleanup(server.Close)
+		request.API = must(live.Connect(&rest.Config{Host: server.URL}))
 	}
 	return request
 }
@@ -160,12 +175,11 @@ func TestRollbackOfAChangeToTheCluster(t *testing.T) {
 
 func TestAnUpdateStopsIfTheSpecChangesAfterItsPlan(t *testing.T) {
 	w := startStored(t, "aws")
-	request := w.request(stock.TargetDirect)
-	request.Announce = func(*cloudup.Plan) error {
+	ctx := progress.Printing(t.Context(), nil, func(*cloudup.Plan) error {
 		w.change(`control-plane: {spec: {machineType: m5.xlarge}}`)
 		return nil
-	}
-	if _, err := update.Apply(t.Context(), request); !errors.Is(err, store.ErrChanged) {
+	})
+	if _, err := update.Apply(ctx, w.request(stock.TargetDirect)); !errors.Is(err, store.ErrChanged) {
 		t.Errorf("got %v", err)
 	}
 }

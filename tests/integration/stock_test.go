@@ -10,6 +10,7 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -21,7 +22,7 @@ cluster: {spec: {karpenter: null}}
 general: {spec: {manager: null, minSize: 1, maxSize: 20}}
 ingress: {spec: {manager: null, maxSize: 2, taints: null}}`
 
-func bothTerraforms(t *testing.T, spec cloudup.Spec) (theirs, ours map[string]string) {
+func bothTerraforms(t *testing.T, spec ops.Spec) (theirs, ours map[string]string) {
 	t.Helper()
 	w, stockDir, ourDir := start(t, spec), t.TempDir(), t.TempDir()
 	if err := w.AssumeLoadBalancer(t.Context()); err != nil {
@@ -99,7 +100,7 @@ func TestTerraformOnGCEDiffersOnlyByTaintHints(t *testing.T) {
 	}
 }
 
-// Most of these groups get their config from configCache, so this also guards that short cut.
+// Most of these groups get their config from configBuilder, so this also guards that short cut.
 func TestConfigsAndScriptsOnAWSAreStocks(t *testing.T) {
 	const groups = `
 hooks: {spec: {hooks: [{name: h.service, manifest: "Type=oneshot"}], fileAssets: [{name: f, path: /etc/f, content: text}], sysctlParameters: [vm.swappiness=1]}}

@@ -22,14 +22,14 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/sim"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
-	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // rack is a third cloud, on kOps's bare metal. All of it is in this file, which is the proof that a cloud needs no other.
 type rack struct {
 	notForUpdates
-	cloud.NoUpdateHooks
+	cloud.NoHooks
 }
 
 // notForUpdates supplies the parts of a Driver that an update does not call. Calling one panics.
@@ -51,13 +51,14 @@ func (rack) Traits() provider.Traits {
 	}
 }
 
-func (rack) CheckCluster(*kops.Cluster, finding.Reporter)                         {}
-func (rack) CheckOrdinaryGroup(*kops.InstanceGroup, finding.Reporter)             {}
-func (rack) CheckImage(string) error                                              { return nil }
-func (rack) NodeClassSchema() []byte                                              { return nil }
-func (rack) CheckNodeClass(map[string]any, cloud.Review)                          {}
-func (rack) Drift() cloud.Drift                                                   { return cloud.Drift{} }
-func (rack) KopsManager() kops.InstanceManager                                    { return kops.InstanceManagerCloudGroup }
+func (rack) CheckCluster(*kops.Cluster, finding.Reporter)             {}
+func (rack) CheckOrdinaryGroup(*kops.InstanceGroup, finding.Reporter) {}
+func (rack) CheckImage(string) error                                  { return nil }
+func (rack) CheckNodeClass(map[string]any, cloud.Review)              {}
+func (rack) Drift() cloud.Drift                                       { return cloud.Drift{} }
+func (rack) Profile() cloud.Profile {
+	return cloud.Profile{KopsManager: kops.InstanceManagerCloudGroup}
+}
 func (rack) RemoveCloudGroups(map[string]fi.CloudupTask, *model.KopsModelContext) {}
 
 func (r rack) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
@@ -127,7 +128,7 @@ func (rackSimulator) NewCloud(context.Context, cloud.World) (cloud.Simulated, er
 	return rackCloud{&metal.Cloud{}}, nil
 }
 
-func rackSpec(t *testing.T, image string) cloudup.Spec {
+func rackSpec(t *testing.T, image string) ops.Spec {
 	return parseSpec(t, []byte(`
 apiVersion: kops.k8s.io/v1alpha2
 kind: Cluster
@@ -162,14 +163,12 @@ spec: {role: Node, manager: Karpenter, image: `+image+`, machineType: large, sub
 }
 
 func TestAThirdCloudIsRenderedPlannedAndPublished(t *testing.T) {
-	simulated := must(sim.Start(t.Context(), []cloud.Simulator{rackSimulator{}}, sim.Spec(rackSpec(t, "first"))))
+	simulated := must(sim.Start(t.Context(), []cloud.Simulator{rackSimulator{}}, ops.Spec(rackSpec(t, "first"))))
 	t.Cleanup(simulated.Close)
 	w := &world{World: simulated, t: t}
-	apply := func(registry cloud.Registry, image string) (*update.Result, error) {
+	apply := func(registry cloud.Registry, image string) (*ops.UpdateResult, error) {
 		w.load(rackSpec(t, image))
-		return update.Apply(t.Context(), w.Clientset.(update.Simulation).Simulate(update.NewRequest(registry, update.Options{
-			Clientset: w.Clientset, Cloud: w.Cloud, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups, Target: stock.TargetDirect,
-		})))
+		return update.Apply(t.Context(), w.Request(registry, ops.UpdateOptions{Target: stock.TargetDirect}))
 	}
 	if _, err := apply(drivers.All(), "first"); err == nil || !strings.Contains(err.Error(), `supported on aws and gce, not on "metal"`) {
 		t.Fatalf("without its driver: %v", err)

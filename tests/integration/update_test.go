@@ -19,7 +19,10 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -210,7 +213,7 @@ func TestWorkAfterKopsLeavesOff(t *testing.T) {
 
 func TestAssetsIncludeTheController(t *testing.T) {
 	w := start(t, example(t, "gce", `cluster: {spec: {assets: {containerRegistry: mirror.example.com}}}`))
-	images, files, err := cloudup.Assets(t.Context(), cloudup.ApplyOptions{Clientset: w.Clientset, Cloud: w.Cloud, Cluster: w.Cluster, InstanceGroups: w.InstanceGroups})
+	images, files, err := update.Assets(t.Context(), w.Request(drivers.All(), ops.UpdateOptions{}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -254,7 +257,7 @@ func TestOrdinaryGCEGroupsLoseTaintHints(t *testing.T) {
 	}
 }
 
-func renderedFile(t *testing.T, spec cloudup.Spec) func(part string) string {
+func renderedFile(t *testing.T, spec ops.Spec) func(part string) string {
 	files := must(cloudup.RenderFiles(t.Context(), spec)).Files
 	return func(part string) string {
 		for location, data := range files {

@@ -25,10 +25,6 @@ const (
 	karpenterTags = 5
 )
 
-// NodeClassSchema implements cloud.Objects. The provider's CRD is complete.
-func (Driver) NodeClassSchema() []byte { return nil }
-
-// CheckNodeClass implements cloud.Objects.
 func (Driver) CheckNodeClass(stored map[string]any, r cloud.Review) {
 	if n := len(fieldpath.Text(stored, "spec.userData")); n > maxUserDataBytes {
 		r.Refuse("spec.userData", fmt.Sprintf("the user data has %d bytes with the bootstrap script, and EC2 allows %d", n, maxUserDataBytes),

@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/iam"
 	"k8s.io/kops/upup/pkg/fi"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -49,7 +51,7 @@ func infer(i *draft.Import) {
 		// The group made the template, so its fields were in force.
 		spec.PublicIP = new(isPublic(i.Cluster, base.Subnets) && *cmp.Or(base.AssociatePublicIP, new(true)))
 	} else {
-		base.DetailedInstanceMonitoring, base.InstanceMetadata, base.Tenancy = draft.NonZero(spec.DetailedMonitoring), nil, ""
+		base.DetailedInstanceMonitoring, base.InstanceMetadata, base.Tenancy = lo.EmptyableToPtr(spec.DetailedMonitoring), nil, ""
 		inferDisks(i, spec, inferAMI(i, spec))
 		inferSecurityGroups(i, spec.SecurityGroups)
 	}
@@ -180,7 +182,7 @@ func modelOf(cluster *kops.Cluster) *model.KopsModelContext {
 func configuredBy(i *draft.Import) *kops.InstanceGroup {
 	template := launchTemplate(i.Pair)
 	if template == "" {
-		return cmp.Or(i.Existing(i.Pool.GetName()), i.Existing(fieldpath.Texts(i.Class.Object, "spec.tags")[kops.NodeLabelInstanceGroup]))
+		return cmp.Or(api.GroupNamed(i.Groups, i.Pool.GetName()), api.GroupNamed(i.Groups, fieldpath.Texts(i.Class.Object, "spec.tags")[kops.NodeLabelInstanceGroup]))
 	}
 	// kOps names a template <group>.<cluster>, and both may hold dots.
 	var found *kops.InstanceGroup

@@ -34,7 +34,6 @@ type awsCloud struct {
 	world cloud.World
 }
 
-// NewCloud implements cloud.Simulator.
 func (Simulator) NewCloud(ctx context.Context, w cloud.World) (cloud.Simulated, error) {
 	region, err := awsup.FindRegion(w.Spec())
 	if err != nil {

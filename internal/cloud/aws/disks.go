@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
@@ -82,8 +83,8 @@ func inferDisks(i *draft.Import, spec *classView, imageKnown bool) {
 			}
 			i.Infer(func(g *kops.InstanceGroup) {
 				g.Spec.RootVolume = &kops.InstanceRootVolumeSpec{
-					Size: draft.NonZero(size), Type: ebs.VolumeType, Encryption: ebs.Encrypted, EncryptionKey: ebs.KMSKeyID,
-					IOPS: draft.NonZero(int32(fi.ValueOf(ebs.IOPS))), Throughput: draft.NonZero(int32(fi.ValueOf(ebs.Throughput))),
+					Size: lo.EmptyableToPtr(size), Type: ebs.VolumeType, Encryption: ebs.Encrypted, EncryptionKey: ebs.KMSKeyID,
+					IOPS: lo.EmptyableToPtr(int32(fi.ValueOf(ebs.IOPS))), Throughput: lo.EmptyableToPtr(int32(fi.ValueOf(ebs.Throughput))),
 				}
 				if ebs.KMSKeyID != nil && ebs.Encrypted == nil {
 					g.Spec.RootVolume.Encryption = new(true)

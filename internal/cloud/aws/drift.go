@@ -1,18 +1,16 @@
 package aws
 
 import (
-	"encoding/json"
-	"fmt"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
-// Drift implements cloud.Objects.
 func (Driver) Drift() cloud.Drift {
 	return cloud.Drift{
 		Hash: hashNodeClass, HashAnnotation: awsv1.AnnotationEC2NodeClassHash,
@@ -40,13 +38,9 @@ func (Driver) Drift() cloud.Drift {
 }
 
 func hashNodeClass(class *unstructured.Unstructured, caBundle string) (string, error) {
-	var typed awsv1.EC2NodeClass
-	data, err := json.Marshal(class.Object)
-	if err == nil {
-		err = json.Unmarshal(data, &typed)
-	}
+	typed, err := api.As[awsv1.EC2NodeClass](class)
 	if err != nil {
-		return "", fmt.Errorf("reading %s/%s: %w", class.GetKind(), class.GetName(), err)
+		return "", err
 	}
 	return typed.Hash(&caBundle), nil
 }

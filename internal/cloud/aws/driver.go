@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
@@ -15,21 +16,17 @@ import (
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-// Driver implements cloud.Driver.
 type Driver struct {
 	awsprovider.Provider
-	cloud.NoUpdateHooks
+	cloud.NoHooks
 }
 
-// ID implements cloud.Driver.
 func (Driver) ID() kops.CloudProviderID { return kops.CloudProviderAWS }
 
-// NodeClassKind implements cloud.Driver.
 func (d Driver) NodeClassKind() schema.GroupVersionKind {
 	return d.Traits().NodeClass.WithVersion("v1")
 }
 
-// Instances implements cloud.Driver.
 func (Driver) Instances(_ context.Context, c fi.Cloud, clusterName string) (provider.Instances, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -44,4 +41,31 @@ func clientOf(c fi.Cloud) (awsup.AWSCloud, error) {
 		return nil, fmt.Errorf("the cluster is on AWS, and its cloud is a %T", c)
 	}
 	return client, nil
+}
+
+func (Driver) Profile() cloud.Profile {
+	return cloud.Profile{
+		// The manager stays, because the IAM policy that kOps gives Karpenter depends on it.
+		KopsManager:  kops.InstanceManagerKarpenter,
+		LabelDomains: []string{"k8s.aws"}, KopsChecksTypes: true,
+		Image: "ami-00000000000000000", MachineType: "m5.large",
+	}
+}
+
+// paginator is any of EC2's.
+type paginator[Page any] interface {
+	HasMorePages() bool
+	NextPage(context.Context, ...func(*ec2.Options)) (Page, error)
+}
+
+// allPages returns the items of every page, or fails.
+func allPages[Page, Item any](ctx context.Context, pages paginator[Page], items func(Page) []Item) (all []Item, _ error) {
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, items(page)...)
+	}
+	return all, nil
 }

@@ -25,13 +25,13 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-// ReadNodeClass implements cloud.Forecasts.
 func (Driver) ReadNodeClass(object *unstructured.Unstructured, cluster *kops.Cluster, live *cloud.NodeClass) (*cloud.NodeClass, error) {
-	typed, err := cloud.DecodeObject[awsv1.EC2NodeClass](object)
+	typed, err := api.As[awsv1.EC2NodeClass](object)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,6 @@ func selectedZones(terms []awsv1.SubnetSelectorTerm, cluster *kops.Cluster) []st
 	return sets.List(zones)
 }
 
-// InstanceTypes implements cloud.Forecasts.
 func (Driver) InstanceTypes(ctx context.Context, catalog *cloud.InstanceCatalog, class *cloud.NodeClass, settings map[string]string) ([]*cloudprovider.InstanceType, error) {
 	nodeClass := &awsv1.EC2NodeClass{}
 	if err := json.Unmarshal(class.Spec, &nodeClass.Spec); err != nil {
@@ -163,7 +162,6 @@ func offerings(catalog *cloud.InstanceCatalog, entry cloud.InstanceType, t sched
 // maxFleetTypes is how many types the provider puts in a fleet request.
 const maxFleetTypes = 60
 
-// LaunchChoices implements cloud.Forecasts.
 func (Driver) LaunchChoices(types []*cloudprovider.InstanceType, claim scheduling.Requirements) []*cloudprovider.InstanceType {
 	choices := make([]*cloudprovider.InstanceType, len(types))
 	for i, t := range types {

@@ -19,8 +19,10 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 	"github.com/aws/smithy-go"
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
@@ -36,7 +38,6 @@ func builtInPrices(region string) (table map[ec2types.InstanceType]float64, date
 	return pricing.InitialOnDemandPricesAWS[region], "2026-07-20"
 }
 
-// InstanceCatalog implements cloud.Forecasts.
 func (Driver) InstanceCatalog(ctx context.Context, c fi.Cloud) (*cloud.InstanceCatalog, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -154,23 +155,19 @@ func (l *priceList) GetProducts(ctx context.Context, in *pricingapi.GetProductsI
 	return page, nil
 }
 
-func describeTypes(ctx context.Context, client *ec2.Client) ([]cloud.InstanceType, error) {
-	var types []cloud.InstanceType
-	for pages := ec2.NewDescribeInstanceTypesPaginator(client, &ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100)), Filters: []ec2types.Filter{
-		{Name: new("supported-virtualization-type"), Values: []string{"hvm"}},
-		{Name: new("processor-info.supported-architecture"), Values: []string{"x86_64", "arm64"}},
-	}}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
+func describeTypes(ctx context.Context, client *ec2.Client) (types []cloud.InstanceType, _ error) {
+	infos, err := allPages(ctx, ec2.NewDescribeInstanceTypesPaginator(client, &ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100)), Filters: []ec2types.Filter{
+		awsup.NewEC2Filter("supported-virtualization-type", "hvm"), awsup.NewEC2Filter("processor-info.supported-architecture", "x86_64", "arm64"),
+	}}), func(page *ec2.DescribeInstanceTypesOutput) []ec2types.InstanceTypeInfo { return page.InstanceTypes })
+	if err != nil {
+		return nil, fmt.Errorf("listing instance types, which takes ec2:DescribeInstanceTypes: %s", briefCause(err))
+	}
+	for _, info := range infos {
+		description, err := json.Marshal(info)
 		if err != nil {
-			return nil, fmt.Errorf("listing instance types, which takes ec2:DescribeInstanceTypes: %s", briefCause(err))
+			return nil, err
 		}
-		for _, info := range page.InstanceTypes {
-			description, err := json.Marshal(info)
-			if err != nil {
-				return nil, err
-			}
-			types = append(types, cloud.InstanceType{Name: string(info.InstanceType), Description: description})
-		}
+		types = append(types, cloud.InstanceType{Name: string(info.InstanceType), Description: description})
 	}
 	slices.SortFunc(types, func(a, b cloud.InstanceType) int { return cmp.Compare(a.Name, b.Name) })
 	return types, nil
@@ -185,16 +182,15 @@ func describeOfferings(ctx context.Context, client *ec2.Client, zoneIDs map[stri
 	for _, zone := range described.AvailabilityZones {
 		zoneIDs[fi.ValueOf(zone.ZoneName)] = fi.ValueOf(zone.ZoneId)
 	}
-	zones := map[string][]string{}
-	input := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: ec2types.LocationTypeAvailabilityZone, MaxResults: new(int32(1000))}
-	for pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(client, input); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("listing the zones of instance types, which takes ec2:DescribeInstanceTypeOfferings: %s", briefCause(err))
-		}
-		for _, offering := range page.InstanceTypeOfferings {
-			zones[string(offering.InstanceType)] = append(zones[string(offering.InstanceType)], fi.ValueOf(offering.Location))
-		}
+	input := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: ec2types.LocationTypeAvailabilityZone, MaxResults: new(int32(describePageSize))}
+	offerings, err := allPages(ctx, ec2.NewDescribeInstanceTypeOfferingsPaginator(client, input),
+		func(page *ec2.DescribeInstanceTypeOfferingsOutput) []ec2types.InstanceTypeOffering {
+			return page.InstanceTypeOfferings
+		})
+	if err != nil {
+		return nil, fmt.Errorf("listing the zones of instance types, which takes ec2:DescribeInstanceTypeOfferings: %s", briefCause(err))
 	}
-	return zones, nil
+	return lo.GroupByMap(offerings, func(o ec2types.InstanceTypeOffering) (string, string) {
+		return string(o.InstanceType), fi.ValueOf(o.Location)
+	}), nil
 }

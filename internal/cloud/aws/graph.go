@@ -16,7 +16,6 @@ import (
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-// CompleteGraph implements cloud.UpdateHooks.
 func (Driver) CompleteGraph(ctx context.Context, g *cloud.Graph) error {
 	client, err := clientOf(g.Cloud)
 	if err != nil {
@@ -28,7 +27,6 @@ func (Driver) CompleteGraph(ctx context.Context, g *cloud.Graph) error {
 	return nil
 }
 
-// RemoveCloudGroups implements cloud.Updates.
 func (Driver) RemoveCloudGroups(tasks map[string]fi.CloudupTask, context *model.KopsModelContext) {
 	for _, ig := range api.KarpenterGroups(context.InstanceGroups) {
 		name := context.AutoscalingGroupName(ig)
@@ -62,7 +60,6 @@ func retagSubnets(tasks map[string]fi.CloudupTask, context *model.KopsModelConte
 	}
 }
 
-// FindDeletions implements cloud.UpdateHooks.
 func (Driver) FindDeletions(ctx context.Context, g *cloud.Graph) error {
 	spec := &g.Model.Cluster.Spec
 	context := &awsmodel.AWSModelContext{KopsModelContext: g.Model}

@@ -14,7 +14,6 @@ type cachingCloud struct {
 	images *sync.Map
 }
 
-// WrapCloud implements cloud.UpdateHooks.
 func (Driver) WrapCloud(c fi.Cloud) fi.Cloud {
 	if client, ok := c.(awsup.AWSCloud); ok {
 		return cachingCloud{AWSCloud: client, images: &sync.Map{}}

@@ -16,8 +16,6 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
-	"github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
 // legacyCloud finds what Karpenter v0.x made in EC2.
@@ -27,16 +25,11 @@ type legacyCloud struct {
 }
 
 func newLegacy(c fi.Cloud, clusterName string) (cloud.Legacy, error) {
-	client, err := ec2Of(c)
-	return legacyCloud{client: client, cluster: clusterName}, err
-}
-
-func ec2Of(c fi.Cloud) (awsinterfaces.EC2API, error) {
-	client, ok := c.(awsup.AWSCloud)
-	if !ok {
-		return nil, fmt.Errorf("the cluster is on AWS, and its cloud is a %T", c)
+	client, err := clientOf(c)
+	if err != nil {
+		return nil, err
 	}
-	return client.EC2(), nil
+	return legacyCloud{client: client.EC2(), cluster: clusterName}, nil
 }
 
 // owned selects by the one tag that v0.x always wrote. KubernetesCluster came only from a launch template of kOps's.
@@ -83,35 +76,25 @@ func (c legacyCloud) Terminate(ctx context.Context) (waitingFor string, err erro
 	if err != nil || len(instances) == 0 {
 		return "", err
 	}
-	var alive []provider.Instance
-	for _, instance := range instances {
-		if instance.State.Name != ec2types.InstanceStateNameShuttingDown {
-			alive = append(alive, provider.Instance{ID: *instance.InstanceId})
-		}
-	}
-	return fmt.Sprintf("EC2 to terminate %d old instances", len(instances)), aws.NewInstances(c.client, c.cluster).Delete(ctx, alive)
+	return fmt.Sprintf("EC2 to terminate %d old instances", len(instances)), terminate(ctx, c.client, c.cluster, instances)
 }
 
 // DeleteTemplates deletes the launch templates that kOps made for Karpenter groups, and those that v0.x made itself.
 func (c legacyCloud) DeleteTemplates(ctx context.Context, groups []*kops.InstanceGroup) error {
-	var old []ec2types.LaunchTemplate
-	for pages := ec2.NewDescribeLaunchTemplatesPaginator(c.client, &ec2.DescribeLaunchTemplatesInput{Filters: []ec2types.Filter{c.owned()}}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return fmt.Errorf("listing the launch templates: %w", err)
-		}
-		for _, t := range page.LaunchTemplates {
-			name := fi.ValueOf(t.LaunchTemplateName)
-			// v1 names its templates in the same way, and has eks:eks-cluster-name for this tag.
-			if strings.HasPrefix(name, "karpenter.k8s.aws/") && tag(t.Tags, "karpenter.sh/managed-by") != "" ||
-				slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.IsKarpenterManaged() && name == g.Name+"."+c.cluster }) {
-				old = append(old, t)
-			}
-		}
+	templates, err := allPages(ctx, ec2.NewDescribeLaunchTemplatesPaginator(c.client, &ec2.DescribeLaunchTemplatesInput{Filters: []ec2types.Filter{c.owned()}}),
+		func(page *ec2.DescribeLaunchTemplatesOutput) []ec2types.LaunchTemplate { return page.LaunchTemplates })
+	if err != nil {
+		return fmt.Errorf("listing the launch templates: %w", err)
 	}
-	for _, template := range old {
+	for _, template := range templates {
+		name := fi.ValueOf(template.LaunchTemplateName)
+		// v1 names its templates in the same way, and has eks:eks-cluster-name for this tag.
+		ofKarpenter := strings.HasPrefix(name, "karpenter.k8s.aws/") && tag(template.Tags, "karpenter.sh/managed-by") != ""
+		if !ofKarpenter && !slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.IsKarpenterManaged() && name == g.Name+"."+c.cluster }) {
+			continue
+		}
 		if _, err := c.client.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: template.LaunchTemplateId}); err != nil {
-			return fmt.Errorf("deleting the launch template %s: %w", fi.ValueOf(template.LaunchTemplateName), err)
+			return fmt.Errorf("deleting the launch template %s: %w", name, err)
 		}
 	}
 	return nil

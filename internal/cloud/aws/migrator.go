@@ -28,8 +28,7 @@ var (
 	legacyImage      = regexp.MustCompile(`:v?0\.[0-9]+\.`)
 )
 
-// newMigrator returns the Migrator of AWS.
-func newMigrator() *cloud.Migrator {
+func (Driver) Migrator() *cloud.Migrator {
 	return &cloud.Migrator{
 		CloudGroup: "an autoscaling group", Suffix: "-asg", DefaultMachineType: "t3.medium", MixesTypes: true,
 		ToKarpenter: toKarpenter, ToCloudGroup: toAutoscalingGroup,
@@ -52,7 +51,7 @@ func newMigrator() *cloud.Migrator {
 			{Pool: schema.FromAPIVersionAndKind(draft.V1Alpha5, draft.KindProvisioner), Class: nodeTemplateKind, Restate: restateProvisioner},
 			{Pool: schema.FromAPIVersionAndKind(draft.V1Beta1, api.KindNodePool), Class: schema.FromAPIVersionAndKind(classVersion+"beta1", classKind), Restate: restateBeta},
 		},
-		Reservations: reservationsInUse, Legacy: newLegacy, Prerequisites: prerequisites, StandIn: standIn, StoreScheme: "s3://",
+		Reservations: reservationsInUse, Legacy: newLegacy, Prerequisites: prerequisites, StandIn: standIn,
 	}
 }
 

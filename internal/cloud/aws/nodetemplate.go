@@ -140,6 +140,5 @@ func launchTemplate(pair *draft.Pair) string {
 	if pair.Version != draft.V1Alpha5 {
 		return ""
 	}
-	name := fieldpath.Text(pair.Class.Object, "spec.launchTemplate")
-	return name
+	return fieldpath.Text(pair.Class.Object, "spec.launchTemplate")
 }

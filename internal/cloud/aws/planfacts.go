@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
 	"k8s.io/klog/v2"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
@@ -15,7 +16,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
-// PlanFacts implements cloud.UpdateHooks.
 // Subnets and security groups are listed once: a selector that is published means what it did before stage 1.
 func (Driver) PlanFacts(ctx context.Context, c fi.Cloud, q cloud.Questions, facts cloud.PlanFacts) (cloud.PlanFacts, error) {
 	client, err := clientOf(c)
@@ -54,37 +54,27 @@ func (Driver) PlanFacts(ctx context.Context, c fi.Cloud, q cloud.Questions, fact
 const describePageSize = 1000
 
 func listSubnets(ctx context.Context, client awsup.AWSCloud) ([]cloud.Resource, error) {
-	subnets := []cloud.Resource{}
-	for pages := ec2.NewDescribeSubnetsPaginator(client.EC2(), &ec2.DescribeSubnetsInput{MaxResults: new(int32(describePageSize))}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("listing subnets for the plan: %w", err)
-		}
-		for _, s := range page.Subnets {
-			subnets = append(subnets, cloud.Resource{ID: fi.ValueOf(s.SubnetId), Zone: fi.ValueOf(s.AvailabilityZone), Tags: tagMap(s.Tags)})
-		}
+	subnets, err := allPages(ctx, ec2.NewDescribeSubnetsPaginator(client.EC2(), &ec2.DescribeSubnetsInput{MaxResults: new(int32(describePageSize))}),
+		func(page *ec2.DescribeSubnetsOutput) []ec2types.Subnet { return page.Subnets })
+	if err != nil {
+		return nil, fmt.Errorf("listing subnets for the plan: %w", err)
 	}
-	return subnets, nil
+	return lo.Map(subnets, func(s ec2types.Subnet, _ int) cloud.Resource {
+		return cloud.Resource{ID: fi.ValueOf(s.SubnetId), Zone: fi.ValueOf(s.AvailabilityZone), Tags: tagMap(s.Tags)}
+	}), nil
 }
 
 func listSecurityGroups(ctx context.Context, client awsup.AWSCloud) ([]cloud.Resource, error) {
-	groups := []cloud.Resource{}
-	for pages := ec2.NewDescribeSecurityGroupsPaginator(client.EC2(), &ec2.DescribeSecurityGroupsInput{MaxResults: new(int32(describePageSize))}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("listing security groups for the plan: %w", err)
-		}
-		for _, g := range page.SecurityGroups {
-			groups = append(groups, cloud.Resource{ID: fi.ValueOf(g.GroupId), Name: fi.ValueOf(g.GroupName), Tags: tagMap(g.Tags)})
-		}
+	groups, err := allPages(ctx, ec2.NewDescribeSecurityGroupsPaginator(client.EC2(), &ec2.DescribeSecurityGroupsInput{MaxResults: new(int32(describePageSize))}),
+		func(page *ec2.DescribeSecurityGroupsOutput) []ec2types.SecurityGroup { return page.SecurityGroups })
+	if err != nil {
+		return nil, fmt.Errorf("listing security groups for the plan: %w", err)
 	}
-	return groups, nil
+	return lo.Map(groups, func(g ec2types.SecurityGroup, _ int) cloud.Resource {
+		return cloud.Resource{ID: fi.ValueOf(g.GroupId), Name: fi.ValueOf(g.GroupName), Tags: tagMap(g.Tags)}
+	}), nil
 }
 
 func tagMap(tags []ec2types.Tag) map[string]string {
-	byKey := map[string]string{}
-	for _, tag := range tags {
-		byKey[fi.ValueOf(tag.Key)] = fi.ValueOf(tag.Value)
-	}
-	return byKey
+	return lo.SliceToMap(tags, func(tag ec2types.Tag) (string, string) { return fi.ValueOf(tag.Key), fi.ValueOf(tag.Value) })
 }

@@ -16,11 +16,11 @@ import (
 
 // reservationsInUse returns the capacity reservations that the instances of each autoscaling group run in.
 func reservationsInUse(ctx context.Context, c fi.Cloud, clusterName string) (map[string][]string, error) {
-	client, err := ec2Of(c)
+	client, err := clientOf(c)
 	if err != nil {
 		return nil, err
 	}
-	instances, err := listInstances(ctx, client, awsup.NewEC2Filter("tag:"+awsup.TagClusterName, clusterName), awsup.NewEC2Filter("tag-key", autoscalingTag))
+	instances, err := listInstances(ctx, client.EC2(), awsup.NewEC2Filter("tag:"+awsup.TagClusterName, clusterName), awsup.NewEC2Filter("tag-key", autoscalingTag))
 	if err != nil {
 		return nil, fmt.Errorf("listing the instances of the autoscaling groups: %w", err)
 	}

@@ -20,12 +20,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
 // kopsControllerPath is the addon whose ConfigMap lists the roles that may join.
 const kopsControllerPath = "addons/kops-controller.addons.k8s.io/k8s-1.16.yaml"
 
-// ReviewChanges implements cloud.UpdateHooks.
 func (Driver) ReviewChanges(ctx context.Context, g *cloud.Graph, changes []cloud.ClassChange) (advice cloud.Advice, err error) {
 	if slices.ContainsFunc(changes, func(c cloud.ClassChange) bool { return c.CAChanges }) {
 		advice.Notes = append(advice.Notes, "The cluster's CA certificates change. Karpenter compares nodes with the certificates that it read when it started, "+
@@ -64,8 +64,7 @@ func (Driver) ReviewChanges(ctx context.Context, g *cloud.Graph, changes []cloud
 }
 
 func profileOf(class *unstructured.Unstructured) string {
-	profile, _, _ := unstructured.NestedString(fi.ValueOf(class).Object, "spec", "instanceProfile")
-	return profile
+	return fieldpath.Text(fi.ValueOf(class).Object, "spec.instanceProfile")
 }
 
 // unknownRoles returns the roles of an instance profile that are not admitted yet. A new cluster has none: its kops-controller starts with them.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
 
 // karpenterRole is kOps's IAM role for Karpenter on AWS, with the rights that the NodeClasses need on top.
@@ -21,21 +22,12 @@ type karpenterRole struct {
 	ownKeys, ownProfiles, placementGroups bool
 }
 
-// GrantKarpenter implements cloud.UpdateHooks.
 func (Driver) GrantKarpenter(g *cloud.Graph, classes []*unstructured.Unstructured) {
 	role := karpenterRole{}
-	for _, object := range classes {
-		class := object.Object
-		disks, _, _ := unstructured.NestedSlice(class, "spec", "blockDeviceMappings")
-		role.ownKeys = role.ownKeys || slices.ContainsFunc(disks, func(disk any) bool {
-			fields, _ := disk.(map[string]any)
-			key, _, _ := unstructured.NestedString(fields, "ebs", "kmsKeyID")
-			return key != ""
-		})
-		profile, _, _ := unstructured.NestedString(class, "spec", "instanceProfile")
-		role.ownProfiles = role.ownProfiles || profile != g.Model.IAMName(kops.InstanceGroupRoleNode)
-		_, placed, _ := unstructured.NestedFieldNoCopy(class, "spec", "placementGroupSelector")
-		role.placementGroups = role.placementGroups || placed
+	for _, class := range classes {
+		role.ownKeys = role.ownKeys || slices.ContainsFunc(fieldpath.List(class.Object, disksPath), func(disk any) bool { return fieldpath.Text(disk, "ebs.kmsKeyID") != "" })
+		role.ownProfiles = role.ownProfiles || profileOf(class) != g.Model.IAMName(kops.InstanceGroupRoleNode)
+		role.placementGroups = role.placementGroups || fieldpath.Get(class.Object, "spec.placementGroupSelector") != nil
 	}
 	for _, task := range g.Tasks {
 		policy, ok := task.(*awstasks.IAMRolePolicy)

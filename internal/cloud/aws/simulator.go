@@ -12,19 +12,15 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
-// Simulator implements cloud.Simulator.
 type Simulator struct{}
 
-// ID implements cloud.Simulator.
 func (Simulator) ID() kops.CloudProviderID { return kops.CloudProviderAWS }
 
-// Bucket implements cloud.Simulator.
 func (Simulator) Bucket(cluster *kops.Cluster) (scheme, region string) {
 	region, _ = awsup.FindRegion(cluster) // NewCloud reports the error.
 	return "s3", region
 }
 
-// CompleteNetwork implements cloud.Simulator.
 func (s Simulator) CompleteNetwork(w cloud.World) {
 	networking := &w.Spec().Spec.Networking
 	if networking.NetworkID != "" && networking.NetworkCIDR == "" {
@@ -52,7 +48,6 @@ var (
 	gpuType = regexp.MustCompile(`^(g|gr|p)\d[a-z0-9-]*\.`)
 )
 
-// TypeArchitecture implements cloud.Simulator.
 func (Simulator) TypeArchitecture(machineType string) string {
 	if armType.MatchString(machineType) {
 		return "arm64"
@@ -65,5 +60,4 @@ func (Simulator) TypeArchitecture(machineType string) string {
 //go:linkname machineTypes k8s.io/kops/upup/pkg/fi/cloudup/awsup.machineTypeInfo
 var machineTypes map[ec2types.InstanceType]*awsup.AWSMachineTypeInfo
 
-// Forget implements cloud.Simulator.
 func (Simulator) Forget() { machineTypes = nil }

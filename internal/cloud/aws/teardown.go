@@ -8,6 +8,7 @@ import (
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/resources"
 	awsresources "k8s.io/kops/pkg/resources/aws"
@@ -16,8 +17,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
-	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
 // kOps's names for the types of resources.
@@ -36,7 +37,7 @@ func (*teardown) Resource(instance provider.Instance) *resources.Resource {
 }
 
 // CorrectListing adds the machines of cloud groups that kOps misses: those that are not running, and those in a VPC that it does not own.
-func (t *teardown) CorrectListing(ctx context.Context, found cloud.Listing) ([]cloud.Spared, error) {
+func (t *teardown) CorrectListing(ctx context.Context, found cloud.Listing) ([]ops.Spared, error) {
 	instances, err := t.groupMachines(ctx)
 	if err != nil {
 		return nil, err
@@ -70,33 +71,19 @@ func (t *teardown) groupMachines(ctx context.Context) ([]ec2types.Instance, erro
 	if err != nil {
 		return nil, fmt.Errorf("listing the instances of %s: %w", t.cluster, err)
 	}
-	return slices.DeleteFunc(all, func(instance ec2types.Instance) bool {
-		_, ofPool := awsup.FindEC2Tag(instance.Tags, karpv1.NodePoolLabelKey)
-		_, ofGroup := awsup.FindEC2Tag(instance.Tags, autoscalingTag)
-		return ofPool && !ofGroup
+	return slices.DeleteFunc(all, func(i ec2types.Instance) bool {
+		return tag(i.Tags, karpv1.NodePoolLabelKey) != "" && tag(i.Tags, autoscalingTag) == ""
 	}), nil
 }
 
 // StopGroups deletes the autoscaling groups, and then their machines: a group would replace a machine that went first.
 func (t *teardown) StopGroups(ctx context.Context, found cloud.Listing, remove func(cloud.Listing) []string) ([]string, error) {
-	groups := cloud.Listing{}
-	for _, group := range found.OfType(typeGroup) {
-		groups.Add(group)
-	}
-	if left := remove(groups); len(left) > 0 {
+	if left := remove(lo.KeyBy(found.OfType(typeGroup), cloud.ResourceKey)); len(left) > 0 {
 		return left, nil
 	}
 	instances, err := t.groupMachines(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var left []string
-	var doomed []provider.Instance
-	for _, machine := range instances {
-		left = append(left, awssdk.ToString(machine.InstanceId))
-		if machine.State == nil || machine.State.Name != ec2types.InstanceStateNameShuttingDown {
-			doomed = append(doomed, provider.Instance{ID: awssdk.ToString(machine.InstanceId)})
-		}
-	}
-	return left, awsprovider.NewInstances(t.client.EC2(), t.cluster).Delete(ctx, doomed)
+	return lo.Map(instances, func(i ec2types.Instance, _ int) string { return fi.ValueOf(i.InstanceId) }), terminate(ctx, t.client.EC2(), t.cluster, instances)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // addNAT finds the cluster's NAT gateways and elastic IPs by their tags. kOps finds them only through route tables,
@@ -21,10 +22,7 @@ func (t *teardown) addNAT(ctx context.Context, found cloud.Listing) error {
 	ownership := awsup.TagNameClusterOwnershipPrefix + t.cluster
 	owned := awsup.NewEC2Filter("tag:"+ownership, "owned")
 	// Emulators of EC2 ignore some filters, so the tag is checked here too.
-	isOwned := func(tags []ec2types.Tag) bool {
-		value, _ := awsup.FindEC2Tag(tags, ownership)
-		return value == "owned"
-	}
+	isOwned := func(tags []ec2types.Tag) bool { return tag(tags, ownership) == "owned" }
 	addresses, err := t.client.EC2().DescribeAddresses(ctx, &ec2.DescribeAddressesInput{Filters: []ec2types.Filter{owned}})
 	if err != nil {
 		return fmt.Errorf("listing elastic IPs: %w", err)
@@ -37,18 +35,15 @@ func (t *teardown) addNAT(ctx context.Context, found cloud.Listing) error {
 			})
 		}
 	}
-	pages := ec2.NewDescribeNatGatewaysPaginator(t.client.EC2(), &ec2.DescribeNatGatewaysInput{
+	gateways, err := allPages(ctx, ec2.NewDescribeNatGatewaysPaginator(t.client.EC2(), &ec2.DescribeNatGatewaysInput{
 		Filter: []ec2types.Filter{owned, awsup.NewEC2Filter("state", "pending", "available")},
-	})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return fmt.Errorf("listing NAT gateways: %w", err)
-		}
-		for _, gateway := range page.NatGateways {
-			if id := awssdk.ToString(gateway.NatGatewayId); isOwned(gateway.Tags) {
-				found.AddNew(&resources.Resource{Type: awsresources.TypeNatGateway, ID: id, Name: id, Deleter: awsresources.DeleteNatGateway})
-			}
+	}), func(page *ec2.DescribeNatGatewaysOutput) []ec2types.NatGateway { return page.NatGateways })
+	if err != nil {
+		return fmt.Errorf("listing NAT gateways: %w", err)
+	}
+	for _, gateway := range gateways {
+		if id := awssdk.ToString(gateway.NatGatewayId); isOwned(gateway.Tags) {
+			found.AddNew(&resources.Resource{Type: awsresources.TypeNatGateway, ID: id, Name: id, Deleter: awsresources.DeleteNatGateway})
 		}
 	}
 	return nil
@@ -56,12 +51,12 @@ func (t *teardown) addNAT(ctx context.Context, found cloud.Listing) error {
 
 // spareKeyPairs removes the keys of clusters whose names are this one's, a dash and more. A key is named
 // kubernetes.<cluster>-<fingerprint>, and kOps compares only the start.
-func spareKeyPairs(found cloud.Listing, cluster string) []cloud.Spared {
-	var spared []cloud.Spared
+func spareKeyPairs(found cloud.Listing, cluster string) []ops.Spared {
+	var spared []ops.Spared
 	for _, key := range found.OfType("keypair") {
 		name := strings.TrimPrefix(key.Name, "kubernetes.")
 		if dash := strings.LastIndex(name, "-"); dash > len(cluster) {
-			spared = append(spared, cloud.Spared{Type: key.Type, Name: key.Name, Cluster: name[:dash]})
+			spared = append(spared, ops.Spared{Type: key.Type, Name: key.Name, Cluster: name[:dash]})
 			delete(found, cloud.ResourceKey(key))
 		}
 	}

@@ -17,13 +17,8 @@ import (
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-// KopsCluster implements cloud.Updates.
 func (Driver) KopsCluster(cluster *kops.Cluster) *kops.Cluster { return cluster.DeepCopy() }
 
-// KopsManager implements cloud.Updates. The manager stays, because the IAM policy that kOps gives Karpenter depends on it.
-func (Driver) KopsManager() kops.InstanceManager { return kops.InstanceManagerKarpenter }
-
-// Catalog implements cloud.Updates.
 func (Driver) Catalog(_ context.Context, c fi.Cloud, _ *kops.Cluster) (provider.Catalog, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -32,7 +27,6 @@ func (Driver) Catalog(_ context.Context, c fi.Cloud, _ *kops.Cluster) (provider.
 	return awsprovider.NewCatalog(client), nil
 }
 
-// Targets implements cloud.Updates.
 func (Driver) Targets(c fi.Cloud) (fi.CloudupTarget, string, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -41,14 +35,13 @@ func (Driver) Targets(c fi.Cloud) (fi.CloudupTarget, string, error) {
 	return awsup.NewAWSAPITarget(client), "", nil
 }
 
-// RemoveWarmPool implements cloud.UpdateHooks.
 func (Driver) RemoveWarmPool(cluster *kops.Cluster) bool {
 	had := cluster.Spec.CloudProvider.AWS.WarmPool != nil
 	cluster.Spec.CloudProvider.AWS.WarmPool = nil
 	return had
 }
 
-// Karpenter implements cloud.Updates. It is kOps's, which comes with the wiring for its IAM role and with remapped images.
+// It is kOps's, which comes with the wiring for its IAM role and with remapped images.
 func (Driver) Karpenter(ctx context.Context, g *cloud.Graph, _ *kops.KarpenterConfig) (*cloud.Karpenter, error) {
 	task := cloud.Take(g.Tasks, func(task *bootstrapchannelbuilder.AddonManifest) bool { return *task.Location == api.ManifestPath })
 	if task == nil {

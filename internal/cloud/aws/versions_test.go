@@ -88,7 +88,7 @@ var refusals = []struct{ input, want string }{
 }
 
 func read(objects []*unstructured.Unstructured) ([]*draft.Pair, finding.List) {
-	return draft.ReadPairs(objects, newMigrator().Formats)
+	return draft.ReadPairs(objects, Driver{}.Migrator().Formats)
 }
 
 func parse(t *testing.T, text string) []*unstructured.Unstructured {

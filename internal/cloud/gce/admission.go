@@ -57,10 +57,6 @@ var (
 //go:embed nodeclass.schema.yaml
 var nodeClassSchema []byte
 
-// NodeClassSchema implements cloud.Objects.
-func (Driver) NodeClassSchema() []byte { return nodeClassSchema }
-
-// CheckNodeClass implements cloud.Objects.
 func (Driver) CheckNodeClass(stored map[string]any, r cloud.Review) {
 	spec := stored["spec"]
 	if n := len(fieldpath.Text(spec, "startupScript")); n > maxStartupScript {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	identity "k8s.io/kops/pkg/nodeidentity/gce"
@@ -15,6 +16,7 @@ import (
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
@@ -74,8 +76,8 @@ func inferBootDisk(i *draft.Import, disks []gce.Disk) {
 		boot, written = written[at], slices.Concat(written[:at], written[at+1:])
 		i.Infer(func(g *kops.InstanceGroup) {
 			g.Spec.RootVolume = &kops.InstanceRootVolumeSpec{
-				Size: draft.NonZero(disk.SizeGiB), Type: draft.NonZero(disk.Category), EncryptionKey: draft.NonZero(disk.KMSKeyName),
-				IOPS: draft.NonZero(int32(disk.ProvisionedIOPS)), Throughput: draft.NonZero(int32(disk.ProvisionedThroughput)),
+				Size: lo.EmptyableToPtr(disk.SizeGiB), Type: lo.EmptyableToPtr(disk.Category), EncryptionKey: lo.EmptyableToPtr(disk.KMSKeyName),
+				IOPS: lo.EmptyableToPtr(int32(disk.ProvisionedIOPS)), Throughput: lo.EmptyableToPtr(int32(disk.ProvisionedThroughput)),
 			}
 		}, "spec.rootVolume")
 	}
@@ -135,5 +137,5 @@ func zonesOf(region string) (zones []string) {
 // configuredBy finds the group whose nodeup config the pool's nodes boot with.
 func configuredBy(i *draft.Import) *kops.InstanceGroup {
 	name, _ := fieldpath.Lookup(i.Class.Object, []string{"spec", "metadata", identity.MetadataKeyInstanceGroupName}).(string)
-	return cmp.Or(i.Existing(i.Pool.GetName()), i.Existing(name))
+	return cmp.Or(api.GroupNamed(i.Groups, i.Pool.GetName()), api.GroupNamed(i.Groups, name))
 }

@@ -19,19 +19,16 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
-// Simulator implements cloud.Simulator.
 type Simulator struct{}
 
-// ID implements cloud.Simulator.
 func (Simulator) ID() kops.CloudProviderID { return kops.CloudProviderGCE }
 
-// Bucket implements cloud.Simulator.
 func (Simulator) Bucket(*kops.Cluster) (scheme, region string) { return "gs", "" }
 
-// CompleteNetwork implements cloud.Simulator. A network on GCE has no range, and a subnet no zone.
+// A network on GCE has no range, and a subnet no zone.
 func (Simulator) CompleteNetwork(cloud.World) {}
 
-// Forget implements cloud.Simulator. kOps remembers nothing of a GCE cloud.
+// kOps remembers nothing of a GCE cloud.
 func (Simulator) Forget() {}
 
 var (
@@ -39,7 +36,6 @@ var (
 	gpuType = regexp.MustCompile(`^(a2|a3|a4|a4x|g2|g4)-`)
 )
 
-// TypeArchitecture implements cloud.Simulator.
 func (Simulator) TypeArchitecture(machineType string) string {
 	if armType.MatchString(machineType) {
 		return "arm64"
@@ -54,7 +50,6 @@ type gceCloud struct {
 	service *compute.Service
 }
 
-// NewCloud implements cloud.Simulator.
 func (Simulator) NewCloud(ctx context.Context, w cloud.World) (cloud.Simulated, error) {
 	project, region := w.Spec().Spec.CloudProvider.GCE.Project, ""
 	for _, subnet := range w.Spec().Spec.Networking.Subnets {

@@ -14,7 +14,6 @@ import (
 
 const imageTermsField = "imageSelectorTerms"
 
-// Drift implements cloud.Objects.
 func (Driver) Drift() cloud.Drift {
 	return cloud.Drift{
 		Hash:      hashNodeClass,

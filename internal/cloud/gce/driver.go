@@ -16,21 +16,17 @@ import (
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
-// Driver implements cloud.Driver.
 type Driver struct {
 	gceprovider.Provider
-	cloud.NoUpdateHooks
+	cloud.NoHooks
 }
 
-// ID implements cloud.Driver.
 func (Driver) ID() kops.CloudProviderID { return kops.CloudProviderGCE }
 
-// NodeClassKind implements cloud.Driver.
 func (d Driver) NodeClassKind() schema.GroupVersionKind {
 	return d.Traits().NodeClass.WithVersion("v1alpha1")
 }
 
-// Instances implements cloud.Driver.
 func (Driver) Instances(ctx context.Context, c fi.Cloud, clusterName string) (provider.Instances, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -61,4 +57,15 @@ func computeService(ctx context.Context, c fi.Cloud) (*compute.Service, error) {
 		return nil, fmt.Errorf("making a Compute client: %w", err)
 	}
 	return service, nil
+}
+
+func (Driver) Profile() cloud.Profile {
+	return cloud.Profile{
+		// kOps refuses Karpenter groups on GCE.
+		KopsManager:     kops.InstanceManagerCloudGroup,
+		NodeClassSchema: nodeClassSchema, RegionalSubnets: true,
+		LabelDomains: []string{"k8s.gcp", "gke.io", "cloud.google.com"},
+		// Every region has a zone b. Some lack a.
+		Image: "placeholder/image", MachineType: "e2-medium", ZoneSuffix: "-b",
+	}
 }

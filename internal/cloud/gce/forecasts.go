@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
@@ -36,7 +37,6 @@ type machineDescription struct {
 	GPUName   string `json:"gpuName,omitempty"`
 }
 
-// InstanceCatalog implements cloud.Forecasts.
 func (Driver) InstanceCatalog(ctx context.Context, c fi.Cloud) (*cloud.InstanceCatalog, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -90,9 +90,9 @@ type capacitySpec struct {
 	BootDiskGiB int64            `json:"bootDiskGiB,omitempty"`
 }
 
-// ReadNodeClass implements cloud.Forecasts. On GCE the pools name the zones.
+// On GCE the pools name the zones.
 func (Driver) ReadNodeClass(object *unstructured.Unstructured, _ *kops.Cluster, _ *cloud.NodeClass) (*cloud.NodeClass, error) {
-	typed, err := cloud.DecodeObject[struct{ Spec gceprovider.NodeClassSpec }](object)
+	typed, err := api.As[struct{ Spec gceprovider.NodeClassSpec }](object)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (Driver) ReadNodeClass(object *unstructured.Unstructured, _ *kops.Cluster, 
 	return class, err
 }
 
-// InstanceTypes implements cloud.Forecasts. The provider's module cannot be imported, so this restates its labels.
+// The provider's module cannot be imported, so this restates its labels.
 func (Driver) InstanceTypes(_ context.Context, catalog *cloud.InstanceCatalog, class *cloud.NodeClass, settings map[string]string) ([]*cloudprovider.InstanceType, error) {
 	var spec capacitySpec
 	if err := json.Unmarshal(class.Spec, &spec); err != nil {
@@ -210,7 +210,7 @@ func kubeletOverhead(kubelet provider.Kubelet, capacity corev1.ResourceList) (*c
 	return &cloudprovider.InstanceTypeOverhead{KubeReserved: lists[0], SystemReserved: lists[1], EvictionThreshold: lists[2]}, nil
 }
 
-// LaunchChoices implements cloud.Forecasts. The provider tries the types in the order of their prices.
+// The provider tries the types in the order of their prices.
 func (Driver) LaunchChoices(types []*cloudprovider.InstanceType, _ scheduling.Requirements) []*cloudprovider.InstanceType {
 	return types
 }

@@ -15,13 +15,11 @@ import (
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
-// CompleteGraph implements cloud.UpdateHooks.
 func (Driver) CompleteGraph(_ context.Context, g *cloud.Graph) error {
 	dropTaintHints(g.Tasks)
 	return nil
 }
 
-// RemoveCloudGroups implements cloud.Updates.
 func (Driver) RemoveCloudGroups(tasks map[string]fi.CloudupTask, context *model.KopsModelContext) {
 	replaced := map[string]bool{}
 	for _, ig := range api.KarpenterGroups(context.InstanceGroups) {

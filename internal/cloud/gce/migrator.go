@@ -23,8 +23,7 @@ var (
 	zoneName    = regexp.MustCompile(`^([a-z]+-[a-z]+[0-9]+)-[a-z]$`)
 )
 
-// newMigrator returns the Migrator of GCE.
-func newMigrator() *cloud.Migrator {
+func (Driver) Migrator() *cloud.Migrator {
 	return &cloud.Migrator{
 		CloudGroup: "a managed instance group", Suffix: "-mig", DefaultMachineType: "e2-medium",
 		ToKarpenter: toKarpenter, ToCloudGroup: toManagedInstanceGroup,
@@ -34,12 +33,7 @@ func newMigrator() *cloud.Migrator {
 			Pool: schema.FromAPIVersionAndKind(draft.V1, api.KindNodePool), Class: gce.Provider{}.Traits().NodeClass.WithVersion("v1alpha1"),
 		}},
 		ConfiguredBy: configuredBy, Infer: infer,
-		Prerequisites: prerequisites, Recognizes: recognizes, StandIn: standIn, StoreScheme: "gs://",
-		// Every region has a zone b. Some lack a.
-		StandInGroup: func(g *kops.InstanceGroup, subnet kops.ClusterSubnetSpec) {
-			g.Spec.Zones = []string{subnet.Region + "-b"}
-		},
-	}
+		Prerequisites: prerequisites, Recognizes: recognizes, StandIn: standIn}
 }
 
 func prerequisites(cluster *kops.Cluster) []cloud.Prerequisite {

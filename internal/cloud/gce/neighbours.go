@@ -10,6 +10,7 @@ import (
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // clustersOf names the clusters that have instance templates in a project, as every kOps cluster does.
@@ -31,7 +32,7 @@ func clustersOf(templates []*compute.InstanceTemplate) []string {
 
 // spareNeighbours removes from a GCE listing what may be another cluster's. Most GCE resources cannot say whose they are,
 // so kOps goes by their names, in which dots have become dashes and which it compares by one end only.
-func spareNeighbours(found cloud.Listing, cluster string, clusters []string) []cloud.Spared {
+func spareNeighbours(found cloud.Listing, cluster string, clusters []string) []ops.Spared {
 	owners := map[string]string{}
 	ours := kopsgce.SafeClusterName(cluster)
 	for _, other := range clusters {
@@ -48,14 +49,14 @@ func spareNeighbours(found cloud.Listing, cluster string, clusters []string) []c
 			}
 		}
 	}
-	var spared []cloud.Spared
+	var spared []ops.Spared
 	for _, key := range slices.Sorted(maps.Keys(owners)) {
 		r := found[key]
 		// A forwarding rule in front of the cluster's own backends is the cluster's, whatever its name.
 		if r.Type == typeForwardingRule && slices.ContainsFunc(r.Blocks, func(other string) bool { return found[other] != nil && namesItsCluster(found[other]) }) {
 			continue
 		}
-		spared = append(spared, cloud.Spared{Type: r.Type, Name: r.Name, Cluster: owners[key]})
+		spared = append(spared, ops.Spared{Type: r.Type, Name: r.Name, Cluster: owners[key]})
 		delete(found, key)
 	}
 	return spared

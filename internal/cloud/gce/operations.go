@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	kopsidentity "k8s.io/kops/pkg/nodeidentity"
 	"k8s.io/kops/upup/pkg/fi"
@@ -16,34 +15,19 @@ import (
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
 
-// NodeTraits implements cloud.Operations.
-func (Driver) NodeTraits() cloud.NodeTraits {
-	return cloud.NodeTraits{LabelDomains: []string{"k8s.gcp", "gke.io", "cloud.google.com"}, GroupPerZone: true}
-}
-
-// PinnedImages implements cloud.Operations. A VM does not tell its image, which is a property of its disk.
-func (Driver) PinnedImages(*unstructured.Unstructured) []string { return nil }
-
-// ReportRetries implements cloud.Operations. Google's clients retry nothing themselves.
-func (Driver) ReportRetries(c fi.Cloud, _ func(error)) fi.Cloud { return c }
-
-// Teardown implements cloud.Operations.
-func (Driver) Teardown(c fi.Cloud, cluster *kops.Cluster) (cloud.Teardown, error) {
+// Google's clients retry nothing themselves.
+func (Driver) Teardown(c fi.Cloud, cluster *kops.Cluster, _ func(error)) (cloud.Teardown, fi.Cloud, error) {
 	client, err := clientOf(c)
-	if err != nil {
-		return nil, err
-	}
-	return &teardown{client: client, cluster: cluster}, nil
+	return &teardown{client: client, cluster: cluster}, c, err
 }
 
-// NodeIdentifier implements cloud.NodeLabeler. kops-controller knows a node by its MIG, and Karpenter's VMs have none.
+// kops-controller knows a node by its MIG, and Karpenter's VMs have none.
 func (Driver) NodeIdentifier(ctx context.Context, cluster *kops.Cluster, isGroup func(string) bool) (kopsidentity.Identifier, error) {
 	return nodeidentity.NewGCE(ctx, nodeidentity.GCEOptions{
 		Project: cluster.Spec.CloudProvider.GCE.Project, ClusterName: cluster.Name, MIG: leaveToKops{}, IsGroup: isGroup,
 	})
 }
 
-// OwnInstances implements cloud.LeavesStopped.
 func (Driver) OwnInstances(ctx context.Context, cluster *kops.Cluster) (provider.Instances, error) {
 	subnets := cluster.Spec.Networking.Subnets
 	if len(subnets) == 0 {

@@ -13,7 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-// CheckReferences implements cloud.UpdateHooks. It makes no request: the catalog has the answers.
+// It makes no request: the catalog has the answers.
 func (Driver) CheckReferences(_ context.Context, _ fi.Cloud, catalog provider.Catalog, _ *kops.Cluster, groups []cloud.References) error {
 	seen, ok := catalog.(interface {
 		Zones(machineType string) []string

@@ -12,6 +12,7 @@ import (
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -44,7 +45,7 @@ func (*teardown) Resource(instance provider.Instance) *resources.Resource {
 	return &resources.Resource{Type: typeInstance, ID: instance.Zone + "/" + instance.ID, Name: instance.ID}
 }
 
-func (t *teardown) CorrectListing(ctx context.Context, found cloud.Listing) ([]cloud.Spared, error) {
+func (t *teardown) CorrectListing(ctx context.Context, found cloud.Listing) ([]ops.Spared, error) {
 	if err := errors.Join(t.addNetwork(found), t.addHealthChecks(ctx, found)); err != nil {
 		return nil, err
 	}

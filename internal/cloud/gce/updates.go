@@ -10,7 +10,6 @@ import (
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 	gceprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/gce"
 )
@@ -32,17 +31,6 @@ func (Driver) KopsCluster(cluster *kops.Cluster) *kops.Cluster {
 	return cluster
 }
 
-// KopsManager implements cloud.Updates. kOps refuses Karpenter groups on GCE.
-func (Driver) KopsManager() kops.InstanceManager { return kops.InstanceManagerCloudGroup }
-
-// CheckGroup implements cloud.UpdateHooks.
-func (Driver) CheckGroup(ig *kops.InstanceGroup, report finding.Reporter) {
-	if len(ig.Spec.Subnets) > 1 {
-		report.Error("spec.subnets", "a group on GCE has one subnet", "Keep one, and spread the nodes with spec.zones")
-	}
-}
-
-// Catalog implements cloud.Updates.
 func (Driver) Catalog(ctx context.Context, c fi.Cloud, cluster *kops.Cluster) (provider.Catalog, error) {
 	service, err := computeService(ctx, c)
 	if err != nil {
@@ -51,7 +39,6 @@ func (Driver) Catalog(ctx context.Context, c fi.Cloud, cluster *kops.Cluster) (p
 	return gceprovider.NewCatalog(service, cluster.Spec.CloudProvider.GCE.Project), nil
 }
 
-// Targets implements cloud.Updates.
 func (Driver) Targets(c fi.Cloud) (fi.CloudupTarget, string, error) {
 	client, err := clientOf(c)
 	if err != nil {
@@ -60,7 +47,7 @@ func (Driver) Targets(c fi.Cloud) (fi.CloudupTarget, string, error) {
 	return kopsgce.NewGCEAPITarget(client), client.Project(), nil
 }
 
-// Karpenter implements cloud.Updates. Like the operator, it runs as the control plane's service account.
+// Like the operator, it runs as the control plane's service account.
 func (Driver) Karpenter(_ context.Context, g *cloud.Graph, config *kops.KarpenterConfig) (*cloud.Karpenter, error) {
 	remapped := *config
 	remapped.Image = g.Assets.RemapImage(config.Image)

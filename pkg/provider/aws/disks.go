@@ -37,7 +37,7 @@ func disks(g *provider.Group) ([]disk, error) {
 	}
 	disks := []disk{root}
 	volumes := g.InstanceGroup.Spec.Volumes
-	if len(volumes) == 0 || g.HeldBack("spec.volumes") {
+	if len(volumes) == 0 || g.IgnoresForCompatibility("spec.volumes") {
 		return disks, nil
 	}
 	for i, volume := range volumes {

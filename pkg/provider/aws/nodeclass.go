@@ -61,7 +61,7 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		PublicIP:           publicIP(g, subnets[0]),
 		Kubelet:            kubelet(g),
 		Metadata:           metadataOptions(g, subnets),
-		DetailedMonitoring: fi.ValueOf(ig.Spec.DetailedInstanceMonitoring) && !g.HeldBack("spec.detailedInstanceMonitoring"),
+		DetailedMonitoring: fi.ValueOf(ig.Spec.DetailedInstanceMonitoring) && !g.IgnoresForCompatibility("spec.detailedInstanceMonitoring"),
 	}
 	if values.Disks, err = disks(g); err != nil {
 		return nil, err
@@ -186,10 +186,10 @@ func metadataOptions(g *provider.Group, subnets []*kops.ClusterSubnetSpec) *awsv
 	options := &awsv1.MetadataOptions{
 		HTTPEndpoint: new("enabled"), HTTPProtocolIPv6: new("disabled"), HTTPPutResponseHopLimit: new(int64(1)), HTTPTokens: new("required"),
 	}
-	if hops := wanted.HTTPPutResponseHopLimit; hops != nil && *hops != 1 && !g.HeldBack("spec.instanceMetadata.httpPutResponseHopLimit") {
+	if hops := wanted.HTTPPutResponseHopLimit; hops != nil && *hops != 1 && !g.IgnoresForCompatibility("spec.instanceMetadata.httpPutResponseHopLimit") {
 		options.HTTPPutResponseHopLimit = hops
 	}
-	if tokens := wanted.HTTPTokens; tokens != nil && *tokens != "required" && !g.HeldBack("spec.instanceMetadata.httpTokens") {
+	if tokens := wanted.HTTPTokens; tokens != nil && *tokens != "required" && !g.IgnoresForCompatibility("spec.instanceMetadata.httpTokens") {
 		options.HTTPTokens = tokens
 	}
 	for _, subnet := range subnets {

@@ -42,7 +42,7 @@ func tenancy(g *provider.Group) []corev1.NodeSelectorRequirement {
 	case tenancy == "" || tenancy == "default":
 	case tenancy != "dedicated":
 		g.Report.Error("spec.tenancy", "Karpenter cannot launch with the tenancy "+tenancy, "Use dedicated, or an ordinary group")
-	case !g.HeldBack("spec.tenancy"):
+	case !g.IgnoresForCompatibility("spec.tenancy"):
 		for name := range g.MachineTypes {
 			if strings.HasPrefix(name, "t2.") {
 				g.Report.Error("spec.tenancy", "EC2 sells no dedicated "+name, "Use another machine type")

@@ -28,7 +28,7 @@ func userData(g *provider.Group, script string, parts []kops.UserData) (string, 
 // furtherUserData returns what goes into the user data beside the bootstrap script.
 func furtherUserData(g *provider.Group) []kops.UserData {
 	var parts []kops.UserData
-	if written := g.InstanceGroup.Spec.AdditionalUserData; len(written) > 0 && !g.HeldBack("spec.additionalUserData") {
+	if written := g.InstanceGroup.Spec.AdditionalUserData; len(written) > 0 && !g.IgnoresForCompatibility("spec.additionalUserData") {
 		g.NoteUserDataIsReadable()
 		parts = slices.Clone(written)
 	}

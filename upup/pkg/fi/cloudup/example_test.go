@@ -17,16 +17,17 @@ import (
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
 
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // readSpec decodes one of the example clusters with kOps's codecs.
-func readSpec(name string) cloudup.Spec {
+func readSpec(name string) ops.Spec {
 	data, err := os.ReadFile("../../../../docs/examples/" + name)
 	if err != nil {
 		log.Fatal(err)
 	}
-	var spec cloudup.Spec
+	var spec ops.Spec
 	for document := range bytes.SplitSeq(data, []byte("\n---\n")) {
 		switch object, _, err := kopscodecs.Decode(document, nil); object := object.(type) {
 		case *kops.Cluster:
@@ -57,7 +58,7 @@ func ExampleRender() {
 
 // scriptBuilder returns what kOps's own builders are given. A graph that is to be run also needs
 // populated specs, NodeUpAssets from nodemodel.BuildNodeUpAssets and a NodeUpConfigBuilder from nodemodel.NewNodeUpConfigBuilder.
-func scriptBuilder(spec cloudup.Spec) *model.BootstrapScriptBuilder {
+func scriptBuilder(spec ops.Spec) *model.BootstrapScriptBuilder {
 	return &model.BootstrapScriptBuilder{
 		Lifecycle: fi.LifecycleSync,
 		KopsModelContext: &model.KopsModelContext{

@@ -17,6 +17,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // ownManifest is the least that controller.manifest takes.
@@ -51,7 +52,7 @@ func renderController(t *testing.T, cloud, annotation string, change func(*kops.
 	if change != nil {
 		change(specs.Cluster)
 	}
-	result, err := RenderFiles(t.Context(), Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups})
+	result, err := RenderFiles(t.Context(), ops.Spec{Cluster: specs.Cluster, InstanceGroups: specs.Groups})
 	if err != nil {
 		return nil, err
 	}
@@ -156,10 +157,13 @@ func TestUnusableControllerSettingsAreFindings(t *testing.T) {
 }
 
 func TestASpecWithoutAClusterIsAnError(t *testing.T) {
-	if findings := Validate(t.Context(), Spec{}); !findings.HasErrors() {
+	if findings := Validate(t.Context(), ops.Spec{}); !findings.HasErrors() {
 		t.Errorf("Validate found %v", findings)
 	}
-	if _, _, err := Assets(t.Context(), ApplyOptions{}); err == nil {
+	if _, err := Apply(t.Context(), ApplyOptions{}); err == nil {
+		t.Error("Apply gave no error")
+	}
+	if _, _, err := new(Client).Assets(t.Context()); err == nil {
 		t.Error("Assets gave no error")
 	}
 }

@@ -1,6 +1,0 @@
-package aws
-
-import "github.com/kops-karpenter/kops-karpenter/internal/cloud"
-
-// Migrator implements cloud.Migrations.
-func (Driver) Migrator() *cloud.Migrator { return newMigrator() }

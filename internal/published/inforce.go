@@ -1,0 +1,204 @@
+package published
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+)
+
+// The fields of a NodePool that a run changes.
+const (
+	fieldReplicas = "spec.replicas"
+	fieldLimits   = "spec.limits"
+	fieldBudgets  = "spec.disruption.budgets"
+)
+
+// Override is what a run wants of a pool. The zero value is the pool as its spec has it.
+type Override struct {
+	// NoDisruption keeps Karpenter from taking nodes away beside the run, a new and still empty one included.
+	NoDisruption bool
+	// Surge is added to the replicas of a static pool.
+	Surge int
+	Limit Limit
+}
+
+// Limit is what becomes of a pool's limits.
+type Limit int
+
+const (
+	// OwnLimit leaves them alone.
+	OwnLimit Limit = iota
+	// NoLaunches sets the node limit to zero, which removes no node.
+	NoLaunches
+	// NoLimit leaves a static pool bounded by its replicas alone. Karpenter allows it no limit but that on nodes.
+	NoLimit
+)
+
+// overriddenField is one changed field. Was is null for a field that was unset.
+//
+//promise:json annotation kops-karpenter/restore
+type overriddenField struct {
+	Was json.RawMessage `json:"was"`
+	Set json.RawMessage `json:"set"`
+}
+
+// Overridden reports whether a run has changed the pool.
+func Overridden(pool *unstructured.Unstructured) bool {
+	return pool.GetAnnotations()[api.RestoreAnnotation] != ""
+}
+
+// WithoutOverride returns the object as it is when no run has changed it. That is the object itself if none has.
+func WithoutOverride(object *unstructured.Unstructured) *unstructured.Unstructured {
+	if !Overridden(object) {
+		return object
+	}
+	object = object.DeepCopy()
+	restore(object)
+	return object
+}
+
+// restore undoes the recorded changes. A field that someone has written since keeps their value.
+func restore(pool *unstructured.Unstructured) {
+	overrides := overridesOf(pool)
+	for _, field := range []string{fieldReplicas, fieldLimits, fieldBudgets} {
+		var was, set any
+		if o := overrides[field]; utiljson.Unmarshal(o.Was, &was) == nil && utiljson.Unmarshal(o.Set, &set) == nil && reflect.DeepEqual(getField(pool, field), set) {
+			setField(pool, field, was)
+		}
+	}
+	setAnnotation(pool, api.RestoreAnnotation, "")
+}
+
+func overridesOf(pool *unstructured.Unstructured) (overrides map[string]overriddenField) {
+	// A record that cannot be read has nothing to undo.
+	_ = json.Unmarshal([]byte(pool.GetAnnotations()[api.RestoreAnnotation]), &overrides)
+	return overrides
+}
+
+func noDisruption() map[string]any { return map[string]any{"nodes": "0"} }
+
+// setAnnotation removes the annotation if the value is empty.
+func setAnnotation(object *unstructured.Unstructured, key, value string) {
+	annotations := labels.Merge(object.GetAnnotations(), map[string]string{key: value})
+	if value == "" {
+		delete(annotations, key)
+	}
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	object.SetAnnotations(annotations)
+}
+
+// getField returns a copy, or nil for a field that is unset.
+func getField(object *unstructured.Unstructured, field string) any {
+	value, _, _ := unstructured.NestedFieldCopy(object.Object, strings.Split(field, ".")...)
+	return value
+}
+
+// setField removes the field if the value is nil.
+func setField(object *unstructured.Unstructured, field string, value any) {
+	path := strings.Split(field, ".")
+	if value == nil {
+		unstructured.RemoveNestedField(object.Object, path...)
+		return
+	}
+	if field == fieldBudgets && getField(object, "spec.disruption") == nil {
+		// The CRD has a default for this, but requires it of a pool that has any spec.disruption.
+		setField(object, "spec.disruption.consolidateAfter", "0s")
+	}
+	// It fails only where a parent is not a mapping, which the API server does not store.
+	_ = unstructured.SetNestedField(object.Object, value, path...)
+}
+
+// PauseOf returns the pause of the first of the pools that has one, or nil.
+func PauseOf[Pool metav1.Object](pools ...Pool) *ops.Pause {
+	for _, pool := range pools {
+		if text := pool.GetAnnotations()[api.PausedAnnotation]; text != "" {
+			pause := &ops.Pause{}
+			// A pause is in force even if it does not say whose it is.
+			_ = json.Unmarshal([]byte(text), pause)
+			return pause
+		}
+	}
+	return nil
+}
+
+// InForce is all that changes a rendered NodePool for a while. The pool itself records it, whether it is published or live.
+type InForce struct {
+	// Pause is a budget of no nodes ahead of the pool's own: Karpenter follows the strictest.
+	Pause *ops.Pause
+	Override
+}
+
+// InForceOn returns what a pool records.
+func InForceOn(pool *unstructured.Unstructured) InForce {
+	f, overrides := InForce{Pause: PauseOf(pool)}, overridesOf(pool)
+	_, f.NoDisruption = overrides[fieldBudgets]
+	var was, set int
+	if o := overrides[fieldReplicas]; json.Unmarshal(o.Was, &was) == nil && json.Unmarshal(o.Set, &set) == nil {
+		f.Surge = max(set-was, 0)
+	}
+	if o, found := overrides[fieldLimits]; found {
+		f.Limit = lo.Ternary(string(o.Set) == "null", NoLimit, NoLaunches)
+	}
+	return f
+}
+
+// Apply makes the pool what it is when this, and nothing else, is in force on its rendering.
+func (f InForce) Apply(pool *unstructured.Unstructured) {
+	restore(pool)
+	if paused := PauseOf(pool) != nil; paused || f.Pause != nil {
+		budgets, set := getField(pool, fieldBudgets).([]any)
+		if !set {
+			budgets = []any{map[string]any{"nodes": "10%"}} // Karpenter's default
+		}
+		if paused && len(budgets) > 0 && reflect.DeepEqual(budgets[0], noDisruption()) {
+			budgets = budgets[1:]
+		}
+		annotation := ""
+		if f.Pause != nil {
+			budgets, annotation = append([]any{noDisruption()}, budgets...), words.JSON(f.Pause)
+		}
+		setField(pool, fieldBudgets, budgets)
+		setAnnotation(pool, api.PausedAnnotation, annotation)
+	}
+
+	overrides := map[string]overriddenField{}
+	override := func(field string, value any) {
+		overrides[field] = overriddenField{Was: json.RawMessage(words.JSON(getField(pool, field))), Set: json.RawMessage(words.JSON(value))}
+		setField(pool, field, value)
+	}
+	if f.NoDisruption {
+		override(fieldBudgets, []any{noDisruption()})
+	}
+	if replicas, static := getField(pool, fieldReplicas).(int64); static && f.Surge > 0 {
+		override(fieldReplicas, replicas+int64(f.Surge))
+	}
+	switch limits, _ := getField(pool, fieldLimits).(map[string]any); f.Limit {
+	case NoLaunches:
+		override(fieldLimits, lo.Assign(limits, map[string]any{"nodes": int64(0)}))
+	case NoLimit:
+		override(fieldLimits, nil)
+	}
+	if len(overrides) > 0 {
+		setAnnotation(pool, api.RestoreAnnotation, words.JSON(overrides))
+	}
+}
+
+// Apply makes this the pool's only override. A pause stays.
+func (o Override) Apply(pool *unstructured.Unstructured) { InForce{PauseOf(pool), o}.Apply(pool) }
+
+// SetPause pauses a pool, or resumes it if pause is nil. An override stays.
+func SetPause(pool *unstructured.Unstructured, pause *ops.Pause) {
+	InForce{pause, InForceOn(pool).Override}.Apply(pool)
+}

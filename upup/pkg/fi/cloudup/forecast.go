@@ -1,0 +1,130 @@
+package cloudup
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+)
+
+// Snapshot is what a forecast needs to know of a cluster at one time: its nodes, pods, budgets, volumes, instance types and prices.
+// It holds no environment, command, image, Secret or free-form annotation. Its methods need no credentials.
+type Snapshot struct {
+	cluster *forecast.Snapshot
+	driver  cloud.Driver
+}
+
+// Snapshot reads the running cluster.
+func (c *Client) Snapshot(ctx context.Context) (*Snapshot, error) {
+	s, _, _, err := c.survey(ctx)
+	return s, err
+}
+
+func (c *Client) survey(ctx context.Context) (*Snapshot, *live.Fleet, []forecast.Inventory, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
+	if err == nil {
+		_, err = drivers.All().For(f.Cluster)
+	}
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	s, groups, err := forecast.Survey(ctx, f)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return &Snapshot{s, f.Driver}, f, groups, nil
+}
+
+// Status sums up the named groups, or all that have nodes, and says what needs attention.
+func (c *Client) Status(ctx context.Context, groups ...string) (*ops.Status, error) {
+	s, f, all, err := c.survey(ctx)
+	if err == nil {
+		err = f.CheckGroups(groups)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return forecast.StatusOf(ctx, s.cluster, s.driver, slices.DeleteFunc(all, func(g forecast.Inventory) bool {
+		return !slices.Contains(groups, g.Name) && (len(groups) > 0 || api.GroupNamed(f.Groups(), g.Name).IsBastion())
+	}), len(groups) == 0)
+}
+
+// ExplainPod is Snapshot.ExplainPod for the cluster as it is now.
+func (c *Client) ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error) {
+	s, err := c.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.ExplainPod(ctx, namespace, name)
+}
+
+// ExplainNode is Snapshot.ExplainNode for the cluster as it is now.
+func (c *Client) ExplainNode(ctx context.Context, name string) (*ops.NodeExplanation, error) {
+	s, err := c.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.ExplainNode(ctx, name)
+}
+
+// ReadSnapshot reads what Write wrote.
+func ReadSnapshot(r io.Reader) (*Snapshot, error) {
+	s, err := forecast.ReadSnapshot(r)
+	if err != nil {
+		return nil, err
+	}
+	driver, err := cloud.ByID(drivers.All(), s.Cloud)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{s, driver}, nil
+}
+
+// Write writes the snapshot as JSON.
+func (s *Snapshot) Write(w io.Writer) error { return s.cluster.Write(w) }
+
+// ClusterName names the cluster.
+func (s *Snapshot) ClusterName() string { return s.cluster.Cluster }
+
+// Time is when the snapshot was taken.
+func (s *Snapshot) Time() time.Time { return s.cluster.Time }
+
+// Missing says, for each part that the snapshot lacks, why it could not be read.
+func (s *Snapshot) Missing() map[string]string { return maps.Clone(s.cluster.Unread) }
+
+// ExplainPod says where a pod would run, and why each group does or does not take it.
+func (s *Snapshot) ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error) {
+	return forecast.ExplainPod(ctx, s.cluster, s.driver, types.NamespacedName{Namespace: namespace, Name: name})
+}
+
+// ExplainWorkload is ExplainPod for all the replicas of a workload, which need not exist.
+func (s *Snapshot) ExplainWorkload(ctx context.Context, w ops.Workload) (*ops.PodExplanation, error) {
+	return forecast.ExplainWorkload(ctx, s.cluster, s.driver, w)
+}
+
+// ExplainNode says why a node is there, and what keeps it from going. The name is a Node's, a NodeClaim's or an instance's.
+func (s *Snapshot) ExplainNode(ctx context.Context, name string) (*ops.NodeExplanation, error) {
+	return forecast.ExplainNode(ctx, s.cluster, s.driver, name)
+}
+
+// Diff is the function Diff, with the nodes counted and a forecast of what becomes of their pods.
+func (s *Snapshot) Diff(ctx context.Context, from, to Spec) (*DiffResult, error) {
+	if of := s.cluster; to.Cluster != nil && (of.Cluster != to.Cluster.Name || of.Cloud != to.Cluster.GetCloudProvider()) {
+		return nil, fmt.Errorf("the snapshot is of %s on %s, and the specs are of %s on %s", of.Cluster, of.Cloud, to.Cluster.Name, to.Cluster.GetCloudProvider())
+	}
+	return diff(ctx, from, to, s.cluster)
+}
+
+// ReadWorkloads returns the workloads in a stream of YAML or JSON, and skips the other objects.
+func ReadWorkloads(r io.Reader) ([]ops.Workload, error) { return forecast.ReadWorkloads(r) }

@@ -1,0 +1,114 @@
+package cloudup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/migrate"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+)
+
+// RollingUpdate replaces the nodes that are out of date: bastions and the control plane first, then the workers group by group.
+// It returns the groups as they were before. After a failure or an interrupt, another call carries on.
+func (c *Client) RollingUpdate(ctx context.Context, o ops.RollOptions) (*ops.Roll, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true, api: !o.CloudOnly})
+	if err != nil {
+		return nil, err
+	}
+	return nodes.Roll(ctx, f, o)
+}
+
+// Pause stops the drift, the consolidation and the rolling updates of Karpenter groups, until Resume. It needs no cloud.
+func (c *Client) Pause(ctx context.Context, o ops.PauseOptions) (*ops.Pauses, error) {
+	return c.setPause(ctx, o, &ops.Pause{By: live.User(), At: time.Now().UTC().Truncate(time.Second)})
+}
+
+// Resume ends a pause, once the cluster holds what was last published.
+func (c *Client) Resume(ctx context.Context, o ops.PauseOptions) (*ops.Pauses, error) {
+	return c.setPause(ctx, o, nil)
+}
+
+func (c *Client) setPause(ctx context.Context, o ops.PauseOptions, pause *ops.Pause) (*ops.Pauses, error) {
+	ctx, f, err := c.open(ctx, needs{})
+	if err != nil {
+		return nil, err
+	}
+	pauses, err := nodes.Pauses(ctx, f, o.Groups)
+	if err != nil || !o.Yes {
+		return pauses, err
+	}
+	// The kubeconfig comes first, since a certificate needs the cloud for the API server's address.
+	unreachable := c.reachByContext(ctx, f)
+	if unreachable != nil && !c.namesWay() {
+		unreachable = c.reach(ctx, f)
+	}
+	if err := nodes.SetPause(ctx, f, o.Groups, pause); err != nil {
+		return nil, err
+	}
+	if unreachable != nil {
+		return nil, fmt.Errorf("the change is published, and takes effect when kops-channels next looks, within a minute if it runs. The API server could not be reached to make it at once: %w", unreachable)
+	}
+	if pauses, err = nodes.Pauses(ctx, f, o.Groups); err == nil && pause != nil {
+		pauses.Leaving, err = nodes.Leaving(ctx, f, slices.Sorted(maps.Keys(pauses.Groups)))
+	}
+	return pauses, err
+}
+
+// Validate makes kOps's checks of nodes and critical pods, and those of Karpenter and its groups.
+// The error is for checks that could not be made. A cluster that is not healthy has Failures.
+func (c *Client) Validate(ctx context.Context, o ops.ValidateOptions) (*ops.Validation, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
+	if err != nil {
+		return nil, err
+	}
+	o.Interval = cmp.Or(o.Interval, progress.PollInterval)
+	result, err := nodes.Validate(ctx, f, o)
+	if err != nil {
+		return nil, fmt.Errorf("validating %s: %w", c.ClusterName, err)
+	}
+	nodes.WarnOfPendingPods(ctx, f)
+	return &ops.Validation{ValidationCluster: result, Groups: f.Groups()}, f.NotePauses(ctx)
+}
+
+// Instances lists the cluster's instances. If the API server cannot be reached, the list comes from the cloud alone.
+func (c *Client) Instances(ctx context.Context, o ops.ListOptions) ([]ops.Instance, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true})
+	if err == nil {
+		err = f.CheckGroups(o.Groups)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !o.CloudOnly {
+		if err := c.reach(ctx, f); err != nil {
+			progress.Say(ctx, "warning: nodes, NodeClaims and drift are not shown: %v", err)
+		}
+	}
+	instances, err := f.Instances(ctx)
+	return lo.FilterMap(instances, func(i live.Instance, _ int) (ops.Instance, bool) {
+		return i.Instance, len(o.Groups) == 0 || slices.Contains(o.Groups, i.GroupName)
+	}), err
+}
+
+// Migrate moves cloud groups, Karpenter v0.x or hand-written NodePools to Karpenter groups, or Karpenter groups to other groups.
+// It leaves the old nodes alone until new ones have joined. After a failure or an interrupt, another call carries on.
+func (c *Client) Migrate(ctx context.Context, o ops.MigrateOptions) (*ops.Migration, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
+	if err != nil {
+		return nil, err
+	}
+	r := update.NewRequest(drivers.All(), ops.UpdateOptions{})
+	r.Clientset, r.Cluster, r.Cloud, r.API = c.Clientset, f.Cluster, f.KopsCloud, f.API
+	return migrate.Run(ctx, r, o)
+}
