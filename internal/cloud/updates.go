@@ -3,10 +3,15 @@ package cloud
 import (
 	"context"
 	"reflect"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/assets"
+	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -125,3 +130,140 @@ func (NoHooks) PlanFacts(context.Context, fi.Cloud, Questions, PlanFacts) (PlanF
 }
 
 func (NoHooks) PinnedImages(*unstructured.Unstructured) []string { return nil }
+
+// PlanFacts is what the cloud says about the selectors that changed. Where it is empty, as offline,
+// two selectors select the same only if they are the same.
+type PlanFacts struct {
+	// Subnets and SecurityGroups hold all that the selectors could match, or are nil if the cloud was not asked.
+	Subnets, SecurityGroups []Resource
+	// Images holds the ID of the image that each of Questions.Images stands for.
+	Images map[string]string
+	// InstanceTypes holds the labels, such as CPU and memory, that follow from each of Questions.InstanceTypes.
+	InstanceTypes map[string]map[string]string
+}
+
+// Resource is a subnet or a security group.
+type Resource struct {
+	ID, Name, Zone string
+	Tags           map[string]string
+}
+
+// Questions is what a plan would like to have in its PlanFacts.
+type Questions struct {
+	Subnets, SecurityGroups bool
+	// Images holds images as an InstanceGroup spells them: "ssm:<parameter>" or "<owner>/<name>".
+	Images        []string
+	InstanceTypes []string
+}
+
+// Review collects the problems of one object.
+type Review interface {
+	// Refuse adds a problem at a path such as spec.tags[a.b/c]. The message is a clause, and the remedy a sentence.
+	Refuse(path, message, remedy string)
+	// Decode reads the object as Karpenter does. If it returns false, the object has been refused.
+	Decode(into any) bool
+	// GateIsOff reads a feature gate from a variable of Karpenter's controller. It is false if that is not known.
+	GateIsOff(variable, gate string, byDefault bool) bool
+}
+
+// TurnGateOn is the remedy for a gate in FEATURE_GATES that is off.
+const TurnGateOn = "Turn it on in the Cluster's spec.karpenter.featureGates, or in controller.env if that sets FEATURE_GATES"
+
+// IsQuantity reports whether a figure for the kubelet is a quantity of 0 or more.
+func IsQuantity(value string) bool {
+	quantity, err := resource.ParseQuantity(value)
+	return err == nil && quantity.Sign() >= 0 && strings.IndexAny(value, "+.0123456789") == 0
+}
+
+// Drift describes how a provider compares a node with its NodeClass and NodePool. Every field is optional.
+type Drift struct {
+	// Hash differs between two defaulted classes when the provider's hash does. Without it, any change of the spec counts.
+	Hash func(class *unstructured.Unstructured, caBundle string) (string, error)
+	// HashAnnotation holds the hash on a NodeClaim. It is set only if Hash returns that very value.
+	HashAnnotation string
+
+	// Selectors are the fields of a class's spec that select what a node is compared with, instead of being hashed.
+	Selectors []Selector
+	// ImageName spells an image term that has no ID as Questions.Images does, or returns "".
+	ImageName func(term map[string]any) string
+	// ReservationLabel holds the ID of a node's capacity reservation.
+	ReservationLabel string
+
+	// TypeLabels returns the labels that follow from the name of an instance type.
+	TypeLabels func(instanceType string) map[string]string
+	// ImpliedLabel returns the value that a label has on every node of a class whose pool does not require one, or "".
+	ImpliedLabel func(class map[string]any, key string) string
+}
+
+// Selector is a list of terms in a class's spec. A term has an id, a name or tags.
+type Selector struct {
+	Field string
+	Of    Selectable
+}
+
+// Selectable is a kind of resource that a NodeClass selects.
+type Selectable int
+
+// The kinds of resource.
+const (
+	SelectsImages Selectable = iota
+	SelectsSubnets
+	SelectsSecurityGroups
+	SelectsReservations
+)
+
+// TasksAtOnce bounds the requests that an update has in flight.
+const TasksAtOnce = 24
+
+// Graph is kOps's task graph for a cluster, built and not yet run.
+type Graph struct {
+	Tasks map[string]fi.CloudupTask
+	// Model holds kOps's copies of the Cluster and the groups, with its defaults filled in. The tasks point to the same objects.
+	Model  *model.KopsModelContext
+	Assets *assets.AssetBuilder
+
+	// SecurityLifecycle and ClusterLifecycle are those that kOps gives the tasks of these phases.
+	SecurityLifecycle, ClusterLifecycle fi.Lifecycle
+	LifecycleOverrides                  map[string]fi.Lifecycle
+	Deletions                           fi.DeletionProcessingMode
+
+	Cloud fi.Cloud
+	// Base is the cluster's folder in the state store.
+	Base     vfs.Path
+	Keystore fi.Keystore
+	Secrets  fi.SecretStore
+}
+
+// BuilderContext is the context in which a model builder adds to the graph.
+func (g *Graph) BuilderContext(ctx context.Context) *fi.CloudupModelBuilderContext {
+	return (&fi.CloudupModelBuilderContext{Tasks: g.Tasks, LifecycleOverrides: g.LifecycleOverrides}).WithContext(ctx)
+}
+
+// TaskContext is the context for running tasks. With no target, it serves those that only compute.
+func (g *Graph) TaskContext(ctx context.Context, target fi.CloudupTarget) *fi.CloudupContext {
+	// The constructor has no way to fail.
+	c, _ := fi.NewCloudupContext(ctx, g.Deletions, target, g.Model.Cluster, g.Cloud, g.Keystore, g.Secrets, g.Base, g.Tasks)
+	return c
+}
+
+// Take removes the first task of type T that matches from the graph, and returns it. It returns nil if there is none.
+func Take[T fi.CloudupTask](tasks map[string]fi.CloudupTask, matches func(T) bool) (found T) {
+	for key, task := range tasks {
+		if task, ok := task.(T); ok && matches(task) {
+			delete(tasks, key)
+			return task
+		}
+	}
+	return found
+}
+
+// AddressTasks returns the tasks that give the control plane its addresses.
+func AddressTasks(tasks map[string]fi.CloudupTask) []fi.HasAddress {
+	var found []fi.HasAddress
+	for _, task := range tasks {
+		if task, ok := task.(fi.HasAddress); ok && len(task.GetWellKnownServices()) > 0 {
+			found = append(found, task)
+		}
+	}
+	return found
+}

@@ -8,22 +8,40 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/apis/kops/registry"
 	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/util/pkg/vfs"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // name is what the operator's Lease and Events go by.
@@ -114,3 +132,207 @@ type onEveryReplica func(context.Context) error
 func (f onEveryReplica) Start(ctx context.Context) error { return f(ctx) }
 
 func (onEveryReplica) NeedLeaderElection() bool { return false }
+
+// retryPeriod is the longest pause after a failure that may pass.
+const retryPeriod = 3 * time.Second
+
+// start adds the reconcilers to the running manager, once it is known what they are to watch and that can be watched.
+func start(ctx context.Context, mgr manager.Manager, o Options, metrics *metrics) error {
+	cluster, err := waitForCluster(ctx, o, metrics)
+	if err != nil {
+		return err
+	}
+	driver, err := o.Drivers.For(cluster)
+	if err != nil {
+		return fmt.Errorf("cluster %q: %w", cluster.Name, err)
+	}
+	classKind := driver.NodeClassKind()
+	base := o.ConfigBase
+	if base == nil {
+		if base, err = o.Clientset.ConfigBaseFor(cluster); err != nil {
+			return err
+		}
+	}
+	kinds := []schema.GroupVersionKind{classKind, live.PoolKind}
+	if err := waitForKinds(ctx, mgr, classKind, live.PoolKind, live.ClaimKind); err != nil {
+		return err
+	}
+
+	source := &source{cluster: cluster.Name, base: base}
+	if err := addPoolReconciler(mgr, source, kinds, o.Interval, metrics); err != nil {
+		return err
+	}
+	keeper, needed := driver.(cloud.NodeKeeper)
+	if !needed {
+		return nil
+	}
+	instances := untilSuccess(func() (provider.Instances, error) { return keeper.OwnInstances(ctx, cluster) })
+	if err := addSweeper(mgr, source, instances, o.Interval, metrics); err != nil {
+		return err
+	}
+	return addNodeReconciler(ctx, mgr, source, keeper, cluster, metrics)
+}
+
+// waitForCluster outlasts a state store that is away, but not one that is there and holds only other clusters.
+func waitForCluster(ctx context.Context, o Options, metrics *metrics) (cluster *kops.Cluster, err error) {
+	err = wait.PollUntilContextCancel(ctx, retryPeriod, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		var err error
+		if o.ConfigBase != nil {
+			cluster, err = appliedCluster(ctx, o.ConfigBase)
+		} else {
+			cluster, err = o.Clientset.GetCluster(ctx, o.ClusterName)
+		}
+		switch {
+		case err == nil && cluster.Name != o.ClusterName:
+			return false, fmt.Errorf("the state store holds cluster %q where %q should be", cluster.Name, o.ClusterName)
+		case err == nil:
+			return true, nil
+		case apierrors.IsNotFound(err) && holdsOnlyOthers(ctx, o.Clientset, o.ClusterName):
+			return false, fmt.Errorf("cluster %q not found in the state store", o.ClusterName)
+		}
+		metrics.errors.WithLabelValues(stageRead).Inc()
+		log.FromContext(ctx).Error(err, "Waiting for the state store", "cluster", o.ClusterName)
+		return false, nil
+	})
+	return cluster, err
+}
+
+// appliedCluster reads the Cluster as the last update completed it.
+func appliedCluster(ctx context.Context, base vfs.Path) (*kops.Cluster, error) {
+	data, err := (&source{base: base}).read(ctx, registry.PathClusterCompleted)
+	if err != nil {
+		return nil, err
+	}
+	object, _, err := kopscodecs.Decode(data, nil)
+	if err != nil {
+		return nil, fmt.Errorf("parsing %s: %w", base.Join(registry.PathClusterCompleted), err)
+	}
+	cluster, ok := object.(*kops.Cluster)
+	if !ok {
+		return nil, fmt.Errorf("%s holds no Cluster", base.Join(registry.PathClusterCompleted))
+	}
+	return cluster, nil
+}
+
+func holdsOnlyOthers(ctx context.Context, clientset simple.Clientset, name string) bool {
+	list, err := clientset.ListClusters(ctx, metav1.ListOptions{})
+	return err == nil && len(list.Items) > 0 && !slices.ContainsFunc(list.Items, func(c kops.Cluster) bool { return c.Name == name })
+}
+
+func waitForKinds(ctx context.Context, mgr manager.Manager, kinds ...schema.GroupVersionKind) error {
+	return wait.PollUntilContextCancel(ctx, retryPeriod, true, func(ctx context.Context) (bool, error) {
+		for _, kind := range kinds {
+			if _, err := mgr.GetRESTMapper().RESTMapping(kind.GroupKind(), kind.Version); err != nil {
+				log.FromContext(ctx).Info("Waiting for the API server to serve Karpenter's CRDs", "kind", kind.Kind, "cause", err.Error())
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+}
+
+// The stages at which errors are counted.
+const (
+	stageRead     = "read"
+	stageWrite    = "write"
+	stageIdentify = "identify"
+	stageSweep    = "sweep"
+)
+
+type metrics struct {
+	registry                                     *prometheus.Registry
+	groups, heldGroups, blockedObjects, lastSync prometheus.Gauge
+	driftedNodes                                 *prometheus.GaugeVec
+	errors, writes                               *prometheus.CounterVec
+	// drifted is what driftedNodes was last set to.
+	drifted map[string]int
+}
+
+func newMetrics() *metrics {
+	const prefix = "kops_karpenter_"
+	m := &metrics{registry: prometheus.NewRegistry()}
+	factory := promauto.With(m.registry)
+	gauge := func(name, help string) prometheus.Gauge {
+		return factory.NewGauge(prometheus.GaugeOpts{Name: prefix + name, Help: help})
+	}
+	// Each series starts at zero, so that its first rise shows in a rate.
+	counter := func(name, help, label string, values ...string) *prometheus.CounterVec {
+		counters := factory.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, []string{label})
+		for _, value := range values {
+			counters.WithLabelValues(value)
+		}
+		return counters
+	}
+	m.groups = gauge("groups", "Karpenter groups that the last update published.")
+	m.heldGroups = gauge("held_groups", "Groups that are left to a rolling update or a deletion.")
+	m.blockedObjects = gauge("blocked_objects", "Objects that cannot be made as published. A warning Event on each says why.")
+	m.lastSync = gauge("last_successful_sync_timestamp_seconds", "When a pass last read the state store and ran to its end.")
+	m.driftedNodes = factory.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "drifted_nodes", Help: "NodeClaims that Karpenter marks as drifted."}, []string{"group"})
+	m.errors = counter("errors_total", "Failures, by the stage that failed.", "stage", stageRead, stageWrite, stageIdentify, stageSweep)
+	m.writes = counter("writes_total", "Objects changed, by what was done.", "action", string(create), string(restore), string(prune), string(label), string(sweep))
+	return m
+}
+
+// countDrifted sets driftedNodes for each group that has a pool among the live objects.
+func (m *metrics) countDrifted(ctx context.Context, cache client.Reader, live map[key]*unstructured.Unstructured) error {
+	claims := &karpv1.NodeClaimList{}
+	if err := cache.List(ctx, claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing each NodeClaim: %w", err)
+	}
+	byPool, byGroup := map[string]int{}, map[string]int{}
+	for i := range claims.Items {
+		if claim := &claims.Items[i]; api.ClaimIs(claim, karpv1.ConditionTypeDrifted) {
+			byPool[claim.Labels[karpv1.NodePoolLabelKey]]++
+		}
+	}
+	for k, object := range live {
+		if k.kind == api.KindNodePool && hasAddonLabels(object) {
+			byGroup[published.OwnerOf(object)] += byPool[k.name]
+		}
+	}
+	for group := range m.drifted {
+		if _, found := byGroup[group]; !found {
+			m.driftedNodes.DeleteLabelValues(group)
+		}
+	}
+	for group, count := range byGroup {
+		m.driftedNodes.WithLabelValues(group).Set(float64(count))
+	}
+	m.drifted = byGroup
+	return nil
+}
+
+// trim cuts an object down to what the operator reads before it is cached. Whole, 5,000 nodes and their claims
+// would take several times the memory of everything else.
+func trim(object any) (any, error) {
+	switch o := object.(type) {
+	case *corev1.Node:
+		return &corev1.Node{ObjectMeta: trimMeta(o, identityLabels...), Spec: corev1.NodeSpec{ProviderID: o.Spec.ProviderID}}, nil
+	case *karpv1.NodeClaim:
+		claim := &karpv1.NodeClaim{ObjectMeta: trimMeta(o, karpv1.NodePoolLabelKey), Status: karpv1.NodeClaimStatus{ProviderID: o.Status.ProviderID}}
+		if api.ClaimIs(o, karpv1.ConditionTypeDrifted) {
+			claim.Status.Conditions = []status.Condition{{Type: karpv1.ConditionTypeDrifted, Status: metav1.ConditionTrue}}
+		}
+		return claim, nil
+	case *unstructured.Unstructured:
+		delete(o.Object, "status")
+		managers := o.GetManagedFields()
+		for i := range managers {
+			managers[i] = metav1.ManagedFieldsEntry{Manager: managers[i].Manager, Operation: managers[i].Operation}
+		}
+		o.SetManagedFields(managers)
+	}
+	return object, nil
+}
+
+func trimMeta(o metav1.Object, labelKeys ...string) metav1.ObjectMeta {
+	labels := map[string]string{}
+	for _, k := range labelKeys {
+		if value, found := o.GetLabels()[k]; found {
+			labels[k] = value
+		}
+	}
+	return metav1.ObjectMeta{Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(), Labels: labels}
+}

@@ -1,25 +1,40 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/samber/lo"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	runtimesource "sigs.k8s.io/controller-runtime/pkg/source"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -193,4 +208,282 @@ func (r *poolReconciler) readFailed(ctx context.Context, err error) error {
 	r.metrics.errors.WithLabelValues(stageRead).Inc()
 	r.notices.paused(ctx, err)
 	return err
+}
+
+// action is what an object that is not as published calls for.
+type action string
+
+const (
+	create  action = "create"
+	restore action = "restore"
+	prune   action = "prune"
+	// foreign is for somebody else's object that has the name of ours.
+	foreign action = "foreign"
+	// terminating is for a published object whose deletion waits for a finalizer.
+	terminating action = "terminating"
+)
+
+// step is an action on one object. want is nil for prune, and live for create.
+type step struct {
+	action     action
+	want, live *unstructured.Unstructured
+	// fields are the paths at which live differs.
+	fields []string
+}
+
+func (s step) object() *unstructured.Unstructured {
+	if s.live != nil {
+		return s.live
+	}
+	return s.want
+}
+
+// outcome records the spec that the API server made of a publication's. It differs from what the published CRD
+// predicts under a mutating webhook or other CRDs, and writing it again would change nothing.
+type outcome struct {
+	hash       string
+	uid        types.UID
+	generation int64
+}
+
+func outcomeOf(p *publication, live *unstructured.Unstructured) outcome {
+	return outcome{p.hash, live.GetUID(), live.GetGeneration()}
+}
+
+// plan lists the steps that bring the live objects to the publication, leaving out the groups to skip.
+// Each class comes before its pools, and what is to be pruned comes last, pools first.
+func plan(p *publication, objects map[key]*unstructured.Unstructured, skip sets.Set[string], outcomes map[key]outcome) []step {
+	var steps, orphans []step
+	wanted := (&published.Manifest{Groups: p.groups}).GroupObjects()
+	for _, c := range live.Compare(wanted, lo.Values(objects), func(o *unstructured.Unstructured) any { return p.specs[keyOf(o)] }) {
+		s := step{want: c.Published, live: c.Live}
+		switch {
+		case skip.Has(published.OwnerOf(cmp.Or(s.want, s.live))):
+			continue
+		case s.want == nil:
+			// Labels alone are no proof: a user's copy of our pool has them too.
+			ours := s.live.GetLabels()[api.GroupLabel] != "" && hasAddonLabels(s.live) && appliedByKops(s.live)
+			// Removing the last groups is left to channels, so that no mistake of ours can empty a cluster.
+			if ours && s.live.GetDeletionTimestamp() == nil && len(wanted) > 0 {
+				orphans = append(orphans, step{action: prune, live: s.live})
+			}
+			continue
+		case s.live == nil:
+			s.action = create
+		case !hasAddonLabels(s.live) && !appliedByKops(s.live):
+			s.action = foreign
+		case s.live.GetDeletionTimestamp() != nil:
+			s.action = terminating
+		default:
+			s.action, s.fields = restore, slices.Concat(lo.Ternary(outcomes[keyOf(s.want)] == outcomeOf(p, s.live), nil, c.Fields),
+				missing("metadata.labels", s.want.GetLabels(), s.live.GetLabels()),
+				missing("metadata.annotations", s.want.GetAnnotations(), s.live.GetAnnotations()))
+			if len(s.fields) == 0 {
+				continue
+			}
+		}
+		steps = append(steps, s)
+	}
+	slices.Reverse(orphans)
+	pools, classes := lo.FilterReject(orphans, func(s step, _ int) bool { return s.live.GetKind() == api.KindNodePool })
+	return slices.Concat(steps, pools, classes)
+}
+
+func hasAddonLabels(object *unstructured.Unstructured) bool {
+	return len(missing("", addon.Labels(), object.GetLabels())) == 0
+}
+
+func appliedByKops(object *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == live.ChannelsManager && entry.Operation == metav1.ManagedFieldsOperationApply
+	})
+}
+
+// missing lists the paths of the wanted entries that live lacks. Further entries belong to others.
+func missing(path string, want, live map[string]string) []string {
+	var paths []string
+	for name, value := range want {
+		if got, found := live[name]; !found || got != value {
+			paths = append(paths, path+"["+name+"]")
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// parallelWrites bounds the requests in flight.
+const parallelWrites = 8
+
+// errOvertaken is for an object that changed after it was looked at.
+var errOvertaken = errors.New("changed meanwhile")
+
+// execute takes the steps and reports on each. The error holds the failures that are worth a prompt retry.
+// overtaken calls for another look: the change may be one of status, which prompts none.
+func (r *poolReconciler) execute(ctx context.Context, p *publication, steps []step) (overtaken bool, _ error) {
+	results, errs := make([]*unstructured.Unstructured, len(steps)), make([]error, len(steps))
+	var writes errgroup.Group
+	writes.SetLimit(parallelWrites)
+	for i, s := range steps {
+		writes.Go(func() error {
+			results[i], errs[i] = r.writer.take(ctx, s, p.specs[keyOf(s.object())])
+			return nil
+		})
+	}
+	failures := []error{writes.Wait()}
+
+	for i, s := range steps {
+		switch result, err := results[i], errs[i]; {
+		case errors.Is(err, errOvertaken) || apierrors.IsConflict(err) || (s.live != nil && apierrors.IsNotFound(err)):
+			overtaken = true
+		case apierrors.IsInvalid(err):
+			r.metrics.errors.WithLabelValues(stageWrite).Inc()
+			r.notices.blocked(ctx, s.object(), "Refused", "The API server refuses what was published: "+err.Error())
+		case err != nil:
+			r.metrics.errors.WithLabelValues(stageWrite).Inc()
+			failures = append(failures, fmt.Errorf("failed to %s %s: %w", s.action, keyOf(s.object()), err))
+		case s.action == prune:
+			r.wrote(ctx, s, s.live, "Pruned", "Deleted, as it is no longer published")
+		default:
+			r.outcomes[keyOf(result)] = outcomeOf(p, result)
+			if s.action == create {
+				r.wrote(ctx, s, result, "Created", "Created as published")
+			} else if result.GetResourceVersion() != s.live.GetResourceVersion() {
+				r.wrote(ctx, s, result, "Restored", "Set to what was published: "+strings.Join(s.fields, ", "))
+			}
+		}
+	}
+	return overtaken, errors.Join(failures...)
+}
+
+func (r *poolReconciler) wrote(ctx context.Context, s step, object *unstructured.Unstructured, reason, message string) {
+	r.metrics.writes.WithLabelValues(string(s.action)).Inc()
+	r.notices.done(ctx, object, reason, message)
+}
+
+// writer changes NodeClasses and NodePools.
+type writer struct {
+	client client.Client
+	// reader goes past the cache.
+	reader client.Reader
+}
+
+// take returns the object as the step left it. spec is the wanted spec with its defaults.
+func (w writer) take(ctx context.Context, s step, spec any) (*unstructured.Unstructured, error) {
+	switch s.action {
+	case prune:
+		return nil, w.client.Delete(ctx, s.live.DeepCopy(), client.Preconditions{UID: new(s.live.GetUID()), ResourceVersion: new(s.live.GetResourceVersion())})
+	case create:
+		// An apply cannot be told to create only, and the cache may not have seen a newcomer yet.
+		err := w.reader.Get(ctx, client.ObjectKeyFromObject(s.want), s.want.DeepCopy())
+		if err == nil {
+			return nil, errOvertaken
+		}
+		if !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		return live.Restore(ctx, w.client, s.want, nil, spec)
+	}
+
+	return live.Restore(ctx, w.client, s.want, s.live, spec)
+}
+
+// holds tracks the groups that the operator keeps off: those whose Lease a run holds, and those with a pool that has the hold annotation.
+// The annotation outlives its pool, so that the pool can be deleted.
+type holds struct {
+	mutex sync.Mutex
+	pools map[string]annotation
+}
+
+type annotation struct {
+	group string
+	until time.Time
+}
+
+// deleted remembers the hold that a pool carried when it went.
+func (h *holds) deleted(pool *unstructured.Unstructured) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.observe(pool)
+}
+
+// groups returns the groups that are held at a time, and how long it is until the first of those holds expires.
+func (h *holds) groups(objects map[key]*unstructured.Unstructured, leases map[string]time.Time, now time.Time) (skipped sets.Set[string], next time.Duration) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	for _, object := range objects {
+		h.observe(object)
+	}
+	maps.DeleteFunc(h.pools, func(_ string, a annotation) bool { return !a.until.After(now) })
+	skipped, next = sets.New[string](), math.MaxInt64
+	add := func(group string, until time.Time) {
+		if until.After(now) {
+			skipped.Insert(group)
+			next = min(next, until.Sub(now))
+		}
+	}
+	for _, a := range h.pools {
+		add(a.group, a.until)
+	}
+	for group, until := range leases {
+		add(group, until)
+	}
+	return skipped, next
+}
+
+func (h *holds) observe(object *unstructured.Unstructured) {
+	if h.pools == nil {
+		h.pools = map[string]annotation{}
+	}
+	if object.GetKind() == api.KindNodePool {
+		h.pools[object.GetName()] = annotation{published.OwnerOf(object), live.AnnotatedUntil(object)}
+	}
+}
+
+// maxNote is the longest message that the API server takes in an Event.
+const maxNote = 1024
+
+// record logs a message about an object, and makes an Event of it.
+func record(ctx context.Context, recorder events.EventRecorder, object client.Object, eventType, reason, message string) {
+	log.FromContext(ctx).Info(message, "reason", reason, "object", object.GetObjectKind().GroupVersionKind().Kind+"/"+object.GetName())
+	recorder.Eventf(object, nil, eventType, reason, "Sync", "%s", strings.ToValidUTF8(message[:min(len(message), maxNote)], ""))
+}
+
+// notices makes the Events of the passes. A problem gets one when it appears, and none while it lasts.
+type notices struct {
+	recorder events.EventRecorder
+	// before and now hold the reasons for which objects were blocked in the last whole pass and in this one.
+	before, now map[key]string
+	isPaused    bool
+}
+
+func newNotices(mgr manager.Manager) *notices {
+	return &notices{recorder: mgr.GetEventRecorder(name), now: map[key]string{}}
+}
+
+func (n *notices) done(ctx context.Context, object *unstructured.Unstructured, reason, message string) {
+	record(ctx, n.recorder, object, corev1.EventTypeNormal, reason, message)
+}
+
+// blocked reports an object that cannot be made as published until someone acts.
+func (n *notices) blocked(ctx context.Context, object *unstructured.Unstructured, reason, message string) {
+	k := keyOf(object)
+	if n.before[k] != reason && n.now[k] != reason {
+		record(ctx, n.recorder, object, corev1.EventTypeWarning, reason, message)
+	}
+	n.now[k] = reason
+}
+
+// paused reports a pass that could not tell what is published. The Event goes to the namespace that records the addon.
+func (n *notices) paused(ctx context.Context, err error) {
+	if !n.isPaused {
+		namespace := &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}}
+		record(ctx, n.recorder, namespace, corev1.EventTypeWarning, "SyncPaused", "No NodePool or NodeClass is changed until this is over: "+err.Error())
+	}
+	n.isPaused = true
+}
+
+// endPass returns the number of objects that were blocked in the pass.
+func (n *notices) endPass() int {
+	n.before, n.now, n.isPaused = n.now, map[key]string{}, false
+	return len(n.before)
 }

@@ -1,24 +1,42 @@
 package forecast
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/upup/pkg/fi"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 const (
@@ -131,4 +149,316 @@ func (s *Snapshot) check() error {
 		seen[pod.UID] = true
 	}
 	return nil
+}
+
+const (
+	catalogTimeout = time.Minute
+)
+
+// IsKarpenter reports whether the pod runs Karpenter's controller.
+func IsKarpenter(pod *corev1.Pod) bool {
+	return pod.Namespace == metav1.NamespaceSystem && pod.Labels["app.kubernetes.io/name"] == "karpenter"
+}
+
+func controllerSettings(pod *corev1.Pod) map[string]string {
+	settings := map[string]string{}
+	for _, container := range pod.Spec.Containers {
+		for _, variable := range container.Env {
+			switch variable.Name {
+			case "PREFERENCE_POLICY", "MIN_VALUES_POLICY", "FEATURE_GATES", "VM_MEMORY_OVERHEAD_PERCENT", "RESERVED_ENIS":
+				settings[strings.ToLower(strings.ReplaceAll(variable.Name, "_", "-"))] = variable.Value
+			}
+		}
+	}
+	return settings
+}
+
+// Gather takes a snapshot, with one paged list of each kind. It fails without the nodes, pods, DaemonSets or
+// Karpenter's objects. Any other part that cannot be read is named in Unread.
+func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
+	s := &Snapshot{
+		Cluster: f.Cluster.Name, Cloud: f.Driver.ID(), Time: time.Now().UTC().Truncate(time.Second),
+		ClusterAutoscaler: fi.ValueOf(fi.ValueOf(f.Cluster.Spec.ClusterAutoscaler).Enabled), Unread: map[string]string{},
+	}
+	reads, readCtx := errgroup.WithContext(ctx)
+	var unread sync.Mutex
+	optional := func(part string, read func() error) {
+		reads.Go(func() error {
+			if err := read(); err != nil {
+				unread.Lock()
+				defer unread.Unlock()
+				s.Unread[part] = cmp.Or(s.Unread[part], err.Error())
+			}
+			return nil
+		})
+	}
+	reads.Go(collect(readCtx, f.API, &corev1.NodeList{}, &s.Nodes, trimNode))
+	reads.Go(collect(readCtx, f.API, &appsv1.DaemonSetList{}, &s.DaemonSets, trimDaemonSet))
+	reads.Go(collect(readCtx, f.API, &karpv1.NodePoolList{}, &s.NodePools, trimNodePool))
+	reads.Go(collect(readCtx, f.API, &karpv1.NodeClaimList{}, &s.NodeClaims, trimNodeClaim))
+	reads.Go(collect(readCtx, f.API, &corev1.PodList{}, &s.Pods, func(pod *corev1.Pod) *corev1.Pod {
+		if IsKarpenter(pod) && podutils.IsActive(pod) {
+			s.Settings = controllerSettings(pod)
+		}
+		return TrimPod(pod)
+	}, client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")}))
+	reads.Go(func() error {
+		s.NodeClasses = []*cloud.NodeClass{}
+		return live.Each(readCtx, f.API, live.ListOf(f.Driver.NodeClassKind()), func(object *unstructured.Unstructured) error {
+			class, err := ReadNodeClass(f.Driver, object, f.Cluster, nil)
+			s.NodeClasses = append(s.NodeClasses, class)
+			return err
+		})
+	})
+	optional(PartBudgets, collect(readCtx, f.API, &policyv1.PodDisruptionBudgetList{}, &s.Budgets, trimBudget))
+	optional(PartNamespaces, collect(readCtx, f.API, &corev1.NamespaceList{}, &s.Namespaces, trimNamespace))
+	optional(PartVolumes, collect(readCtx, f.API, &corev1.PersistentVolumeClaimList{}, &s.VolumeClaims, trimClaim))
+	optional(PartVolumes, collect(readCtx, f.API, &corev1.PersistentVolumeList{}, &s.Volumes, trimVolume))
+	optional(PartVolumes, collect(readCtx, f.API, &storagev1.StorageClassList{}, &s.StorageClasses, trimStorageClass))
+	optional(PartVolumes, collect(readCtx, f.API, &storagev1.CSINodeList{}, &s.CSINodes, trimCSINode))
+	optional(PartCatalog, func() (err error) {
+		ctx, cancel := context.WithTimeout(readCtx, catalogTimeout)
+		defer cancel()
+		s.Catalog, err = f.Driver.InstanceCatalog(ctx, f.KopsCloud)
+		return err
+	})
+	if err := cmp.Or(reads.Wait(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// collect returns a step that fills a list with trimmed objects, or with none if a page fails.
+func collect[T client.Object](ctx context.Context, api *live.API, empty client.ObjectList, into *[]T, trim func(T) T, options ...client.ListOption) func() error {
+	return func() error {
+		items := []T{}
+		err := live.Each(ctx, api, empty, func(item T) error {
+			items = append(items, trim(item))
+			return nil
+		}, options...)
+		if err == nil {
+			*into = items
+		}
+		return err
+	}
+}
+
+// OfCluster takes a snapshot and forecasts a change. If either fails, the groups that are named are unknown.
+func OfCluster(ctx context.Context, f *live.Fleet, change Change, groups ...string) ops.Forecasts {
+	if f.API == nil {
+		return ops.UnknownForecasts(errors.New("the API server was not asked, or did not answer"), groups...)
+	}
+	s, err := Gather(ctx, f)
+	if err != nil {
+		return ops.UnknownForecasts(fmt.Errorf("the cluster could not be read: %w", err), groups...)
+	}
+	return Try(ctx, s, f.Driver, change, groups...)
+}
+
+// Survey is Gather with what the cloud says of the groups.
+func Survey(ctx context.Context, f *live.Fleet) (*Snapshot, []Inventory, error) {
+	running, err := f.Inventory(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	ordinary, err := f.OrdinaryGroups(f.Groups(), running, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := Gather(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.OrdinaryNodes = map[string]string{}
+	return s, lo.Map(f.Groups(), func(spec *kops.InstanceGroup, _ int) Inventory {
+		entry := Inventory{Name: spec.Name}
+		if group := running.Groups[spec.Name]; group != nil {
+			_, entry.Desired, _ = group.Sizes()
+			entry.Stale = lo.CountBy(group.Machines, (*live.Machine).Outdated)
+			if pause := group.Pause(); pause != nil {
+				entry.Paused = pause.String()
+			}
+		}
+		// The cloud may have a group in each zone for it.
+		for _, group := range ordinary {
+			if group.InstanceGroup.Name != spec.Name {
+				continue
+			}
+			entry.Desired, entry.Stale = entry.Desired+group.TargetSize, entry.Stale+len(group.NeedUpdate)
+			for _, instance := range slices.Concat(group.Ready, group.NeedUpdate) {
+				if instance.Node != nil {
+					s.OrdinaryNodes[instance.Node.Name] = spec.Name
+				}
+			}
+		}
+		return entry
+	}), nil
+}
+
+// Each function here names the fields to keep, so that a field that Kubernetes adds stays out.
+
+func trimMeta(m *metav1.ObjectMeta) metav1.ObjectMeta {
+	kept := metav1.ObjectMeta{
+		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Labels: m.Labels, OwnerReferences: m.OwnerReferences,
+		CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp,
+	}
+	for key, value := range m.Annotations {
+		isHash := strings.HasPrefix(key, "karpenter.") && (strings.HasSuffix(key, "-hash") || strings.HasSuffix(key, "-hash-version"))
+		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == volume.AnnBindCompleted {
+			metav1.SetMetaDataAnnotation(&kept, key, value)
+		}
+	}
+	return kept
+}
+
+// TrimPod returns what scheduling reads of a pod.
+func TrimPod(pod *corev1.Pod) *corev1.Pod {
+	kept := &corev1.Pod{ObjectMeta: trimMeta(&pod.ObjectMeta), Spec: trimPodSpec(&pod.Spec), Status: corev1.PodStatus{
+		Phase: pod.Status.Phase, StartTime: pod.Status.StartTime, NominatedNodeName: pod.Status.NominatedNodeName,
+	}}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady || c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue {
+			kept.Status.Conditions = append(kept.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status, Reason: c.Reason})
+		}
+	}
+	return kept
+}
+
+func trimPodSpec(spec *corev1.PodSpec) corev1.PodSpec {
+	kept := corev1.PodSpec{
+		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
+		TopologySpreadConstraints: spec.TopologySpreadConstraints, SchedulingGates: spec.SchedulingGates, SchedulerName: spec.SchedulerName,
+		Priority: spec.Priority, Overhead: spec.Overhead, Resources: spec.Resources, ResourceClaims: spec.ResourceClaims,
+		InitContainers: trimContainers(spec.InitContainers, spec.HostNetwork), Containers: trimContainers(spec.Containers, spec.HostNetwork),
+	}
+	for _, v := range spec.Volumes {
+		source := corev1.VolumeSource{PersistentVolumeClaim: v.PersistentVolumeClaim}
+		if v.Ephemeral != nil {
+			source.Ephemeral = &corev1.EphemeralVolumeSource{}
+		} else if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		kept.Volumes = append(kept.Volumes, corev1.Volume{Name: v.Name, VolumeSource: source})
+	}
+	return kept
+}
+
+// trimContainers also fills in what the API server adds to a pod, and a template lacks.
+func trimContainers(containers []corev1.Container, hostNetwork bool) []corev1.Container {
+	var all []corev1.Container
+	for _, c := range containers {
+		kept := corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Claims: c.Resources.Claims}}
+		for _, amounts := range []corev1.ResourceList{c.Resources.Limits, c.Resources.Requests} {
+			for name, amount := range amounts {
+				if kept.Resources.Requests == nil {
+					kept.Resources.Requests = corev1.ResourceList{}
+				}
+				kept.Resources.Requests[name] = amount
+			}
+		}
+		for _, port := range c.Ports {
+			if hostNetwork {
+				port.HostPort = port.ContainerPort
+			}
+			if port.Protocol == "" {
+				port.Protocol = corev1.ProtocolTCP
+			}
+			if port.HostPort != 0 {
+				kept.Ports = append(kept.Ports, port)
+			}
+		}
+		all = append(all, kept)
+	}
+	return all
+}
+
+func trimDaemonSet(set *appsv1.DaemonSet) *appsv1.DaemonSet {
+	return &appsv1.DaemonSet{ObjectMeta: trimMeta(&set.ObjectMeta), Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Labels: set.Spec.Template.Labels}, Spec: trimPodSpec(&set.Spec.Template.Spec),
+	}}}
+}
+
+func trimNode(node *corev1.Node) *corev1.Node {
+	kept := &corev1.Node{
+		ObjectMeta: trimMeta(&node.ObjectMeta),
+		Spec:       corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
+		Status:     corev1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable},
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			kept.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status}}
+		}
+	}
+	return kept
+}
+
+// trimConditions drops the messages, which quote the cloud's errors.
+func trimConditions(conditions []status.Condition) []status.Condition {
+	kept := slices.Clone(conditions)
+	for i := range kept {
+		kept[i].Message = ""
+	}
+	return kept
+}
+
+// ReadNodeClass returns what scheduling needs of a NodeClass, as cloud.Forecasts describes.
+func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, running *cloud.NodeClass) (*cloud.NodeClass, error) {
+	class, err := driver.ReadNodeClass(object, cluster, running)
+	if err == nil {
+		// Stock kOps, groups that are rendered as it would, and v0.1 leave static pods out.
+		_, unnumbered := strconv.Atoi(api.RenderingOf(object))
+		class.ReservesStaticPods = unnumbered == nil
+	}
+	return class, err
+}
+
+func trimNodePool(pool *karpv1.NodePool) *karpv1.NodePool {
+	pool.Spec.Template.Annotations = nil
+	return &karpv1.NodePool{ObjectMeta: trimMeta(&pool.ObjectMeta), Spec: pool.Spec, Status: karpv1.NodePoolStatus{Conditions: trimConditions(pool.Status.Conditions)}}
+}
+
+func trimNodeClaim(claim *karpv1.NodeClaim) *karpv1.NodeClaim {
+	// The requirements list up to 600 types, and the labels say which was launched.
+	claim.Spec.Requirements, claim.Status.Conditions = nil, trimConditions(claim.Status.Conditions)
+	return &karpv1.NodeClaim{ObjectMeta: trimMeta(&claim.ObjectMeta), Spec: claim.Spec, Status: claim.Status}
+}
+
+func trimBudget(budget *policyv1.PodDisruptionBudget) *policyv1.PodDisruptionBudget {
+	budget.Status.Conditions, budget.Status.DisruptedPods = nil, nil
+	return &policyv1.PodDisruptionBudget{ObjectMeta: trimMeta(&budget.ObjectMeta), Spec: budget.Spec, Status: budget.Status}
+}
+
+func trimNamespace(namespace *corev1.Namespace) *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: trimMeta(&namespace.ObjectMeta)}
+}
+
+func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: trimMeta(&claim.ObjectMeta),
+		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: claim.Spec.VolumeName, StorageClassName: claim.Spec.StorageClassName},
+		Status:     corev1.PersistentVolumeClaimStatus{Phase: claim.Status.Phase},
+	}
+}
+
+// trimVolume does not say that a volume is local. Karpenter would then forget its host, and take its pod for movable.
+func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	kept := &corev1.PersistentVolume{ObjectMeta: trimMeta(&pv.ObjectMeta), Spec: corev1.PersistentVolumeSpec{NodeAffinity: pv.Spec.NodeAffinity}}
+	if pv.Spec.CSI != nil {
+		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: pv.Spec.CSI.Driver}
+	}
+	return kept
+}
+
+func trimStorageClass(class *storagev1.StorageClass) *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		ObjectMeta: trimMeta(&class.ObjectMeta), Provisioner: class.Provisioner, VolumeBindingMode: class.VolumeBindingMode, AllowedTopologies: class.AllowedTopologies,
+	}
+}
+
+func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
+	kept := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
+	for _, driver := range node.Spec.Drivers {
+		kept.Spec.Drivers = append(kept.Spec.Drivers, storagev1.CSINodeDriver{Name: driver.Name, Allocatable: driver.Allocatable})
+	}
+	return kept
 }

@@ -1,6 +1,6 @@
 // Package input reads spec files as people save them, and refuses what kOps would silently misread.
 //
-// A file is decoded to text (files.go), parsed with its line numbers (package document),
+// A file is decoded to text (files.go), parsed with its line numbers (parse.go),
 // checked against the Go type of its kind and version (value.go), and only then handed to kOps's codecs (object.go).
 package input
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -152,4 +153,21 @@ func editYAML(text string, path []string, value string, set bool) (string, error
 		return "", nil
 	}
 	return root.String()
+}
+
+// Differences lists the fields in which two Clusters or two InstanceGroups differ, as the state store spells them.
+// It leaves out what the store itself keeps in their metadata.
+func Differences(before, after runtime.Object) ([]string, error) {
+	var documents [2]any
+	for i, object := range []runtime.Object{before, after} {
+		data, err := kopscodecs.ToVersionedJSON(object)
+		if err == nil {
+			err = json.Unmarshal(data, &documents[i])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("comparing specs: %w", err)
+		}
+	}
+	paths := fieldpath.Differences("", documents[0], documents[1])
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "metadata.creationTimestamp" || path == "metadata.generation" }), nil
 }

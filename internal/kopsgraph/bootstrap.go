@@ -1,6 +1,7 @@
 package kopsgraph
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
@@ -169,4 +171,75 @@ func (b *nodeBootstrap) findKeysets(c *fi.CloudupContext) (map[string]*fi.Keyset
 		keysets[name] = keyset
 	}
 	return keysets, nil
+}
+
+// ConfigTaskName names the ManagedFile task of a group's nodeup config. Like ScriptTaskName it is kOps's name,
+// so that Terraform's addresses stay when a cluster moves between the two.
+func ConfigTaskName(group string) string { return "nodeupconfig-" + group }
+
+// ScriptTaskName names the ManagedFile task of a group's bootstrap script.
+func ScriptTaskName(group string) string { return "nodeupscript-" + group }
+
+// ReplaceCloudGroups puts a nodeup config and a bootstrap script in place of each Karpenter group's template and cloud group.
+func ReplaceCloudGroups(c *fi.CloudupModelBuilderContext, driver cloud.Driver, builder *model.BootstrapScriptBuilder) error {
+	driver.RemoveCloudGroups(c.Tasks, builder.KopsModelContext)
+	groups := api.KarpenterGroups(builder.InstanceGroups)
+	if len(groups) == 0 {
+		return nil
+	}
+	task := &nodeBootstrap{Lifecycle: builder.Lifecycle, builder: builder}
+	for _, ig := range groups {
+		if ig.Spec.Role != kops.InstanceGroupRoleNode {
+			return fmt.Errorf("InstanceGroup/%s: spec.role: Karpenter manages only groups of role Node", ig.Name)
+		}
+		files := task.add(ig)
+		delete(c.Tasks, "BootstrapScript/"+ig.Name)
+		for _, file := range []*fitasks.ManagedFile{
+			{Name: new(ConfigTaskName(ig.Name)), Location: new(api.ConfigPath(ig.Name)), Contents: &files.config},
+			{Name: new(ScriptTaskName(ig.Name)), Location: new(api.ScriptPath(ig.Name)), Contents: &files.script},
+		} {
+			file.Lifecycle = builder.Lifecycle
+			delete(c.Tasks, "ManagedFile/"+*file.Name)
+			c.AddTask(file)
+		}
+	}
+	c.AddTask(task)
+	return nil
+}
+
+// configBuilder builds nodeup configs at a fraction of kOps's cost, with the same result.
+//
+// kOps builds a config in two steps: NewConfig, which is cheap, and then additions such as the hashes of a dozen files,
+// for each of which it parses its whole list of known hashes again. The additions are the same for most groups,
+// so they are taken from the first such group. TestConfigsAndScriptsOnAWSAreStocks fails if a new kOps adds to a field that is not named here.
+type configBuilder struct {
+	builder   *model.BootstrapScriptBuilder
+	addresses model.WellKnownAddresses
+	keysets   map[string]*fi.Keyset
+	// additions holds, for each kind of group, a function that adds what kOps did to the first of that kind.
+	additions map[string]func(*nodeup.Config, *nodeup.BootConfig)
+}
+
+func (c *configBuilder) build(ig *kops.InstanceGroup) (*nodeup.Config, *nodeup.BootConfig, error) {
+	kind, err := json.Marshal([]any{ig.Spec.Role, ig.Spec.Packages, ig.Spec.Containerd, ig.Spec.WarmPool})
+	if err != nil {
+		return nil, nil, err
+	}
+	defer isolateNvidia(c.builder.Cluster, ig)()
+	config, boot := nodeup.NewConfig(c.builder.Cluster, ig)
+	if c.additions[string(kind)] == nil {
+		first, firstBoot, err := c.builder.NodeUpConfigBuilder.BuildConfig(ig, c.addresses, c.keysets)
+		if err != nil {
+			return nil, nil, err
+		}
+		staticFiles := first.FileAssets[len(config.FileAssets):]
+		c.additions[string(kind)] = func(config *nodeup.Config, boot *nodeup.BootConfig) {
+			config.KubernetesVersion, config.Assets, config.Images, config.Packages = first.KubernetesVersion, first.Assets, first.Images, first.Packages
+			config.CAs, config.KeypairIDs, config.WarmPoolImages = first.CAs, first.KeypairIDs, first.WarmPoolImages
+			config.StaticManifests, config.FileAssets = first.StaticManifests, slices.Concat(config.FileAssets, staticFiles)
+			boot.APIServerIPs, boot.ConfigServer = firstBoot.APIServerIPs, firstBoot.ConfigServer
+		}
+	}
+	c.additions[string(kind)](config, boot)
+	return config, boot, nil
 }

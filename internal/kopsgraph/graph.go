@@ -3,6 +3,7 @@
 package kopsgraph
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -162,4 +163,77 @@ type Options struct {
 // kubeletVersion is the Kubernetes version that kubelets must not go beyond, or "" if there is none.
 func (o Options) kubeletVersion() string {
 	return lo.Ternary(o.IgnoreKubeletVersionSkew, "", strings.TrimPrefix(o.ControlPlaneRunningVersion, "v"))
+}
+
+// KopsGroups returns copies of the groups that kOps's own code can be given. A Karpenter group loses what kOps
+// would refuse for an autoscaling group's reasons, or act on wrongly.
+func KopsGroups(driver cloud.Driver, groups []*kops.InstanceGroup) []*kops.InstanceGroup {
+	copies := DeepCopies(groups)
+	for _, ig := range api.KarpenterGroups(copies) {
+		spec := &ig.Spec
+		spec.Manager, spec.Autoscale = driver.Profile().KopsManager, new(false)
+		spec.MachineType, spec.MinSize, spec.MaxSize = "", nil, nil
+		spec.MaxPrice, spec.CPUCredits, spec.MaxInstanceLifetime = nil, nil, nil
+		if policy := spec.MixedInstancesPolicy; policy != nil {
+			policy.Instances, policy.InstanceRequirements, policy.OnDemandBase = nil, nil, nil
+		}
+	}
+	return copies
+}
+
+// populated returns a group as it was written, with the defaults that kOps gave its copy.
+func populated(written, copied *kops.InstanceGroup) *kops.InstanceGroup {
+	ig := written.DeepCopy()
+	ig.Spec.Image, ig.Spec.Subnets, ig.Spec.Kubelet = copied.Spec.Image, copied.Spec.Subnets, copied.Spec.Kubelet
+	ig.Spec.NodeLabels, ig.Spec.Taints = copied.Spec.NodeLabels, copied.Spec.Taints
+	return ig
+}
+
+// DeepCopies copies each group.
+func DeepCopies(groups []*kops.InstanceGroup) []*kops.InstanceGroup {
+	copies := make([]*kops.InstanceGroup, len(groups))
+	for i, ig := range groups {
+		copies[i] = ig.DeepCopy()
+	}
+	return copies
+}
+
+// setLifecycles works out the lifecycles that kOps gives the tasks of each phase.
+func (g *Graph) setLifecycles() {
+	dryRun := g.Options.Target == stock.TargetDryRun
+	g.SecurityLifecycle, g.ClusterLifecycle = fi.LifecycleSync, fi.LifecycleSync
+	switch g.Options.Phase {
+	case stock.PhaseNetwork:
+		g.SecurityLifecycle, g.ClusterLifecycle = fi.LifecycleIgnore, fi.LifecycleIgnore
+	case stock.PhaseSecurity:
+		g.ClusterLifecycle = fi.LifecycleIgnore
+	case stock.PhaseCluster:
+		g.SecurityLifecycle = fi.LifecycleExistsAndValidates
+		if dryRun {
+			g.SecurityLifecycle = fi.LifecycleExistsAndWarnIfChanges
+		}
+	}
+	// A dry run of the cluster phase goes on past what earlier phases have not made.
+	// kOps sees to that only when it knows that the target is a dry run.
+	for _, task := range g.Tasks {
+		phased, ok := task.(fi.HasLifecycle)
+		if ok && dryRun && phased.GetLifecycle() == fi.LifecycleExistsAndValidates && g.LifecycleOverrides[fi.TypeNameForTask(task)] == "" {
+			phased.SetLifecycle(fi.LifecycleExistsAndWarnIfChanges)
+		}
+	}
+}
+
+// AddonLifecycle returns the lifecycle of the tasks that stage 2 replaces. They must agree:
+// a node whose script holds the hash of another config cannot join, and channels trusts the channel's hash.
+func (g *Graph) AddonLifecycle() (fi.Lifecycle, error) {
+	files := cmp.Or(g.LifecycleOverrides["ManagedFile"], g.ClusterLifecycle)
+	for _, task := range []string{"AddonManifest", "BootstrapChannel", "BootstrapScript"} {
+		// A script is computed under any lifecycle but Ignore.
+		own := cmp.Or(g.LifecycleOverrides[task], g.ClusterLifecycle)
+		if own != files && (task != "BootstrapScript" || own == fi.LifecycleIgnore) {
+			return "", fmt.Errorf("the lifecycle overrides give ManagedFile %s and %s %s, which would publish a Karpenter group's config apart from its NodeClass, "+
+				"and its new nodes could not join. Give ManagedFile, AddonManifest and BootstrapChannel the same lifecycle", files, task, own)
+		}
+	}
+	return files, nil
 }

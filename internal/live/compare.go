@@ -1,4 +1,3 @@
-// Package live compares the NodeClasses and NodePools in a cluster with the published ones, and sets them back.
 package live
 
 import (

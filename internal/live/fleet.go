@@ -8,13 +8,21 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"reflect"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/csaupgrade"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -162,4 +170,132 @@ func (f *Fleet) CheckGroups(names []string) error {
 		}
 	}
 	return nil
+}
+
+// cleanupTimeout bounds the clean-up after an interrupt.
+const cleanupTimeout = time.Minute
+
+// Operation is a command's work on one group.
+type Operation struct {
+	*Fleet
+	*progress.Reporter
+	Spec *kops.InstanceGroup
+}
+
+// Begin starts the work on a group.
+func (f *Fleet) Begin(spec *kops.InstanceGroup) *Operation {
+	return &Operation{Fleet: f, Reporter: progress.New(f.Progress, spec.Name), Spec: spec}
+}
+
+// Watch is Until, for a check of the group's live state.
+func (o *Operation) Watch(ctx context.Context, timeout time.Duration, check func(*Group) (string, error)) error {
+	return o.Until(ctx, timeout, func() (string, error) {
+		group, err := o.Observe(ctx, o.Spec)
+		if err != nil {
+			return "", err
+		}
+		return check(group)
+	})
+}
+
+// Look reads the group's live state, and outlasts a short outage.
+func (o *Operation) Look(ctx context.Context) (group *Group, err error) {
+	err = o.Watch(ctx, progress.RetryTimeout, func(g *Group) (string, error) {
+		group = g
+		return "", nil
+	})
+	return group, err
+}
+
+// DeleteClaims has Karpenter drain the machines' nodes and delete their instances.
+func (f *Fleet) DeleteClaims(ctx context.Context, machines []*Machine) error {
+	claimed := predicates.Filter(machines, func(m *Machine) bool { return m.Claim != nil })
+	return progress.Each(ctx, f.Reporter(), claimed, func(m *Machine) error {
+		if err := f.API.Delete(ctx, m.Claim.DeepCopy()); err != nil {
+			return fmt.Errorf("deleting NodeClaim %s: %w", m.Claim.Name, err)
+		}
+		return nil
+	})
+}
+
+// Interruptible returns when ctx ends, for work in kOps that sleeps through that.
+func Interruptible(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// CleanupContext is for undoing changes, which has to go on for a while after ctx has ended.
+func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+}
+
+// lockTimeout is how long an operation waits for an update that is writing to the state store.
+const lockTimeout = 15 * time.Minute
+
+// EditPool changes a live NodePool, if it exists, and reports whether the edit made a difference.
+func (f *Fleet) EditPool(ctx context.Context, name string, edit func(*unstructured.Unstructured)) (changed bool, err error) {
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		pool, err := f.API.Object(ctx, PoolKind, name)
+		if pool == nil {
+			return err
+		}
+		before := pool.DeepCopy()
+		edit(pool)
+		changed = changed || !reflect.DeepEqual(pool, before)
+		if err := f.patch(ctx, pool, before); err != nil {
+			return err
+		}
+		before = pool.DeepCopy()
+		// Channels removes only the fields that it alone owns. With ours handed over, an apply undoes all of an edit or none of it.
+		if err := csaupgrade.UpgradeManagedFields(pool, sets.New(fieldManager), ChannelsManager); err != nil {
+			return err
+		}
+		return f.patch(ctx, pool, before)
+	})
+	if client.IgnoreNotFound(err) != nil {
+		return changed, fmt.Errorf("changing NodePool %s: %w", name, err)
+	}
+	return changed, nil
+}
+
+func (f *Fleet) patch(ctx context.Context, object, before *unstructured.Unstructured) error {
+	if reflect.DeepEqual(object, before) {
+		return nil
+	}
+	return f.API.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// PublishPools changes the published NodePools under the cluster's lock, and returns the addon's hash.
+func (f *Fleet) PublishPools(ctx context.Context, edit func(*unstructured.Unstructured)) (hash string, err error) {
+	lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Release()
+	if err := MayWrite(ctx); err != nil {
+		return "", err
+	}
+	if err := lock.EditPools(ctx, edit); err != nil {
+		return "", err
+	}
+	return published.AnnouncedHash(ctx, f.Base)
+}
+
+// AwaitLock repeats work for as long as it fails because another run holds the cluster's lock.
+func AwaitLock(ctx context.Context, p *progress.Reporter, work func() error) error {
+	return p.Until(ctx, lockTimeout, func() (string, error) {
+		switch err := work(); {
+		case errors.Is(err, published.ErrLocked):
+			return "another run to finish writing to the state store", nil
+		case err != nil:
+			return "", progress.Permanent(err)
+		}
+		return "", nil
+	})
 }

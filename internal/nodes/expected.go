@@ -82,7 +82,7 @@ func (e *Expected) differences(g *live.Group, poolPath string) (problems []Probl
 	var wanted []*unstructured.Unstructured
 	for _, want := range cmp.Or(e.Manifest.Groups[g.Spec.Name], &published.Group{}).Objects() {
 		want = published.WithoutOverride(want)
-		// A pause that only the cluster has is one problem, and not also a difference in the budgets.
+		// The live pool may be paused while the published one is not. That is reported once, and not again as a difference in the budgets.
 		if pool := g.Pool(want.GetName()); pool != nil && want.GetKind() == api.KindNodePool && published.PauseOf(pool) != nil && published.PauseOf(want) == nil {
 			want = want.DeepCopy()
 			if published.SetPause(want, published.PauseOf(pool)); poolPath == "spec" {

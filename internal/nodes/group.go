@@ -56,9 +56,9 @@ func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, change
 	case len(group.Pools) == 0:
 		return 0, fmt.Errorf("the cluster has no NodePool to replace %s from", words.Brief(old, ", "))
 	}
-	err = withLock(ctx, r.Operation, func(ctx context.Context, h *groupLock) (err error) {
-		r.lock = h
-		if err := h.AllowLaunches(ctx); err != nil || r.pace.Disabled {
+	err = withLock(ctx, r.Operation, func(ctx context.Context, lock *groupLock) (err error) {
+		r.lock = lock
+		if err := lock.AllowLaunches(ctx); err != nil || r.pace.Disabled {
 			return err
 		}
 		if strays := predicates.Filter(old, func(m *live.Machine) bool { return m.Claim == nil }); len(strays) > 0 {

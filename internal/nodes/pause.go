@@ -1,5 +1,3 @@
-// Package pause stops and restarts Karpenter's voluntary disruption of groups.
-// A pause is part of the published pools, so channels and the operator keep it, and an update carries it over.
 package nodes
 
 import (

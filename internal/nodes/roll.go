@@ -1,4 +1,4 @@
-// Package rolling replaces nodes. Ordinary groups go through kOps's own roller, in the same run as the Karpenter groups.
+// Package nodes works on the nodes of a running cluster: it rolls, drains, deletes, pauses and validates them.
 package nodes
 
 import (
@@ -6,17 +6,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/instancegroups"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/pkg/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -160,4 +168,274 @@ func (p *rollPlan) execute(ctx context.Context, f *live.Fleet, o *ops.RollOption
 	}
 	err = rollWorkers(ctx, f, p, o, left)
 	return lo.OmitByValues(left, []int{0}), err
+}
+
+// rollPlan is the chosen groups as they are now.
+type rollPlan struct {
+	specs     []*kops.InstanceGroup
+	ordinary  map[string]*cloudinstances.CloudInstanceGroup
+	karpenter []*live.Group
+	// behind holds, by group, how the cluster differs from what was published.
+	behind map[string][]Problem
+	// changed holds the groups whose pools a run has changed and not put back.
+	changed sets.Set[string]
+	// manifest is nil unless there is a Karpenter group among them.
+	manifest *published.Manifest
+}
+
+func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, warnUnmatched bool) (*rollPlan, error) {
+	status, err := f.Inventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan := &rollPlan{specs: specs, behind: map[string][]Problem{}, changed: sets.New[string]()}
+	if plan.ordinary, err = f.OrdinaryGroups(specs, status, warnUnmatched); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(specs, api.IsKarpenter) {
+		return plan, nil
+	}
+	for _, spec := range predicates.Filter(specs, api.IsKarpenter) {
+		plan.karpenter = append(plan.karpenter, status.Groups[spec.Name])
+	}
+	want, err := ReadExpected(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range plan.karpenter {
+		spec := group.Spec
+		if f.API == nil {
+			if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		left, err := want.LeftChanged(ctx, f, group)
+		if err != nil {
+			return nil, err
+		}
+		plan.behind[spec.Name] = slices.Concat(want.Differences(group), left)
+		if len(want.Changed(group)) > 0 {
+			plan.changed.Insert(spec.Name)
+		}
+	}
+	plan.manifest = want.Manifest
+	return plan, nil
+}
+
+// checkPauses refuses a run that would come to a paused group, before it has touched any other.
+func (p *rollPlan) checkPauses(force bool) error {
+	for _, g := range p.karpenter {
+		waiting := predicates.Filter(g.Machines, func(m *live.Machine) bool { return force || m.Outdated() })
+		if pause := cmp.Or(g.Pause(), p.manifest.Groups[g.Spec.Name].Pause()); pause != nil && len(waiting) > 0 {
+			return pausedError(g.Spec.Name, pause, len(waiting))
+		}
+	}
+	return nil
+}
+
+// table returns the groups as kOps lists them.
+func (p *rollPlan) table(f *live.Fleet, force bool) *ops.Roll {
+	roll := &ops.Roll{CloudOnly: f.API == nil}
+	for _, g := range p.ordinary {
+		roll.Groups = append(roll.Groups, ops.RollGroup{
+			Name: g.InstanceGroup.Name, Status: g.Status(), NeedUpdate: len(g.NeedUpdate), Ready: len(g.Ready), Min: g.MinSize, Target: g.TargetSize, Max: &g.MaxSize,
+			Nodes: lo.CountBy(slices.Concat(g.Ready, g.NeedUpdate), func(i *cloudinstances.CloudInstance) bool { return i.Node != nil }),
+		})
+	}
+	for _, g := range p.karpenter {
+		minimum, target, maximum := g.Sizes()
+		row := ops.RollGroup{
+			Name: g.Spec.Name, Status: "Ready", Min: minimum, Target: target, Max: lo.EmptyableToPtr(maximum),
+			NeedUpdate: lo.CountBy(g.Machines, (*live.Machine).Outdated),
+			Ready:      lo.CountBy(g.Machines, func(m *live.Machine) bool { return m.Alive() && !m.Outdated() }),
+			Nodes:      lo.CountBy(g.Machines, func(m *live.Machine) bool { return m.Node != nil }),
+		}
+		switch {
+		case row.NeedUpdate > 0:
+			row.Status = "NeedsUpdate"
+		case len(p.behind[row.Name]) > 0 || p.changed.Has(row.Name):
+			row.Status = "Pending"
+		}
+		roll.Groups = append(roll.Groups, row)
+	}
+	slices.SortStableFunc(roll.Groups, func(a, b ops.RollGroup) int { return strings.Compare(a.Name, b.Name) })
+	roll.Needed = force || slices.ContainsFunc(roll.Groups, func(g ops.RollGroup) bool { return g.Status != "Ready" })
+	return roll
+}
+
+// notes says what the table cannot.
+func (p *rollPlan) notes(f *live.Fleet) (notes []string) {
+	for _, group := range p.karpenter {
+		if behind := p.behind[group.Spec.Name]; len(behind) > 0 {
+			notes = append(notes, fmt.Sprintf("More nodes of %s may need updating once the cluster holds what was published: %s.", group.Spec.Name, words.Brief(behind, "; ")))
+		}
+	}
+	if p.manifest != nil {
+		notes = append(notes, p.manifest.PauseNotes()...)
+	}
+	if f.API == nil && len(p.karpenter) > 0 {
+		notes = append(notes, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")
+	}
+	return notes
+}
+
+// checkPods forecasts what becomes of the pods on the instances that the plan replaces.
+func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOptions) error {
+	instances := map[string][]string{}
+	for _, g := range p.ordinary {
+		for _, instance := range slices.Concat(g.NeedUpdate, g.Ready) {
+			if name := g.InstanceGroup.Name; (o.Force || slices.Contains(g.NeedUpdate, instance)) && instance.Node != nil {
+				instances[name] = append(instances[name], instance.Node.Name)
+			}
+		}
+	}
+	for _, g := range p.karpenter {
+		for _, m := range g.Machines {
+			if o.Force || m.Outdated() {
+				instances[g.Spec.Name] = append(instances[g.Spec.Name], m.ID())
+			}
+		}
+	}
+	for _, spec := range p.specs {
+		if api.PaceOf(f.Cluster, spec, 0).Disabled {
+			delete(instances, spec.Name)
+		}
+	}
+	return checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, instances)
+}
+
+// onceApplied waits until the cluster holds the published objects, and plans again, as more nodes may then have drifted.
+func (p *rollPlan) onceApplied(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (*rollPlan, error) {
+	if f.API == nil || len(p.karpenter) == 0 {
+		return p, nil
+	}
+	if err := tolerate(f, WaitPublished(ctx, f, o.ValidationTimeout, api.NamesOf(p.specs)...), o); err != nil {
+		return nil, err
+	}
+	return planRoll(ctx, f, p.specs, false)
+}
+
+// rollOrdinary hands the chosen cloud groups to kOps's roller.
+func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
+	groups := maps.Clone(all)
+	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
+		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
+	})
+	if len(groups) == 0 {
+		return nil
+	}
+	roller, err := kopsRoller(ctx, f, o)
+	if err != nil {
+		return err
+	}
+	if o.MaxNodes > 0 {
+		limitGroups(groups, o, left)
+		roller.Force = false
+	}
+	err = live.Interruptible(ctx, func() error { return roller.RollingUpdate(ctx, groups, f.List) })
+	if err == nil && !roller.Interactive {
+		o.Confirm = nil // the user may have answered "always"
+	}
+	return err
+}
+
+func kopsRoller(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (*instancegroups.RollingUpdateCluster, error) {
+	roller := &instancegroups.RollingUpdateCluster{
+		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, CloudOnly: f.API == nil,
+		Force: o.Force, Interactive: o.Confirm != nil, FailOnDrainError: o.FailOnDrainError, FailOnValidate: o.FailOnValidate,
+		MasterInterval: o.ControlPlaneInterval, NodeInterval: o.NodeInterval, BastionInterval: o.BastionInterval,
+		PostDrainDelay: o.PostDrainDelay, DrainTimeout: o.DrainTimeout, ValidationTimeout: o.ValidationTimeout, ValidateCount: o.ValidateCount,
+		ValidateTickDuration: progress.ReminderInterval, ValidateSuccessDuration: validationInterval,
+	}
+	// On other clouds the roller needs the cloud's own type.
+	if f.Driver != nil {
+		roller.Cloud = f.Cloud(ctx)
+	}
+	// A lone API server cannot be drained once it is out of its load balancer.
+	servers := 0
+	for _, group := range f.Groups() {
+		if role := group.Spec.Role; role == kops.InstanceGroupRoleControlPlane || role == kops.InstanceGroupRoleAPIServer {
+			servers += int(ptr.Deref(group.Spec.MinSize, 1))
+		}
+	}
+	roller.Options.DeregisterControlPlaneNodes = servers > 1
+	if f.API == nil {
+		return roller, nil
+	}
+	var err error
+	roller.K8sClient = f.API.Kube
+	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.API.Config, f.API.Kube)
+	return roller, err
+}
+
+// limitGroups shows kOps's roller no more than --max-nodes instances of an InstanceGroup as needing an update.
+func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int) {
+	taken := map[string]int{}
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		group := *groups[key]
+		if o.Force {
+			group.NeedUpdate, group.Ready = slices.Concat(group.NeedUpdate, group.Ready), nil
+		}
+		name := group.InstanceGroup.Name
+		n := min(len(group.NeedUpdate), o.MaxNodes-taken[name])
+		taken[name] += n
+		left[name] += len(group.NeedUpdate) - n
+		group.NeedUpdate, group.Ready = group.NeedUpdate[:n:n], slices.Concat(group.Ready, group.NeedUpdate[n:])
+		groups[key] = &group
+	}
+}
+
+// rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
+func (r *roller) rollCloudOnly(ctx context.Context, old []*live.Machine) (left int, err error) {
+	old = predicates.Filter(old, (*live.Machine).Alive)
+	r.Total = len(old)
+	old = old[:min(len(old), r.allowance())]
+	for len(old) > 0 {
+		n := min(r.pace.AtOnce, len(old))
+		if r.o.Confirm != nil {
+			n = 1
+		}
+		if err := r.Launched.Delete(ctx, live.InstancesOf(old[:n])); err != nil {
+			return 0, err
+		}
+		r.Done += n
+		r.Say("deleted %s without a drain", words.Brief(old[:n], ", "))
+		if err := progress.Sleep(ctx, r.o.NodeInterval); err != nil {
+			return 0, err
+		}
+		if old = old[n:]; len(old) > 0 {
+			if err := r.confirm(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return r.Total - r.Done, nil
+}
+
+// judgeByCloud finds the machines whose image or boot script is not the published one.
+func judgeByCloud(ctx context.Context, f *live.Fleet, group *live.Group, want *published.Group) error {
+	if want == nil || want.NodeClass == nil {
+		return nil
+	}
+	images := f.Driver.PinnedImages(want.NodeClass)
+	scripts := map[string]string{}
+	for _, m := range predicates.Filter(group.Machines, (*live.Machine).Alive) {
+		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
+			m.Reason = live.ReasonImage
+			continue
+		}
+		script, known := scripts[m.Instance.BootKey]
+		if !known || m.Instance.BootKey == "" {
+			var err error
+			if script, err = f.Launched.BootScript(ctx, *m.Instance); err != nil {
+				return err
+			}
+			scripts[m.Instance.BootKey] = script
+		}
+		if strings.TrimSpace(script) != strings.TrimSpace(want.Script()) {
+			m.Reason = live.ReasonScript
+		}
+	}
+	return nil
 }

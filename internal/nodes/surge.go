@@ -1,20 +1,29 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -26,9 +35,9 @@ import (
 const noticeTimeout = 15 * time.Second
 
 // endSurges takes back every surge in the locked pools, and keeps the old nodes.
-func (h *groupLock) endSurges(ctx context.Context) error {
-	for _, name := range slices.Sorted(maps.Keys(h.wanted)) {
-		if _, err := h.EndSurge(ctx, name, nil, nil); err != nil {
+func (lock *groupLock) endSurges(ctx context.Context) error {
+	for _, name := range slices.Sorted(maps.Keys(lock.wanted)) {
+		if _, err := lock.EndSurge(ctx, name, nil, nil); err != nil {
 			return err
 		}
 	}
@@ -37,19 +46,19 @@ func (h *groupLock) endSurges(ctx context.Context) error {
 
 // EndSurge deletes the old nodes' claims, and whatever else the surge has left the pool with too many of.
 // If one of the fresh nodes that replace them has begun to go, the old ones stay, and it returns false.
-func (h *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*live.Machine) (replaced bool, err error) {
-	surged := h.wanted[name].Surge > 0
+func (lock *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*live.Machine) (replaced bool, err error) {
+	surged := lock.wanted[name].Surge > 0
 	if surged {
 		// Were the replicas lowered first, Karpenter would choose which nodes go, and it prefers the new, empty ones.
 		// Were the claims deleted first, it would launch more. So the limit holds it back while we do both.
-		if err := h.Change(ctx, name, func(c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
+		if err := lock.Change(ctx, name, func(c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
 			return false, err
 		}
-		if err := h.awaitPoolsNoticed(ctx); err != nil {
+		if err := lock.awaitPoolsNoticed(ctx); err != nil {
 			return false, err
 		}
 	}
-	group, err := h.Look(ctx)
+	group, err := lock.Look(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -62,14 +71,14 @@ func (h *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*liv
 		failed := predicates.Filter(group.MachinesOf(name), func(m *live.Machine) bool {
 			return m.Alive() && m.Replaces() != "" && !m.ClaimIs(karpv1.ConditionTypeInitialized)
 		})
-		return replaced, h.DeleteClaims(ctx, slices.Concat(old, failed))
+		return replaced, lock.DeleteClaims(ctx, slices.Concat(old, failed))
 	}
 
 	leaving := slices.Concat(old, Excess(group.MachinesOf(name), old, pool.OwnReplicas()))
-	if err := h.DeleteClaims(ctx, leaving); err != nil {
+	if err := lock.DeleteClaims(ctx, leaving); err != nil {
 		return false, err
 	}
-	err = h.awaitNotice(ctx, func(g *live.Group) bool {
+	err = lock.awaitNotice(ctx, func(g *live.Group) bool {
 		return !slices.ContainsFunc(g.Claimed(live.ClaimNames(leaving)), func(m *live.Machine) bool {
 			return !m.ClaimIs(karpv1.ConditionTypeInstanceTerminating) && (m.Node == nil || m.Node.DeletionTimestamp == nil)
 		})
@@ -77,21 +86,21 @@ func (h *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*liv
 	if err != nil {
 		return false, err
 	}
-	return replaced, h.Change(ctx, name, func(c *published.Override) { c.Surge, c.Limit = 0, published.OwnLimit })
+	return replaced, lock.Change(ctx, name, func(c *published.Override) { c.Surge, c.Limit = 0, published.OwnLimit })
 }
 
 // StopLaunches keeps every pool from launching nodes. It always publishes that: the group is to go, and an apply that
 // comes late may then bring back a pool, but not a node.
-func (h *groupLock) StopLaunches(ctx context.Context) error {
-	h.publishing.Store(true)
-	if err := h.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
+func (lock *groupLock) StopLaunches(ctx context.Context) error {
+	lock.publishing.Store(true)
+	if err := lock.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
 		return err
 	}
-	return h.awaitPoolsNoticed(ctx)
+	return lock.awaitPoolsNoticed(ctx)
 }
 
-func (h *groupLock) awaitPoolsNoticed(ctx context.Context) error {
-	return h.awaitNotice(ctx, func(g *live.Group) bool {
+func (lock *groupLock) awaitPoolsNoticed(ctx context.Context) error {
+	return lock.awaitNotice(ctx, func(g *live.Group) bool {
 		return !slices.ContainsFunc(g.Pools, func(p *live.Pool) bool {
 			return live.Lags(api.Condition(p.Status.Conditions, status.ConditionReady), p)
 		})
@@ -99,8 +108,8 @@ func (h *groupLock) awaitPoolsNoticed(ctx context.Context) error {
 }
 
 // awaitNotice waits for a sign that Karpenter has seen a change, and a moment more for its other controllers.
-func (h *groupLock) awaitNotice(ctx context.Context, noticed func(*live.Group) bool) error {
-	quiet := *h.Operation
+func (lock *groupLock) awaitNotice(ctx context.Context, noticed func(*live.Group) bool) error {
+	quiet := *lock.Operation
 	quiet.Reporter = progress.New(nil, "")
 	err := quiet.Watch(ctx, noticeTimeout, func(g *live.Group) (string, error) {
 		if noticed(g) {
@@ -251,4 +260,151 @@ func room(g *live.Group, pool *live.Pool, like []*live.Machine) int {
 		}
 	}
 	return len(like)
+}
+
+// maxHalvings bounds the claims that are made in vain while the cloud has no capacity at all.
+const maxHalvings = 5
+
+// share is the pods of an old node that one replacement is for.
+type share struct {
+	old  *live.Machine
+	pods []*corev1.Pod
+	// halvings counts the larger shares that could not be launched.
+	halvings int
+	launched bool
+}
+
+// halves returns two shares of about the same requests, each with the daemons, or nil if the share cannot be divided.
+func (s *share) halves() []*share {
+	moving := predicates.Filter(s.pods, podutil.IsReschedulable)
+	if s.launched || len(moving) < 2 || s.halvings == maxHalvings {
+		return nil
+	}
+	slices.SortStableFunc(moving, func(a, b *corev1.Pod) int {
+		x, y := resources.RequestsForPods(a), resources.RequestsForPods(b)
+		return cmp.Or(y.Cpu().Cmp(*x.Cpu()), y.Memory().Cmp(*x.Memory()))
+	})
+	halves := make([]*share, 2)
+	for i := range halves {
+		halves[i] = &share{old: s.old, pods: predicates.Filter(s.pods, podutil.IsOwnedByDaemonSet), halvings: s.halvings + 1}
+	}
+	for i, pod := range moving {
+		halves[i%2].pods = append(halves[i%2].pods, pod)
+	}
+	return halves
+}
+
+// surgeDynamic creates a claim for the pods of each old node, as Karpenter does for a node that has drifted.
+// Karpenter deletes a claim that no machine type can meet, as after a change to smaller ones. Its pods then get two.
+func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duration) (fresh []*live.Machine, err error) {
+	var wanted []*share
+	for _, old := range st.old[:st.surge] {
+		whole := &share{old: old}
+		err := r.Retry(ctx, func() (err error) {
+			whole.pods, err = r.API.PodsOn(ctx, old.Node)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		wanted = append(wanted, whole)
+	}
+	claims := map[string]*share{}
+	last := ""
+	err = r.watchJoins(ctx, timeout, func(g *live.Group) (string, error) {
+		pool := g.Pool(st.pool.Name)
+		if pool == nil {
+			return "", progress.Permanent(fmt.Errorf("someone else has deleted NodePool %s", st.pool.Name))
+		}
+		// A run that was killed, or a try whose answer was lost, may have made claims already.
+		for _, m := range spares(g, pool, st.old[:st.surge]) {
+			if claims[m.Claim.Name] == nil {
+				claims[m.Claim.Name] = &share{}
+				if i := slices.IndexFunc(wanted, func(s *share) bool { return s.old.Claim.Name == m.Replaces() }); i >= 0 {
+					claims[m.Claim.Name] = wanted[i]
+					wanted = slices.Delete(wanted, i, i+1)
+				}
+			}
+		}
+		fresh = predicates.Filter(g.Claimed(sets.KeySet(claims)), (*live.Machine).Alive)
+		for _, m := range fresh {
+			claims[m.Claim.Name].launched = m.ClaimIs(karpv1.ConditionTypeLaunched)
+		}
+		for _, name := range slices.Sorted(maps.Keys(claims)) {
+			if live.ClaimNames(fresh).Has(name) {
+				continue
+			}
+			halves := claims[name].halves()
+			limit, limited := pool.Spec.Limits[resources.Node]
+			if staying := predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Alive); halves == nil || limited && int64(len(staying)+len(wanted)+len(halves)) > limit.Value() {
+				return "", progress.Permanent(givenUp(name, last, halves != nil))
+			}
+			r.Say("Karpenter could not launch NodeClaim %s, so its pods get two nodes", name)
+			wanted = append(wanted, halves...)
+			delete(claims, name)
+		}
+		for ; len(wanted) > 0; wanted = wanted[1:] {
+			if claim := replacementFor(pool, wanted[0].old, wanted[0].pods, r.Driver.Profile().LabelDomains); claim != nil {
+				if err := r.API.Create(ctx, claim); err != nil {
+					return "", fmt.Errorf("creating a NodeClaim to replace %s: %w", wanted[0].old, err)
+				}
+				claims[claim.Name] = wanted[0]
+				fresh = append(fresh, &live.Machine{Claim: claim})
+			}
+		}
+		last = awaited(pool, fresh, len(claims))
+		return last, nil
+	})
+	return fresh, err
+}
+
+func givenUp(claim, lastAwaited string, atLimit bool) error {
+	text := "new nodes fail to launch or join, so the old ones stay: Karpenter has given up on NodeClaim " + claim + ", and its events say why"
+	if lastAwaited != "" {
+		text += ". It was last waiting for " + lastAwaited
+	}
+	if atLimit {
+		text += ". If the pods need several smaller nodes, raise maxSize to make room for them, or set maxSurge: 0 in rollingUpdate"
+	}
+	return errors.New(text)
+}
+
+// replacementFor returns the NodeClaim of a forecast.Replacement, or nil if none of the old node's pods needs a new home.
+func replacementFor(pool *live.Pool, old *live.Machine, pods []*corev1.Pod, labelDomains []string) *karpv1.NodeClaim {
+	claim := pool.Spec.Template.DeepCopy().ToNodeClaim()
+	claim.GenerateName = pool.Name + "-"
+	claim.OwnerReferences = []metav1.OwnerReference{{
+		APIVersion: live.PoolKind.GroupVersion().String(), Kind: live.PoolKind.Kind, Name: pool.Name, UID: pool.UID, BlockOwnerDeletion: new(true),
+	}}
+	claim.Annotations = labels.Merge(claim.Annotations, map[string]string{
+		api.ReplacesAnnotation:                  old.Claim.Name,
+		karpv1.NodePoolHashAnnotationKey:        pool.Annotations[karpv1.NodePoolHashAnnotationKey],
+		karpv1.NodePoolHashVersionAnnotationKey: pool.Annotations[karpv1.NodePoolHashVersionAnnotationKey],
+	})
+	claim.Labels = labels.Merge(claim.Labels, map[string]string{
+		karpv1.NodePoolLabelKey: pool.Name,
+		karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()): claim.Spec.NodeClassRef.Name,
+	})
+	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
+	allowed.Add(scheduling.NewLabelRequirements(claim.Labels).Values()...)
+	requirements, requests := forecast.Replacement(allowed, old.Claim.Labels, pods, func(key string) bool { return isCloudLabel(key, labelDomains) })
+	if requirements == nil {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(requirements)) {
+		// A claim without a value for one of the user's own keys has drifted from the start.
+		if value := requirements[key].Any(); value != "" && !isCloudLabel(key, labelDomains) {
+			claim.Labels[key] = value
+		}
+	}
+	claim.Spec.Requirements, claim.Spec.Resources.Requests = requirements.NodeSelectorRequirements(), requests
+	return claim
+}
+
+// isCloudLabel reports whether the label's value follows from the instance, and is set by the provider.
+func isCloudLabel(key string, labelDomains []string) bool {
+	domain := karpv1.GetLabelDomain(key)
+	return karpv1.WellKnownLabels.Has(key) || slices.ContainsFunc(append([]string{live.PoolKind.Group}, labelDomains...), func(d string) bool {
+		return domain == d || strings.HasSuffix(domain, "."+d)
+	})
 }

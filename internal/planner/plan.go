@@ -6,18 +6,22 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -266,4 +270,117 @@ func (p *planner) countRemoved(g *ops.GroupPlan) {
 type Result struct {
 	*ops.Plan
 	planner *planner
+}
+
+// These are functions, as a method of Plan would be part of the public API.
+
+// shrinks reports whether a static pool gets fewer replicas, which no budget holds back.
+func shrinks(before, after *published.Group) bool {
+	if before == nil || after == nil {
+		return false
+	}
+	old := poolsByName(before)
+	return slices.ContainsFunc(after.NodePools, func(pool *unstructured.Unstructured) bool {
+		return old[pool.GetName()] != nil && replicas(pool) < replicas(old[pool.GetName()])
+	})
+}
+
+func replicas(pool *unstructured.Unstructured) int64 {
+	n, _, _ := unstructured.NestedNumberAsFloat64(pool.Object, "spec", "replicas")
+	return int64(n)
+}
+
+// Forecast has the pods of the groups that lose nodes, or may, forecast by try. specs are the groups after the update.
+func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, try func(change forecast.Change, losing ...string) ops.Forecasts) {
+	change := forecast.Change{Cluster: cluster}
+	var losing []string
+	for _, g := range p.Groups {
+		if g.Action == ops.ActionNone {
+			continue
+		}
+		before, after := p.planner.Old.Manifest.Groups[g.Name], p.planner.New.Manifest.Groups[g.Name]
+		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil}
+		if after != nil {
+			c.Objects = after.Objects()
+		} else if spec := api.GroupNamed(specs, g.Name); spec != nil && !api.IsKarpenter(spec) {
+			c.Ordinary = spec
+		}
+		loses := shrinks(before, after)
+		// A pause holds drift too, but nothing looks at the pods when it ends.
+		c.AwaitsRollingUpdate = !loses && after != nil && after.Pause() == nil
+		for _, pool := range g.Pools {
+			if count := lo.Ternary(pool.Deleted, pool.Nodes, pool.Replaced); count == nil || *count > 0 {
+				loses, c.AwaitsRollingUpdate = true, c.AwaitsRollingUpdate && pool.Held
+			}
+			c.Nodes = append(c.Nodes, p.planner.drifted[pool.Name]...)
+		}
+		if change.Groups = append(change.Groups, c); loses {
+			losing = append(losing, g.Name)
+		}
+	}
+	if len(losing) > 0 {
+		forecasts := try(change, losing...)
+		for i, g := range p.Groups {
+			p.Groups[i].Forecast = forecasts[g.Name]
+		}
+	}
+}
+
+// stockFaults are the causes for which a group that is rendered as stock would loses nodes that stock would have kept.
+var stockFaults = []struct{ field, why, remedy string }{
+	{"subnets", "stock kOps goes on using a subnet that was taken from a group", "list the subnet again"},
+	{"containerd.nvidiaGPU", "stock kOps lets one group's GPU settings into the configs of others", "give this group the settings that the plan shows it losing"},
+}
+
+// Refusals returns an error for each group that the update must not touch without more consent, and the forecast's warnings.
+// compatible tells whether a group is rendered as stock would, so that what replaces its nodes is the user's own change,
+// or one of stockFaults.
+func (p *Result) Refusals(consent ops.Consent, compatible func(group string) bool) (refusals, warnings finding.List) {
+	for _, g := range p.Groups {
+		report := refusals.For("InstanceGroup", g.Name)
+		if g.Adopted && g.ReplacesNodes && !consent.AcceptReplacement {
+			p.refuseAdoption(g, report, compatible(g.Name))
+		}
+		if g.ByRelease && !consent.AcceptReplacement && (g.RemovesNodes || slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Held || pool.Paused })) {
+			report.Error("", "this release of kops-karpenter renders the group differently, which would replace or remove its nodes",
+				`To choose the moment, add the setting "rollout: manual" and run rolling-update then. To go ahead now, pass --`+ops.ReplacementFlag)
+		}
+		for _, pool := range g.Pools {
+			if !pool.Deleted || consent.AcceptPoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {
+				continue
+			}
+			nodes := "its nodes, which could not be counted,"
+			if pool.Nodes != nil {
+				nodes = fmt.Sprintf("its %d node(s)", *pool.Nodes)
+			}
+			remedy := `Restore the group and remove it with "delete instancegroup", which drains in steps`
+			if pool.Name != g.Name {
+				remedy = `If "replace -f" erased "scaling: floor" or "spread: zones" from the annotation kops-karpenter/settings, put it back`
+			}
+			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
+				remedy+". To delete the pool now, pass --"+ops.PoolDeletionFlag)
+		}
+	}
+	if consent.AcceptUnschedulable {
+		return refusals, nil
+	}
+	unschedulable, warnings := p.Forecasts().Findings(false)
+	return append(refusals, unschedulable...), warnings
+}
+
+func (p *Result) refuseAdoption(g ops.GroupPlan, report finding.Reporter, compatible bool) {
+	const (
+		replaces = "taking this group over from stock kOps would replace its nodes: "
+		orAccept = ". To replace them, pass --" + ops.ReplacementFlag
+	)
+	if !compatible {
+		report.Error("metadata.annotations[kops-karpenter/settings].compatibility", replaces+strings.Join(g.Reasons[1:], ", "),
+			`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster`+orAccept)
+		return
+	}
+	for _, fault := range stockFaults {
+		if slices.ContainsFunc(p.planner.causes[g.Name], func(c cause) bool { return c.field == fault.field }) {
+			report.Error("spec."+fault.field, replaces+fault.why, "To keep them, "+fault.remedy+orAccept)
+		}
+	}
 }

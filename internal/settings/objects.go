@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -166,3 +167,136 @@ func (d *decoder) keepDriftHeld(at place, rendered map[string]any, pool *unstruc
 		fmt.Sprintf("NodePool/%s keeps the budget that holds drift back, though the patch removes it", pool.GetName()),
 		`To let drift go ahead, remove "rollout: manual" and "drainAndTerminate: false"`)
 }
+
+const (
+	capacityTypeKey = "karpenter.sh/capacity-type"
+	architectureKey = "kubernetes.io/arch"
+)
+
+var requirementsPath = []string{"spec", "template", "spec", "requirements"}
+
+// allows reports whether a pool's In and NotIn requirements let a label have a value.
+func allows(pool map[string]any, key, value string) bool {
+	requirements, _ := fieldpath.Lookup(pool, requirementsPath).([]any)
+	return !slices.ContainsFunc(requirements, func(entry any) bool {
+		requirement, _ := entry.(map[string]any)
+		values, _ := requirement["values"].([]any)
+		listed := contains(values, value)
+		return requirement["key"] == key && (requirement["operator"] == "In" && !listed || requirement["operator"] == "NotIn" && listed)
+	})
+}
+
+// checkRequirements reports what one patch of a pool's requirements undoes elsewhere in the group.
+func (d *decoder) checkRequirements(g Group, imagePath string, p patch, before, after map[string]any) {
+	at := p.field(requirementsPath...)
+	if allows(before, capacityTypeKey, "reserved") && !allows(after, capacityTypeKey, "reserved") {
+		d.report(finding.Warning, at, "the capacity types leave out reserved, so the class's capacity reservations are not used", "Add reserved to the values")
+	}
+	patchesImages := slices.ContainsFunc(g.classPatches, func(p patch) bool {
+		path, class := fieldpath.Split(imagePath), map[string]any{}
+		if len(path) == 0 || unstructured.SetNestedField(class, true, path...) != nil {
+			return false
+		}
+		_, wrote := p.wrote(class, path)
+		return wrote
+	})
+	for _, architecture := range []string{"amd64", "arm64"} {
+		if !allows(before, architectureKey, architecture) && allows(after, architectureKey, architecture) && !patchesImages && g.Images[architecture] == "" {
+			d.report(finding.Warning, at, "the pool may choose "+architecture+" types, which the group's image cannot boot",
+				fmt.Sprintf("Add an image with the setting images: {%s: ...}, which also sets the requirement", architecture))
+		}
+	}
+}
+
+// keepFloorOnDemand gives the static pool of onDemandBase its capacity types back. A patch's are for the burst pool.
+func (d *decoder) keepFloorOnDemand(at place, rendered map[string]any, pool *unstructured.Unstructured) {
+	if allows(rendered, capacityTypeKey, "spot") || !allows(pool.Object, capacityTypeKey, "spot") {
+		return
+	}
+	isCapacityType := func(entry any) bool { return fieldpath.Lookup(entry, []string{"key"}) == capacityTypeKey }
+	before, _ := fieldpath.Lookup(rendered, requirementsPath).([]any)
+	after, _ := fieldpath.Lookup(pool.Object, requirementsPath).([]any)
+	after = slices.DeleteFunc(slices.Clone(after), isCapacityType)
+	after = append(after, before[slices.IndexFunc(before, isCapacityType)])
+	if err := unstructured.SetNestedSlice(pool.Object, after, requirementsPath...); err != nil {
+		d.fail(at, "it removes the requirements: "+err.Error(), "Leave spec.template.spec a mapping")
+		return
+	}
+	d.report(finding.Note, at, fmt.Sprintf("NodePool/%s stays on-demand, as onDemandBase asks; spot is for the burst pool", pool.GetName()), "Accept this field")
+}
+
+// checkKubelet reports kubelet figures in a class, which under a custom image reach only Karpenter's scheduler.
+func (d *decoder) checkKubelet(path string, p patch, before, after map[string]any) {
+	if !reflect.DeepEqual(fieldpath.Get(before, path), fieldpath.Get(after, path)) {
+		d.report(finding.Warning, p.field(fieldpath.Split(path)...), "this changes only what Karpenter plans for, and never reaches the node's kubelet",
+			"Set it in the group's spec.kubelet, which does both")
+	}
+}
+
+// checkOverrides reports the fields of the group that a patch takes the effect from.
+func (d *decoder) checkOverrides(g Group, table provider.Fields, annotation string, p patch, before, after map[string]any) {
+	if g.written == nil {
+		return
+	}
+	whose := "the"
+	if p.at.onCluster() {
+		whose = "the Cluster's"
+	}
+	for _, field := range table.Overridden(g.written, before, after) {
+		d.report(finding.Warning, place{api.KindInstanceGroup + "/" + g.written.Name, field},
+			whose+" annotation "+annotation+" overrides it, so editing it may have no effect", "Keep the value in the field, and take it out of the patch")
+	}
+}
+
+var protectedEverywhere = []provider.Protection{
+	{Path: "apiVersion", Reason: "it is the object's type", Remedy: provider.LeaveOut},
+	{Path: "kind", Reason: "it is the object's type", Remedy: provider.LeaveOut},
+	{Path: "metadata.name", Reason: "the object is named after its group", Remedy: provider.LeaveOut},
+	provider.Ownership("metadata.labels[" + api.GroupLabel + "]"),
+	{Path: "metadata.labels[addon.kops.k8s.io/name]", Reason: "kOps prunes by it", Remedy: provider.LeaveOut},
+	{Path: "metadata.labels[app.kubernetes.io/managed-by]", Reason: "kOps prunes by it", Remedy: provider.LeaveOut},
+	{Path: "metadata.labels[k8s-addon]", Reason: "kOps sets it", Remedy: provider.LeaveOut},
+	{Path: "status", Reason: "Karpenter writes it", Remedy: provider.LeaveOut},
+}
+
+// guard reports each protected field that a patch changed.
+func (d *decoder) guard(p patch, protections []provider.Protection, before, after map[string]any) {
+	for _, protected := range slices.Concat(protectedEverywhere, protections) {
+		path := fieldpath.Split(protected.Path)
+		if protected.Suffix == "" {
+			if !reflect.DeepEqual(fieldpath.Lookup(before, path), fieldpath.Lookup(after, path)) {
+				d.fail(p.field(path...), "a patch may not change "+protected.Path+": "+protected.Reason, protected.Remedy)
+			}
+			continue
+		}
+		for _, entry := range fieldpath.List(before, protected.Path) {
+			if text, _ := entry.(string); strings.HasSuffix(text, protected.Suffix) && !contains(fieldpath.List(after, protected.Path), entry) {
+				d.fail(p.field(path...), "a patch may not remove the "+protected.Entry+" "+text+": "+protected.Reason, protected.Remedy)
+			}
+		}
+	}
+	metadata, _ := after["metadata"].(map[string]any)
+	for _, key := range sortedKeys(metadata) {
+		if key != "name" && key != "labels" && key != "annotations" && !reflect.DeepEqual(metadata[key], fieldpath.Lookup(before, []string{"metadata", key})) {
+			d.fail(p.field("metadata", key), "of metadata, a patch may change only labels and annotations, and not "+key, provider.LeaveOut)
+		}
+	}
+}
+
+// PatchedRequirements returns the requirements that the group's patches add to a pool, as far as that can be told without the pool.
+func (g Group) PatchedRequirements() []any {
+	if len(g.poolPatches) == 0 {
+		return nil
+	}
+	pool := &unstructured.Unstructured{Object: map[string]any{}}
+	// An empty object has room for any path.
+	_ = unstructured.SetNestedSlice(pool.Object, []any{}, requirementsPath...)
+	for _, p := range g.poolPatches {
+		// A patch that does not apply to so little is passed over.
+		new(decoder).patchObject(provider.Fields{}, pool, []patch{p}, func(patch, map[string]any, map[string]any) {})
+	}
+	return fieldpath.List(pool.Object, strings.Join(requirementsPath, "."))
+}
+
+// PatchesRequirements reports whether a patch has a say in which nodes the group gets.
+func (g Group) PatchesRequirements() bool { return len(g.PatchedRequirements()) > 0 }

@@ -7,14 +7,19 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/validation"
+	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/sshcredentials"
+	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
@@ -199,4 +204,158 @@ func (c *Change) CheckNames(clusterName string, create, replace bool) finding.Li
 		check("InstanceGroup", group.Name, c.Stored.Group(group.Name) != nil)
 	}
 	return findings
+}
+
+// checkKarpenter renders the cluster offline, as it will be stored, and returns what bears on the change.
+func (c *Change) checkKarpenter(ctx context.Context) finding.List {
+	changed := map[string]bool{}
+	if c.Cluster != nil {
+		changed[api.KindCluster+"/"+c.Cluster.Name] = true
+	}
+	for _, group := range c.Groups {
+		changed[api.KindInstanceGroup+"/"+group.Name] = true
+	}
+	if len(changed) == 0 || c.env.Validate == nil {
+		return nil
+	}
+
+	after := c.validate(ctx, c.result())
+	var before finding.List
+	if c.Stored.Cluster != nil && slices.ContainsFunc(after, func(f finding.Finding) bool { return !changed[f.Object] }) {
+		before = c.validate(ctx, c.Stored)
+	}
+
+	var findings finding.List
+	for _, f := range after {
+		if !changed[f.Object] && slices.Contains(before, f) {
+			if f.Severity != finding.Error {
+				continue
+			}
+			// Were an old error elsewhere to stop the change, two broken objects could not be corrected one by one.
+			f.Severity = finding.Warning
+			f.Cause += " (this is stored already, and stops the next update)"
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// validate adds placeholders for the groups that kOps needs and that are not stored yet: those that run etcd, and one of nodes.
+func (c *Change) validate(ctx context.Context, stored Stored) finding.List {
+	whole, placeholders := stored, map[string]bool{}
+	add := func(name string, role kops.InstanceGroupRole) {
+		whole.Groups = append(slices.Clip(whole.Groups), placeholder(stored.Cluster, c.env.Drivers.Profile(stored.Cluster), name, role))
+		placeholders[api.KindInstanceGroup+"/"+name] = true
+	}
+	for _, etcd := range stored.Cluster.Spec.EtcdClusters {
+		for _, member := range etcd.Members {
+			if name := fi.ValueOf(member.InstanceGroup); name != "" && whole.Group(name) == nil {
+				add(name, kops.InstanceGroupRoleControlPlane)
+			}
+		}
+	}
+	if !slices.ContainsFunc(stored.Groups, func(g *kops.InstanceGroup) bool { return !g.IsControlPlane() }) {
+		add("placeholder", kops.InstanceGroupRoleNode)
+	}
+	return slices.DeleteFunc(c.env.Validate(ctx, whole), func(f finding.Finding) bool { return placeholders[f.Object] })
+}
+
+func placeholder(cluster *kops.Cluster, traits cloud.Profile, name string, role kops.InstanceGroupRole) *kops.InstanceGroup {
+	group := &kops.InstanceGroup{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{kops.LabelClusterName: cluster.Name}},
+		Spec:       kops.InstanceGroupSpec{Role: role, Image: traits.Image, MachineType: traits.MachineType},
+	}
+	subnets := cluster.Spec.Networking.Subnets
+	if len(subnets) == 0 {
+		return group
+	}
+	subnet := subnets[max(0, slices.IndexFunc(subnets, func(s kops.ClusterSubnetSpec) bool { return s.Type != kops.SubnetTypeUtility }))]
+	group.Spec.Subnets = []string{subnet.Name}
+	if traits.RegionalSubnets {
+		group.Spec.Zones = []string{subnet.Region + traits.ZoneSuffix}
+	}
+	return group
+}
+
+// PopulatedCluster returns the resulting Cluster with all of kOps's defaults, in a form that kOps's own code takes.
+func (c *Change) PopulatedCluster(ctx context.Context) (*kops.Cluster, error) {
+	cloud, err := c.Cloud()
+	if err != nil {
+		return nil, err
+	}
+	result, vfsContext := c.result(), c.env.Clientset.VFSContext()
+	cluster := result.Cluster.DeepCopy()
+	if driver, err := c.env.Drivers.For(cluster); err == nil {
+		cluster = driver.KopsCluster(cluster)
+	}
+	if err := cloudup.PerformAssignments(cluster, vfsContext, cloud); err != nil {
+		return nil, err
+	}
+	return cloudup.PopulateClusterSpec(ctx, c.env.Clientset, cluster, result.Groups, cloud, assets.NewAssetBuilder(vfsContext, cluster.Spec.Assets, false))
+}
+
+// checkPopulated checks the changed groups against the Cluster and the cloud, or all groups if the Cluster changes.
+func (c *Change) checkPopulated(ctx context.Context) (finding.List, error) {
+	cloud, err := c.Cloud()
+	if err != nil {
+		return nil, err
+	}
+	result := c.result()
+	cluster, err := c.PopulatedCluster(ctx)
+	if err != nil {
+		return clusterError(result.Cluster, err), nil
+	}
+
+	var findings finding.List
+	groups := c.Groups
+	if c.Cluster != nil {
+		findings, groups = input.FromKops(api.KindCluster, cluster.Name, validation.ValidateCluster(cluster, true, c.env.Clientset.VFSContext())), result.Groups
+	}
+	var channel *kops.Channel
+	if slices.ContainsFunc(groups, func(g *kops.InstanceGroup) bool { return g.Spec.Image == "" }) {
+		if channel, err = cloudup.ChannelForCluster(c.env.Clientset.VFSContext(), cluster); err != nil {
+			progress.Say(ctx, "warning: reading the channel for default images: %v", err)
+		}
+	}
+
+	for _, group := range groups {
+		report := findings.For(api.KindInstanceGroup, group.Name)
+		if api.IsKarpenter(group) {
+			c.checkMachineTypes(ctx, report, group)
+			continue
+		}
+		populated, err := cloudup.PopulateInstanceGroupSpec(cluster, group, cloud, channel)
+		if err != nil {
+			report.Error("", err.Error(), "")
+			continue
+		}
+		findings = append(findings, input.FromKops(api.KindInstanceGroup, group.Name, validation.CrossValidateInstanceGroup(populated, cluster, cloud, true))...)
+	}
+	return findings, nil
+}
+
+// checkMachineTypes asks the cloud the one thing about a Karpenter group that kOps asks and the offline check cannot.
+func (c *Change) checkMachineTypes(ctx context.Context, report finding.Reporter, group *kops.InstanceGroup) {
+	driver, err := c.env.Drivers.For(c.result().Cluster)
+	if err != nil || !driver.Profile().KopsChecksTypes {
+		return // The offline check reports a cloud that has no driver.
+	}
+	catalog, catalogErr := driver.Catalog(ctx, c.cloud, c.result().Cluster)
+	check := func(field, machineType string) {
+		err := catalogErr
+		if err == nil {
+			_, err = catalog.MachineType(ctx, machineType)
+		}
+		if err != nil {
+			report.Error(field, fmt.Sprintf("cannot find machine type %q: %v", machineType, err), "")
+		}
+	}
+	for _, machineType := range strings.Fields(strings.ReplaceAll(group.Spec.MachineType, ",", " ")) {
+		check("spec.machineType", machineType)
+	}
+	if policy := group.Spec.MixedInstancesPolicy; policy != nil {
+		for i, machineType := range policy.Instances {
+			check(fmt.Sprintf("spec.mixedInstancesPolicy.instances[%d]", i), machineType)
+		}
+	}
 }

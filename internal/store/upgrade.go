@@ -1,4 +1,3 @@
-// Package upgrade works out which Kubernetes version and images a release channel recommends for a cluster.
 package store
 
 import (

@@ -7,20 +7,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
+	"k8s.io/klog/v2"
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // Apply brings the cloud and the state store in line with a cluster's spec. cloudup.Apply describes it.
@@ -181,4 +188,176 @@ func runStage2(ctx context.Context, p *Prepared, current planned, lock *publishe
 		return nil, err
 	}
 	return nil, setBack(ctx, p, current.edits)
+}
+
+// addressPause is the time between two looks at a load balancer that has no address yet.
+const addressPause = 3 * time.Second
+
+// awaitAddress renders the addon for the cloud as stage 1 has left it. Without DNS a script must hold the address of the API's
+// load balancer, which a new one may be slow to get.
+func awaitAddress(ctx context.Context, p *Prepared) (*rendered, error) {
+	deadline := time.Now().Add(p.Retries(p.Target).NotReady)
+	for current := p.addon; ; {
+		var err error
+		if current, err = current.refreshed(ctx); err != nil || !p.publishes() || !lacksAddress(p, current) {
+			return current, err
+		}
+		switch {
+		case p.Target != stock.TargetDirect && len(p.stored.Groups) == 0:
+			return withoutGroups(current), nil
+		case p.Target != stock.TargetDirect:
+			return nil, errors.New("the API's load balancer has no private address, so no node could join from the scripts. " +
+				"Make the load balancer in an apply of its own, before topology.dns.type becomes None")
+		case time.Now().After(deadline):
+			return nil, errors.New("the API's load balancer has no private address, so no node could join from the scripts, and they were not published. " +
+				"Run the update again once it has one")
+		}
+		progress.Say(ctx, "Waiting for the API's load balancer to get an address")
+		if err := progress.Sleep(ctx, addressPause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// beforeLoadBalancer leaves the groups out of a first run for Terraform, so that its plan does not promise them.
+func beforeLoadBalancer(p *Prepared) *Prepared {
+	if p.Target != stock.TargetTerraform || !p.publishes() || len(p.stored.Groups) > 0 || !lacksAddress(p, p.addon) {
+		return p
+	}
+	next := *p
+	next.addon = withoutGroups(p.addon)
+	return &next
+}
+
+// withoutGroups returns the addon with Karpenter's controller alone. None of the groups may have been published, or its pools would be pruned.
+func withoutGroups(a *rendered) *rendered {
+	bare := *a.Addon
+	bare.Manifest = &published.Manifest{Controller: a.Manifest.Controller}
+	bare.Configs, bare.Scripts, bare.Findings = nil, nil, slices.Clone(a.Findings)
+	bare.Findings.For(api.KindCluster, a.input.Cluster.Name).Warning("spec.topology.dns.type",
+		"is None and the API's load balancer does not exist yet, so no node could join. This output leaves out the Karpenter groups: "+
+			strings.Join(slices.Sorted(maps.Keys(a.Manifest.Groups)), ", "),
+		"Run terraform apply, and then the update and terraform apply once more")
+	return a.with(&bare)
+}
+
+func lacksAddress(p *Prepared, a *rendered) bool {
+	if !p.graph.Model.Cluster.UsesLoadBalancerForKopsController() || len(cloud.AddressTasks(p.graph.Tasks)) == 0 {
+		return false
+	}
+	// All scripts hold the same addresses.
+	for _, script := range a.Scripts {
+		return len(published.ParseBootConfig(string(script)).APIServerIPs) == 0
+	}
+	return false
+}
+
+// ApplyObjects is Apply for a request with Objects. If the update writes, it stores them under its lock.
+func ApplyObjects(ctx context.Context, r Request, clusterName string) (*ops.UpdateResult, error) {
+	change, err := store.Open(ctx, store.Env{Clientset: r.Clientset, Drivers: r.Drivers}, clusterName)
+	if err != nil {
+		return nil, err
+	}
+	change.Objects = *r.Objects
+	if err := cmp.Or(change.CheckNames(clusterName, true, true).Err(), change.KeepAssignments()); err != nil {
+		return nil, err
+	}
+	findings, err := change.Check(ctx, store.AsWritten)
+	if err := cmp.Or(findings.Err(), err); err != nil {
+		return nil, err
+	}
+	findings = append(findings, change.ErasedAnnotations(r.ShowSecrets)...)
+	for _, name := range lo.Without(api.NamesOf(change.Stored.Groups), api.NamesOf(change.Groups)...) {
+		findings.For(api.KindInstanceGroup, name).Warning("", "it is stored but not in the files, and stays",
+			fmt.Sprintf("To remove it: kops-karpenter delete instancegroup %s --name %s --yes", name, clusterName))
+	}
+	pending, err := change.Pending()
+	if err != nil {
+		return nil, err
+	}
+	r.Clientset, r.Cluster, r.InstanceGroups, r.specChanges = pending.Clientset, pending.Cluster, pending.Groups, pending.Changes
+	if r.Cloud == nil {
+		if r.Cloud, err = change.Cloud(); err != nil {
+			return nil, err
+		}
+	}
+	r.AskRunningVersion(ctx)
+
+	stored := false
+	undo := func(ctx context.Context) error {
+		// Without its Cluster, what has been made for a new one could not be deleted.
+		if change.Stored.Cluster == nil {
+			return nil
+		}
+		stored = false
+		progress.Say(ctx, "The cloud resources have been updated, but the Karpenter groups are refused, so the stored specs are put back.")
+		return change.Undo(ctx)
+	}
+	if !r.dryRun() {
+		r.Store = func(ctx context.Context) (func(context.Context) error, error) {
+			err := store.Write(ctx, change)
+			stored = err == nil && len(pending.Changes) > 0
+			return undo, err
+		}
+	}
+	result, err := Apply(ctx, r)
+	if err != nil {
+		if stored {
+			progress.Say(ctx, "The specs are stored, but not all is applied. Mend the cause and run the command again.")
+		}
+		return nil, err
+	}
+	result.Findings = append(result.Findings, findings...)
+	return result, nil
+}
+
+// Request is an update that is asked for, and the world that it runs in.
+type Request struct {
+	kopsgraph.Options
+	Drivers cloud.Registry
+	Cluster *kops.Cluster
+	// InstanceGroups are all the cluster's groups. If nil, they are read from the state store.
+	InstanceGroups []*kops.InstanceGroup
+	// API lets the plan look at the cluster. It may be nil.
+	API *live.API
+
+	// SpecDigest is what store.Digest gave before the specs were read. A run that writes takes it itself if it is empty.
+	SpecDigest string
+	// Store, if not nil, stores the specs that are being applied. It runs under the lock, and returns what takes that back.
+	Store func(context.Context) (undo func(context.Context) error, err error)
+	// Static holds the groups that are taken to have a static pool even if their maxSize is 0 and none is published.
+	Static map[string]bool
+	// specChanges says what Store writes.
+	specChanges []string
+
+	// A simulated cloud replaces the rest. With NoCluster, a plan does not remark that no cluster could be asked.
+	NoCluster bool
+	Now       func() time.Time
+	// Retries says how long a failing task is tried again.
+	Retries func(stock.Target) kopsgraph.Retries
+	// Read fetches the manifests that settings name.
+	Read Reader
+	// EditTasks, if not nil, sees the graph's tasks before any runs.
+	EditTasks func(map[string]fi.CloudupTask)
+	// Instances lists the machines that Karpenter launched.
+	Instances func(ctx context.Context, driver cloud.Driver, client fi.Cloud, clusterName string) ([]provider.Instance, error)
+}
+
+// NewRequest returns the request for an update on a real cloud. The caller adds the Clientset and the Cluster.
+func NewRequest(drivers cloud.Registry, options ops.UpdateOptions) Request {
+	options.Target = cmp.Or(options.Target, stock.TargetDryRun)
+	return Request{UpdateOptions: options, Drivers: drivers, Now: time.Now, Retries: kopsgraph.RetriesFor, Read: ReadLocation, Instances: listInstances}
+}
+
+func (r Request) dryRun() bool { return r.Target == stock.TargetDryRun }
+
+// AskRunningVersion asks the cluster for the control plane's version, where that matters. It stays unknown if the cluster does not answer.
+func (r *Request) AskRunningVersion(ctx context.Context) {
+	if r.API == nil || r.IgnoreKubeletVersionSkew || r.ControlPlaneRunningVersion != "" {
+		return
+	}
+	var err error
+	if r.ControlPlaneRunningVersion, err = r.API.ControlPlaneVersion(ctx, r.Cluster); err != nil {
+		klog.V(2).Infof("The control plane's running version is unknown: %v", err)
+	}
 }

@@ -1,20 +1,32 @@
 package update
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	channels "k8s.io/kops/channels/pkg/api"
+	"k8s.io/kops/pkg/assets"
+	"k8s.io/kops/pkg/featureflag"
 	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
+	"k8s.io/kops/upup/pkg/fi/fitasks"
+	"k8s.io/kops/util/pkg/vfs"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
 )
 
@@ -176,4 +188,208 @@ func read(ctx context.Context, r Request) (Request, *published.Manifest, error) 
 		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)
 	}
 	return r, stored, err
+}
+
+// Findings returns all findings, the gravest first.
+func (p *Prepared) Findings() finding.List {
+	if p.addon == nil {
+		return p.findings.Sorted()
+	}
+	return joinFindings(p.findings, p.addon.Findings).Sorted()
+}
+
+// Manifest returns what the update publishes, which is nothing for a cluster without Karpenter.
+func (p *Prepared) Manifest() *published.Manifest { return p.side().Manifest }
+
+// Objects returns the NodeClasses and NodePools, by group.
+func (p *Prepared) Objects() []*unstructured.Unstructured { return p.Manifest().GroupObjects() }
+
+// Files returns every file that the update would write to the cluster's folder, keys and secrets aside.
+func (p *Prepared) Files(ctx context.Context) (map[string][]byte, error) {
+	if p.graph == nil {
+		return nil, nil
+	}
+	files, err := p.graph.Files(ctx, p.Retries(p.Target))
+	if err != nil || p.addon == nil {
+		return files, err
+	}
+	own, err := p.addonFiles(ctx)
+	maps.Copy(files, own.ByLocation())
+	return files, err
+}
+
+// addonFiles returns the files of stage 2. The other addons' tasks must have run.
+func (p *Prepared) addonFiles(ctx context.Context) (addonFiles, error) {
+	files, err := p.addon.files()
+	if err != nil {
+		return nil, err
+	}
+	return files.WithChannel(ctx, p.addon.channel, p.addon.Manifest.Entry(p.driver.Traits().NodeClass))
+}
+
+func (p *Prepared) side() planner.Side {
+	if p.addon == nil {
+		return planner.Side{Manifest: &published.Manifest{}}
+	}
+	return planner.Side{Manifest: p.addon.Manifest, Configs: p.addon.Configs}
+}
+
+// managers tells for each group whether Karpenter manages it. One that a partial update keeps counts as managed.
+func (p *Prepared) managers() map[string]bool {
+	managed := map[string]bool{}
+	for _, ig := range p.InstanceGroups {
+		managed[ig.Name] = api.IsKarpenter(ig)
+	}
+	for name := range p.addon.Manifest.Groups {
+		managed[name] = true
+	}
+	return managed
+}
+
+// publisher is who brings the addon in line with the spec.
+type publisher int
+
+const (
+	// nobody: there is no addon, or the phase skips it.
+	nobody publisher = iota
+	// kopsChecks: a lifecycle leaves the addon as it is, and kOps's tasks only compare it.
+	kopsChecks
+	// terraform writes the files that the tasks hand to it.
+	terraform
+	// laterRun: this one is a dry run.
+	laterRun
+	thisProcess
+)
+
+func choosePublisher(target stock.Target, lifecycle fi.Lifecycle) publisher {
+	switch {
+	case lifecycle == fi.LifecycleIgnore:
+		return nobody
+	case lifecycle != fi.LifecycleSync:
+		return kopsChecks
+	case target == stock.TargetDryRun:
+		return laterRun
+	case target == stock.TargetTerraform && featureflag.TerraformManagedFiles.Enabled():
+		return terraform
+	}
+	return thisProcess
+}
+
+// publishes reports whether the addon changes with the spec, so that there is a plan.
+func (p *Prepared) publishes() bool { return p.publisher >= terraform }
+
+// Render returns what an update would publish, and writes nothing.
+func Render(ctx context.Context, r Request, withFiles bool) (*ops.RenderResult, error) {
+	r.Target = stock.TargetDryRun
+	prepared, err := Prepare(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	result := &ops.RenderResult{Objects: prepared.Objects(), Findings: prepared.Findings()}
+	if withFiles {
+		result.Files, err = prepared.Files(ctx)
+	}
+	return result, err
+}
+
+// addonFile is a file of the addon in the state store.
+type addonFile struct {
+	// Task names its ManagedFile task.
+	Task, Location string
+	Contents       []byte
+}
+
+// addonFiles holds files in the order in which they must be written.
+type addonFiles []addonFile
+
+// serialize returns the files that depend on no other addon: all but the channel.
+func serialize(clusterName string, a *Addon) (addonFiles, error) {
+	var files addonFiles
+	for _, name := range slices.Sorted(maps.Keys(a.Configs)) {
+		files = append(files,
+			addonFile{kopsgraph.ConfigTaskName(name), api.ConfigPath(name), a.Configs[name]},
+			addonFile{kopsgraph.ScriptTaskName(name), api.ScriptPath(name), a.Scripts[name]})
+	}
+	manifest, err := a.Manifest.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	files = append(files, addonFile{clusterName + "-addons-" + api.AddonName + "-" + api.AddonID, api.ManifestPath, manifest})
+	record, err := published.NewRecord(a.Manifest).Bytes()
+	if record != nil {
+		files = append(files, addonFile{clusterName + "-addons-kops-karpenter-record", api.RecordPath, record})
+	}
+	return files, err
+}
+
+// WithChannel adds the bootstrap channel, which lists the addon by its entry. The other addons' tasks must have run.
+func (f addonFiles) WithChannel(ctx context.Context, channel *kopsgraph.Channel, entry *channels.AddonSpec) (addonFiles, error) {
+	contents, err := channel.Bytes(ctx)
+	if err == nil {
+		contents, err = published.WithEntry(contents, entry, f.ByLocation()[api.ManifestPath])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("building the bootstrap channel: %w", err)
+	}
+	return append(slices.Clip(f), addonFile{channel.TaskName(), api.ChannelPath, contents}), nil
+}
+
+// ByLocation returns the files' contents by their place in the cluster's folder.
+func (f addonFiles) ByLocation() published.Files {
+	contents := published.Files{}
+	for _, file := range f {
+		contents[file.Location] = file.Contents
+	}
+	return contents
+}
+
+// Inspect compares the store with the files. managers tells for each group whether Karpenter manages it.
+func (f addonFiles) Inspect(ctx context.Context, base vfs.Path, stored *published.Manifest, managers map[string]bool) (*published.State, error) {
+	// A record that is not among the files is removed.
+	wanted := published.Files{api.RecordPath: nil}
+	maps.Copy(wanted, f.ByLocation())
+	return published.Inspect(ctx, base, stored, published.Update{Files: wanted, Groups: managers})
+}
+
+// AsTasks runs a ManagedFile task for each file, for a target or a lifecycle that leaves the writing to another.
+func (f addonFiles) AsTasks(ctx context.Context, g *kopsgraph.Graph, target fi.CloudupTarget, lifecycle fi.Lifecycle) error {
+	// The groups' files come first, then the manifest and its record, and last the channel.
+	steps := make([][]*fitasks.ManagedFile, 3)
+	for _, file := range f {
+		step := map[string]int{api.ManifestPath: 1, api.RecordPath: 1, api.ChannelPath: 2}[file.Location]
+		steps[step] = append(steps[step], &fitasks.ManagedFile{
+			Name: &file.Task, Location: &file.Location, Lifecycle: lifecycle, Contents: fi.NewBytesResource(bytes.Clone(file.Contents)),
+		})
+	}
+	return g.RunFiles(ctx, target, steps)
+}
+
+// Assets returns kOps's list of the container images and the files that a cluster downloads, with those of the addon.
+func Assets(ctx context.Context, request Request) ([]*assets.ImageAsset, []*assets.FileAsset, error) {
+	request.Target = stock.TargetDryRun
+	// Without a mirror, since the files whose hashes are needed may not have been copied to it yet.
+	mirrored := request.Cluster.DeepCopy()
+	if request.Cluster = mirrored.DeepCopy(); mirrored != nil {
+		request.Cluster.Spec.Assets = nil
+	}
+	p, err := Prepare(ctx, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	command := p.Command(mirrored, kopsgraph.DeepCopies(p.InstanceGroups))
+	if p.driver != nil {
+		command.Cluster, command.InstanceGroups = p.driver.KopsCluster(mirrored), kopsgraph.KopsGroups(p.driver, p.InstanceGroups)
+	}
+	command.GetAssets = true
+	results, err := command.Run(ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("listing kOps's assets: %w", err)
+	}
+	if p.graph != nil {
+		// These are the images that kOps does not know of.
+		for _, image := range slices.Clone(p.graph.Assets.ImageAssets()) {
+			results.AssetBuilder.RemapImage(image.CanonicalLocation)
+		}
+	}
+	return results.AssetBuilder.ImageAssets(), results.AssetBuilder.FileAssets(), nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -14,6 +16,7 @@ import (
 	awsresources "k8s.io/kops/pkg/resources/aws"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
+	"k8s.io/kops/util/pkg/awsinterfaces"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -86,4 +89,84 @@ func (t *teardown) StopGroups(ctx context.Context, found cloud.Listing, remove f
 		return nil, err
 	}
 	return lo.Map(instances, func(i ec2types.Instance, _ int) string { return fi.ValueOf(i.InstanceId) }), terminate(ctx, t.client.EC2(), t.cluster, instances)
+}
+
+// addNAT finds the cluster's NAT gateways and elastic IPs by their tags. kOps finds them only through route tables,
+// which an earlier run may have deleted.
+func (t *teardown) addNAT(ctx context.Context, found cloud.Listing) error {
+	ownership := awsup.TagNameClusterOwnershipPrefix + t.cluster
+	owned := awsup.NewEC2Filter("tag:"+ownership, "owned")
+	// Emulators of EC2 ignore some filters, so the tag is checked here too.
+	isOwned := func(tags []ec2types.Tag) bool { return tag(tags, ownership) == "owned" }
+	addresses, err := t.client.EC2().DescribeAddresses(ctx, &ec2.DescribeAddressesInput{Filters: []ec2types.Filter{owned}})
+	if err != nil {
+		return fmt.Errorf("listing elastic IPs: %w", err)
+	}
+	for _, address := range addresses.Addresses {
+		// A user may have tagged an address for a Service. kOps's own have a name that ends in the cluster's.
+		if isOwned(address.Tags) && strings.HasSuffix(awsresources.FindName(address.Tags), "."+t.cluster) {
+			found.AddNew(&resources.Resource{
+				Type: awsresources.TypeElasticIp, ID: awssdk.ToString(address.AllocationId), Name: awssdk.ToString(address.PublicIp), Deleter: awsresources.DeleteElasticIP,
+			})
+		}
+	}
+	gateways, err := allPages(ctx, ec2.NewDescribeNatGatewaysPaginator(t.client.EC2(), &ec2.DescribeNatGatewaysInput{
+		Filter: []ec2types.Filter{owned, awsup.NewEC2Filter("state", "pending", "available")},
+	}), func(page *ec2.DescribeNatGatewaysOutput) []ec2types.NatGateway { return page.NatGateways })
+	if err != nil {
+		return fmt.Errorf("listing NAT gateways: %w", err)
+	}
+	for _, gateway := range gateways {
+		if id := awssdk.ToString(gateway.NatGatewayId); isOwned(gateway.Tags) {
+			found.AddNew(&resources.Resource{Type: awsresources.TypeNatGateway, ID: id, Name: id, Deleter: awsresources.DeleteNatGateway})
+		}
+	}
+	return nil
+}
+
+// spareKeyPairs removes the keys of clusters whose names are this one's, a dash and more. A key is named
+// kubernetes.<cluster>-<fingerprint>, and kOps compares only the start.
+func spareKeyPairs(found cloud.Listing, cluster string) []ops.Spared {
+	var spared []ops.Spared
+	for _, key := range found.OfType("keypair") {
+		name := strings.TrimPrefix(key.Name, "kubernetes.")
+		if dash := strings.LastIndex(name, "-"); dash > len(cluster) {
+			spared = append(spared, ops.Spared{Type: key.Type, Name: key.Name, Cluster: name[:dash]})
+			delete(found, cloud.ResourceKey(key))
+		}
+	}
+	return spared
+}
+
+type reportingCloud struct {
+	awsup.AWSCloud
+	client *ec2.Client
+}
+
+func (c reportingCloud) EC2() awsinterfaces.EC2API { return c.client }
+
+type reportingRetryer struct {
+	awssdk.RetryerV2
+	report func(error)
+}
+
+func (r reportingRetryer) RetryDelay(attempt int, err error) (time.Duration, error) {
+	r.report(err)
+	return r.RetryerV2.RetryDelay(attempt, err)
+}
+
+// kOps's EC2 client retries a throttled request for minutes, and says nothing.
+func (Driver) Teardown(c fi.Cloud, cluster *kops.Cluster, retrying func(error)) (cloud.Teardown, fi.Cloud, error) {
+	client, err := clientOf(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	if compute, ok := client.EC2().(*ec2.Client); ok {
+		client = reportingCloud{client, ec2.New(compute.Options(), func(o *ec2.Options) {
+			if retryer, ok := o.Retryer.(awssdk.RetryerV2); ok {
+				o.Retryer = reportingRetryer{retryer, retrying}
+			}
+		})}
+	}
+	return &teardown{client: client, cluster: cluster.Name}, client, nil
 }

@@ -1,0 +1,333 @@
+package nodes
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+)
+
+const (
+	// keepInterval is how often a run looks whether its changes still stand.
+	keepInterval = 2 * time.Second
+)
+
+// changes holds what a run wants of each pool, by the pool's name. It is replaced, never edited.
+type changes map[string]published.Override
+
+// groupLock gives one run at a time the right to change a group's NodePools, keeps those changes in force, and undoes them afterwards.
+//
+// Channels applies the published pools again whenever the addon has changed, or its last apply found an unhealthy object.
+// So from the moment that an apply is due, a run publishes its changes too, and channels works for it and not against it.
+// A run that meets no apply writes nothing to the state store.
+type groupLock struct {
+	*live.Operation
+	wanted changes
+	// publishing is set once the changes have to be published.
+	publishing atomic.Bool
+
+	// liveTurn guards inCluster, which the live pools are kept to.
+	liveTurn  *semaphore.Weighted
+	inCluster changes
+	// storeTurn guards inStore, which the published pools are kept to, and announced, the addon's hash when they last were.
+	storeTurn *semaphore.Weighted
+	inStore   changes
+	announced string
+}
+
+// withLock runs work with the group locked and Karpenter's own disruption of it stopped. However work ends, the pools are put back
+// as they were. If the lock is lost, the context of work ends, and nothing more is written under it.
+func withLock(ctx context.Context, op *live.Operation, work func(context.Context, *groupLock) error) (err error) {
+	l, err := acquire(ctx, op)
+	if err != nil {
+		return err
+	}
+	lasting := context.WithoutCancel(ctx)
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	renew := func(age time.Duration) error {
+		err := l.renew(lasting, age)
+		if errors.Is(err, ErrLost) {
+			abort(err)
+			return progress.Permanent(err)
+		}
+		return err
+	}
+	ctx = live.WithGuard(ctx, func() error { return renew(2 * leaseRenewal) })
+
+	lock := &groupLock{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}
+	// A failure in the background is made up for by the next round.
+	stopRenewing := progress.Every(lasting, leaseRenewal, func(context.Context) { _ = renew(0) })
+	stopKeeping := progress.Every(context.WithoutCancel(ctx), keepInterval, lock.keepLive, func(ctx context.Context) { _ = lock.publish(ctx, nil) })
+	defer func() {
+		cleanup, cancel := live.CleanupContext(ctx)
+		defer cancel()
+		undone := lock.endSurges(cleanup)
+		stopKeeping()
+		if undone == nil {
+			undone = lock.edit(cleanup, func(_ string, c *published.Override) { *c = published.Override{} })
+		}
+		stopRenewing()
+		// A Lease that cannot be deleted expires.
+		if errors.Is(l.release(lasting), ErrLost) {
+			err = ErrLost
+		} else if undone != nil {
+			err = errors.Join(err, fmt.Errorf("the NodePool of %s is not as it was; run the command again to put it back: %w", op.Spec.Name, undone))
+		}
+	}()
+
+	if err := lock.adopt(ctx); err != nil {
+		return err
+	}
+	// A run that was killed may have left a surge behind.
+	if err := lock.endSurges(ctx); err != nil {
+		return err
+	}
+	return work(ctx, lock)
+}
+
+// adopt starts from the changes that an earlier run has left, and stops disruption.
+func (lock *groupLock) adopt(ctx context.Context) error {
+	group, err := lock.Look(ctx)
+	if err != nil {
+		return err
+	}
+	manifest, err := published.ReadManifest(ctx, lock.Base)
+	if err != nil {
+		return err
+	}
+	var pools []*unstructured.Unstructured
+	if stored := manifest.Groups[lock.Spec.Name]; stored != nil {
+		pools = stored.NodePools
+	}
+	lock.publishing.Store(slices.ContainsFunc(pools, published.Overridden))
+	for _, pool := range group.Pools {
+		pools = append(pools, pool.Object)
+	}
+	found := changes{}
+	for _, pool := range pools {
+		c := published.InForceOn(pool).Override
+		c.NoDisruption = true
+		found[pool.GetName()] = c
+	}
+	return lock.set(ctx, found)
+}
+
+// Change changes what the run wants of a pool.
+func (lock *groupLock) Change(ctx context.Context, pool string, change func(*published.Override)) error {
+	return lock.edit(ctx, func(name string, c *published.Override) {
+		if name == pool {
+			change(c)
+		}
+	})
+}
+
+// AllowLaunches gives every pool its own limits again, which a deletion that was killed has not.
+func (lock *groupLock) AllowLaunches(ctx context.Context) error {
+	return lock.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.OwnLimit })
+}
+
+func (lock *groupLock) edit(ctx context.Context, change func(pool string, c *published.Override)) error {
+	next := changes{}
+	for name, c := range lock.wanted {
+		change(name, &c)
+		next[name] = c
+	}
+	return lock.set(ctx, next)
+}
+
+// set publishes first, so that an apply in between finds the new changes.
+func (lock *groupLock) set(ctx context.Context, next changes) error {
+	lock.wanted = next
+	if err := live.AwaitLock(ctx, lock.Reporter, func() error { return lock.publish(ctx, next) }); err != nil {
+		return fmt.Errorf("publishing the changes to the NodePool of %s: %w", lock.Spec.Name, err)
+	}
+	if err := lock.liveTurn.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer lock.liveTurn.Release(1)
+	lock.inCluster = next
+	return lock.Retry(ctx, func() error {
+		_, err := lock.applyLive(ctx)
+		return err
+	})
+}
+
+func (lock *groupLock) applyLive(ctx context.Context) (changed bool, err error) {
+	for _, name := range slices.Sorted(maps.Keys(lock.inCluster)) {
+		edited, err := lock.EditPool(ctx, name, lock.inCluster[name].Apply)
+		if changed = changed || edited; err != nil {
+			return changed, err
+		}
+	}
+	return changed, nil
+}
+
+// keepLive makes the changes again if they were undone. Whatever undid them follows the published pools, and would do so again.
+func (lock *groupLock) keepLive(ctx context.Context) {
+	if lock.liveTurn.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer lock.liveTurn.Release(1)
+	if undone, _ := lock.applyLive(ctx); undone {
+		lock.publishing.Store(true)
+	}
+}
+
+// publish brings the published pools in line with the changes, if an apply is due or ever was. With nil, the changes stay the same.
+func (lock *groupLock) publish(ctx context.Context, next changes) error {
+	if err := lock.storeTurn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer lock.storeTurn.Release(1)
+	if next != nil && !maps.Equal(next, lock.inStore) {
+		lock.inStore, lock.announced = next, ""
+	}
+	announced, err := published.AnnouncedHash(ctx, lock.Base)
+	if err != nil || announced == lock.announced || len(lock.inStore) == 0 {
+		return err
+	}
+	if !lock.publishing.Load() && !lock.applyIsDue(ctx, announced) {
+		return nil
+	}
+	lock.publishing.Store(true)
+
+	hash, err := lock.PublishPools(ctx, func(pool *unstructured.Unstructured) {
+		if c, locked := lock.inStore[pool.GetName()]; locked {
+			c.Apply(pool)
+		}
+	})
+	if err == nil {
+		lock.announced = hash
+	}
+	return err
+}
+
+// applyIsDue reports whether channels has yet to record the addon as installed. Where that cannot be told, keepLive finds out.
+func (lock *groupLock) applyIsDue(ctx context.Context, announced string) bool {
+	installed, err := live.InstalledAddon(ctx, lock.API)
+	return err == nil && installed.ManifestHash != announced
+}
+
+const (
+	leaseDuration = 40 * time.Second
+	leaseRenewal  = 10 * time.Second
+)
+
+// ErrLost reports that a run stalled for so long that another took its group over.
+var ErrLost = errors.New("another run has taken the group over, as this one had stalled")
+
+// lease is a run's Lease on a group. Unlike client-go's leader election, it can tell before each write whether it still holds.
+type lease struct {
+	client   coordinationclient.LeaseInterface
+	group    string
+	identity string
+
+	turn *semaphore.Weighted
+	// last is the Lease as this run last wrote it, and nil once it is lost.
+	last    *coordinationv1.Lease
+	renewed time.Time
+}
+
+// acquire waits out the Lease of a run that died, and fails if that run turns out to be alive.
+func acquire(ctx context.Context, op *live.Operation) (*lease, error) {
+	l := &lease{
+		client: op.API.Kube.CoordinationV1().Leases(metav1.NamespaceSystem), group: op.Spec.Name, turn: semaphore.NewWeighted(1),
+		identity: fmt.Sprintf("%s_%d_%s", live.User(), os.Getpid(), rand.Text()[:6]),
+	}
+	var earlier, free time.Time
+	return l, op.Until(ctx, leaseDuration+progress.RetryTimeout, func() (string, error) {
+		current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			current = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name(), Labels: map[string]string{api.GroupLabel: l.group}}}
+		} else if err != nil {
+			return "", err
+		}
+		// An earlier try may have succeeded though its answer was lost.
+		if holder := ptr.Deref(current.Spec.HolderIdentity, ""); holder != l.identity {
+			until := live.LeaseExpiry(current)
+			if free.IsZero() {
+				// No Lease outlasts its duration, whatever its writer's clock said.
+				earlier, free = until, time.Now().Add(min(max(time.Until(until), 0), leaseDuration))
+			}
+			switch {
+			case until.After(earlier):
+				return "", progress.Permanent(fmt.Errorf("another rolling update or deletion is working on NodePool %s (%s)", l.group, holder))
+			case !until.IsZero() && time.Now().Before(free):
+				return "an earlier run's lock on NodePool " + l.group + " to expire", nil
+			}
+		}
+		// An interrupt must not leave it unknown whether the Lease was taken.
+		return "", l.write(context.WithoutCancel(ctx), current)
+	})
+}
+
+func (l *lease) name() string { return api.LeasePrefix + l.group }
+
+// write fails if the Lease has changed since it was read.
+func (l *lease) write(ctx context.Context, current *coordinationv1.Lease) (err error) {
+	// Without its monotonic reading, the time also counts while the machine sleeps.
+	now := time.Now().Round(0)
+	next := current.DeepCopy()
+	next.Spec.HolderIdentity, next.Spec.RenewTime = &l.identity, new(metav1.NewMicroTime(now))
+	next.Spec.LeaseDurationSeconds = new(int32(leaseDuration / time.Second))
+	if next.ResourceVersion == "" {
+		next, err = l.client.Create(ctx, next, metav1.CreateOptions{})
+	} else {
+		next, err = l.client.Update(ctx, next, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("writing the Lease %s: %w", l.name(), err)
+	}
+	l.last, l.renewed = next, now
+	return nil
+}
+
+// renew renews the Lease if it is at least that old. It returns ErrLost if the Lease is another run's, or has been.
+func (l *lease) renew(ctx context.Context, age time.Duration) error {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.turn.Release(1)
+	if l.last == nil {
+		return ErrLost
+	}
+	if time.Since(l.renewed) < age {
+		return nil
+	}
+	current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), err == nil && ptr.Deref(current.Spec.HolderIdentity, "") != l.identity:
+		l.last = nil
+		return ErrLost
+	case err != nil:
+		return fmt.Errorf("reading the Lease %s: %w", l.name(), err)
+	}
+	return l.write(ctx, current)
+}
+
+// release deletes the Lease, unless it is another run's by now.
+func (l *lease) release(ctx context.Context) error {
+	if err := l.renew(ctx, 0); err != nil {
+		return err
+	}
+	return l.client.Delete(ctx, l.name(), metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.last.ResourceVersion}})
+}
