@@ -67,7 +67,7 @@ type kube struct {
 }
 
 func newKube(api *live.API, formats []draft.Format) *kube {
-	return &kube{API: api, class: formats[0].Class, classCRDs: lo.UniqMap(formats, func(f draft.Format, _ int) string { return live.CRDName(f.Class) })}
+	return &kube{API: api, class: formats[0].Class, classCRDs: lo.Uniq(lo.Map(formats, func(f draft.Format, _ int) string { return live.CRDName(f.Class) }))}
 }
 
 // kind is one of Karpenter's kinds, as the cluster serves it.

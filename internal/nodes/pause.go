@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -66,6 +67,7 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 		}
 	}
 	pools := lo.FlatMap(lo.Values(groups), func(g *published.Group, _ int) []string { return api.NamesOf(g.NodePools) })
+	slices.Sort(pools)
 	p := f.Reporter()
 	editLive := func(ctx context.Context) error {
 		if f.API == nil {

@@ -229,7 +229,7 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 	if g.Adopted {
 		causes = append(because("adopted from stock kOps"), causes...)
 	}
-	p.causes[g.Name], g.Reasons = causes, lo.UniqMap(causes, func(c cause, _ int) string { return c.text })
+	p.causes[g.Name], g.Reasons = causes, lo.Uniq(lo.Map(causes, func(c cause, _ int) string { return c.text }))
 	return nil
 }
 

@@ -180,7 +180,10 @@ func DeleteResources(ctx context.Context, driver cloud.Driver, client fi.Cloud, 
 	for _, spared := range plan.spared {
 		progress.Say(ctx, "Leaving %s %s, which may belong to the cluster %s", spared.Type, spared.Name, spared.Cluster)
 	}
-	result := &ops.Teardown{Resources: lo.Values(shown), Spared: plan.spared}
+	result := &ops.Teardown{Spared: plan.spared}
+	for _, key := range slices.Sorted(maps.Keys(shown)) {
+		result.Resources = append(result.Resources, shown[key])
+	}
 	if err := progress.From(ctx).Announce(result); err != nil || !o.Yes || len(shown) == 0 {
 		return result, err
 	}
