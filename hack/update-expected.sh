@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 eval "$(make -s --no-print-directory go-env)"
 
-go test -vet=off -ldflags=-s ./internal/spec/fields -update
+go test -vet=off -ldflags=-s ./pkg/provider -update
 go test -vet=off -ldflags=-s ./tests/integration -run '^TestUpdateCluster$' -update
-go test -vet=off -ldflags=-s ./internal/ops/migrate -run '^TestConversions$' -update
+go test -vet=off -ldflags=-s ./internal/migrate -run '^TestConversions$' -update
 go test -vet=off -ldflags=-s ./internal/forecast -update
 git status --short

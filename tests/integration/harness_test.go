@@ -1,5 +1,5 @@
 // Package integration tests the library on the simulated cloud. It is one package, since each that links kOps costs a slow link.
-// No test here is parallel, because a simulated world takes over globals.
+// A simulated world takes over kOps's globals, so the tests run in parallel only in processes of their own: see TestShards.
 package integration
 
 import (
@@ -14,10 +14,8 @@ import (
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
@@ -42,11 +40,6 @@ var updateExpected = flag.Bool("update", false, "rewrite the expected files")
 var impatient = &fi.RunTasksOptions{MaxTaskDuration: time.Second, WaitAfterAllTasksFailed: time.Second}
 
 const sshPublicKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin"
-
-func TestMain(m *testing.M) {
-	klog.SetLogger(logr.Discard())
-	os.Exit(m.Run())
-}
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -28,8 +28,9 @@ func bothTerraforms(t *testing.T, spec ops.Spec) (theirs, ours map[string]string
 	if err := w.AssumeLoadBalancer(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	w.applyStock(stock.TargetTerraform, stockDir)
+	// Ours goes first: for a cluster with a file repository, it gives kOps back the lists of hashes that TestMain had it cache.
 	w.apply(cloudup.ApplyOptions{Target: stock.TargetTerraform, OutDir: ourDir})
+	w.applyStock(stock.TargetTerraform, stockDir)
 	return readTree(t, stockDir), readTree(t, ourDir)
 }
 
