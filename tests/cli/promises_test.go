@@ -1,7 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +18,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cli"
 )
 
-// TestPromisesAreKept fails when a command, a flag or a JSON field is gone, or a flag has another type. "make apidiff" checks the Go API.
+// TestPromisesAreKept fails when a command, a flag or a JSON field is gone, or a flag has another type.
 func TestPromisesAreKept(t *testing.T) {
 	current := append(flagPromises(cli.Commands()), jsonPromises(t)...)
 	slices.Sort(current)
@@ -43,4 +49,37 @@ func flagPromises(root *cobra.Command) []string {
 		})
 	}
 	return promises
+}
+
+// A program outside the module could not name an internal type.
+func TestNoPublicTypeExposesAnInternalOne(t *testing.T) {
+	for name, text := range filesEndingIn(t, ".go", "pkg", "upup") {
+		file, err := parser.ParseFile(token.NewFileSet(), name, text, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		internal := map[string]bool{}
+		for _, imported := range file.Imports {
+			if folder := strings.Trim(imported.Path.Value, `"`); strings.HasPrefix(folder, module+"internal/") {
+				internal[cmp.Or(imported.Name, ast.NewIdent(path.Base(folder))).Name] = true
+			}
+		}
+		if !ast.FileExports(file) {
+			continue
+		}
+		ast.Inspect(file, func(node ast.Node) bool {
+			switch node := node.(type) {
+			case *ast.FuncDecl:
+				node.Body = nil
+				return node.Recv == nil || ast.IsExported(strings.TrimPrefix(types.ExprString(node.Recv.List[0].Type), "*"))
+			case *ast.ValueSpec:
+				node.Values = nil
+			case *ast.SelectorExpr:
+				if internal[types.ExprString(node.X)] {
+					t.Errorf("%s exposes %s", name, types.ExprString(node))
+				}
+			}
+			return true
+		})
+	}
 }

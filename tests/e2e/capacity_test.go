@@ -12,8 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -199,19 +197,4 @@ func TestUpgradeAndCapacity(t *testing.T) {
 	if pools := l.Kube.NodePoolNames(); !slices.Equal(pools, []string{"capped", "general", "ingress"}) {
 		t.Errorf("the pools are %v", pools)
 	}
-}
-
-// everLaunched counts a group's instances, those that have been terminated included.
-func everLaunched(t testing.TB, l *lab.Lab, group string) (n int) {
-	t.Helper()
-	found, err := l.AWS.EC2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
-		Filters: []ec2types.Filter{{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, reservation := range found.Reservations {
-		n += len(reservation.Instances)
-	}
-	return n
 }

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
@@ -151,4 +154,19 @@ func (g ingressGroup) rollBackABadImage() {
 	c.expectCost(1, 2)
 	c.expectUndone()
 	g.Settle()
+}
+
+// everLaunched counts a group's instances, those that have been terminated included.
+func everLaunched(t testing.TB, l *lab.Lab, group string) (n int) {
+	t.Helper()
+	found, err := l.AWS.EC2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
+		Filters: []ec2types.Filter{{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, reservation := range found.Reservations {
+		n += len(reservation.Instances)
+	}
+	return n
 }

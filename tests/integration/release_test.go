@@ -1,6 +1,9 @@
 package integration
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"flag"
 	"os"
 	"path/filepath"
@@ -8,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
@@ -154,5 +158,23 @@ func TestAnotherRenderingNeedsConsent(t *testing.T) {
 	w.group("general").Spec.Image = "ami-0aaaaaaaaaaaaaaa2"
 	if replaces, reasons := planFor(w.apply(general).Plan, "general"); !replaces || reasons != "image changed" {
 		t.Errorf("a new image has the causes %q", reasons)
+	}
+}
+
+// TestReleasedSnapshots reads a snapshot of each format, and finds all of it in what it then writes.
+func TestReleasedSnapshots(t *testing.T) {
+	files := must(filepath.Glob("released/snapshot-*/snapshot.json"))
+	if len(files) == 0 {
+		t.Fatal("there is no released snapshot")
+	}
+	for _, file := range files {
+		released := must(os.ReadFile(file))
+		var written bytes.Buffer
+		must(0, must(cloudup.ReadSnapshot(bytes.NewReader(released))).Write(&written))
+		var want, got any
+		must(0, errors.Join(json.Unmarshal(released, &want), json.Unmarshal(written.Bytes(), &got)))
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s, -released +today:\n%s", file, diff)
+		}
 	}
 }

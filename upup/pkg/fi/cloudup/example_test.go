@@ -8,26 +8,29 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/client/simple/vfsclientset"
 	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/iam"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/fitasks"
+	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
 // readSpec decodes one of the example clusters with kOps's codecs.
-func readSpec(name string) ops.Spec {
+func readSpec(name string) cloudup.Spec {
 	data, err := os.ReadFile("../../../../docs/examples/" + name)
 	if err != nil {
 		log.Fatal(err)
 	}
-	var spec ops.Spec
+	var spec cloudup.Spec
 	for document := range bytes.SplitSeq(data, []byte("\n---\n")) {
 		switch object, _, err := kopscodecs.Decode(document, nil); object := object.(type) {
 		case *kops.Cluster:
@@ -58,7 +61,7 @@ func ExampleRender() {
 
 // scriptBuilder returns what kOps's own builders are given. A graph that is to be run also needs
 // populated specs, NodeUpAssets from nodemodel.BuildNodeUpAssets and a NodeUpConfigBuilder from nodemodel.NewNodeUpConfigBuilder.
-func scriptBuilder(spec ops.Spec) *model.BootstrapScriptBuilder {
+func scriptBuilder(spec cloudup.Spec) *model.BootstrapScriptBuilder {
 	return &model.BootstrapScriptBuilder{
 		Lifecycle: fi.LifecycleSync,
 		KopsModelContext: &model.KopsModelContext{
@@ -99,4 +102,59 @@ func ExampleGCEModelBuilder() {
 	// igconfig/node/ingress/nodeupconfig.yaml
 	// igconfig/node/general/nodeupscript.sh
 	// igconfig/node/ingress/nodeupscript.sh
+}
+
+// This needs the credentials of a running cluster.
+func ExampleClient_RollingUpdate() {
+	ctx := context.Background()
+	store, err := vfs.Context.BuildVfsPath("s3://state")
+	if err != nil {
+		log.Fatal(err)
+	}
+	client := &cloudup.Client{Clientset: vfsclientset.NewVFSClientset(vfs.Context, store), ClusterName: "shop.example.com"}
+
+	// Replace one node, and watch its workloads for two minutes.
+	options := ops.RollOptions{Yes: true, Groups: []string{"general"}, MaxNodes: 1, Soak: 2 * time.Minute}
+	if _, err := client.RollingUpdate(ctx, options); err != nil {
+		log.Print(err)
+		if _, err := client.Rollback(ctx, ops.RollbackOptions{Yes: true, Groups: options.Groups}); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	// They are well, so replace the others.
+	options.MaxNodes = 0
+	if _, err := client.RollingUpdate(ctx, options); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Client.Snapshot takes a snapshot of a running cluster. This one comes from a file.
+func ExampleSnapshot_Diff() {
+	file, err := os.Open("../../../../tests/integration/released/snapshot-1/snapshot.json")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer file.Close()
+	snapshot, err := cloudup.ReadSnapshot(file)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// A pod of the Deployment "web" has its volume in the zone of subnet a.
+	from, to := readSpec("aws.yaml"), readSpec("aws.yaml")
+	to.InstanceGroups[1].Spec.Subnets = []string{"b"}
+	result, err := snapshot.Diff(context.Background(), from, to)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, group := range result.Plan.Groups {
+		if group.Forecast != nil {
+			for _, pods := range group.Forecast.Unschedulable {
+				fmt.Printf("%s: %s would find no node: %s\n", group.Name, pods.Subject(), pods.Reason)
+			}
+		}
+	}
+	// Output:
+	// x
 }
