@@ -16,7 +16,6 @@ linters:
           files:
             - $all
             - "!${config-path}/cmd/**"
-            - "!${config-path}/internal/cli/*.go"
           deny:
             - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cli, desc: only the main program runs commands}
         cloudup:
@@ -25,7 +24,7 @@ linters:
             - $all
             - "!${config-path}/internal/cli/**"
           deny:
-            - {pkg: github.com/kops-karpenter/kops-karpenter/upup/pkg, desc: take an update or a render as a function}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/upup/pkg, desc: the Client is above all other code}
         wiring:
           list-mode: lax
           files:
@@ -33,67 +32,39 @@ linters:
             - "!${config-path}/internal/cli/**"
             - "!${config-path}/upup/pkg/**"
           deny:
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/sim, desc: &wiring the drivers and the simulation are passed down from cli or cloudup}
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers, desc: *wiring}
-        ops:
-          list-mode: lax
-          files:
-            - $all
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/upup/pkg/**"
-            - "!${config-path}/internal/ops/**"
-          deny:
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/ops, desc: only cli and cloudup start an operation}
-        update:
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/sim, desc: &wiring only cli and cloudup import this}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/drivers, desc: *wiring}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/migrate, desc: *wiring}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/teardown, desc: *wiring}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/controller, desc: *wiring}
+        operations:
           list-mode: lax
           files:
             - $all
             - "!${config-path}/internal/cli/**"
             - "!${config-path}/upup/pkg/**"
             - "!${config-path}/internal/sim/**"
-            - "!${config-path}/internal/update/**"
+            - "!${config-path}/internal/migrate/**"
           deny:
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/update, desc: take an update as a function}
-        state:
-          list-mode: lax
-          files:
-            - $all
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/upup/pkg/**"
-            - "!${config-path}/internal/sim/**"
-            - "!${config-path}/internal/ops/**"
-            - "!${config-path}/internal/update/**"
-            - "!${config-path}/internal/forecast/**"
-            - "!${config-path}/internal/state/**"
-            - "!${config-path}/internal/kopsgraph/**"
-          deny:
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/forecast, desc: &state this layer is above the clouds and the renderer}
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/kopsgraph, desc: *state}
-            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/state, desc: *state}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/update, desc: &operations an update and a roll are started from above}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/nodes, desc: *operations}
         # The lowest layers list all that they may import.
         pkg:
           list-mode: lax
-          files: ["${config-path}/pkg/**"]
+          files: ["${config-path}/pkg/**", "${config-path}/internal/settings/**", "${config-path}/internal/input/**", "${config-path}/internal/addon/**"]
           allow:
-            - github.com/kops-karpenter/kops-karpenter/internal/api
             - github.com/kops-karpenter/kops-karpenter/internal/addon
-            - github.com/kops-karpenter/kops-karpenter/internal/spec
-            - github.com/kops-karpenter/kops-karpenter/upup/models
+            - github.com/kops-karpenter/kops-karpenter/internal/api
+            - github.com/kops-karpenter/kops-karpenter/internal/fieldpath
+            - github.com/kops-karpenter/kops-karpenter/internal/input
+            - github.com/kops-karpenter/kops-karpenter/internal/settings
+            - github.com/kops-karpenter/kops-karpenter/internal/words
             - github.com/kops-karpenter/kops-karpenter/pkg
-          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: the renderer and the providers are below the drivers}]
-        spec:
-          list-mode: lax
-          files: ["${config-path}/internal/spec/**", "${config-path}/internal/addon/**"]
-          allow:
-            - github.com/kops-karpenter/kops-karpenter/internal/api
-            - github.com/kops-karpenter/kops-karpenter/pkg/finding
-            - github.com/kops-karpenter/kops-karpenter/internal/addon
-            - github.com/kops-karpenter/kops-karpenter/internal/spec
             - github.com/kops-karpenter/kops-karpenter/upup/models
-          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: reading a spec needs no renderer and no cloud}]
+          deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: reading and rendering a spec need no driver and no cluster}]
         api:
           list-mode: lax
-          files: ["${config-path}/internal/api/**", "${config-path}/pkg/finding/**"]
+          files: ["${config-path}/internal/api/**", "${config-path}/internal/fieldpath/**", "${config-path}/internal/words/**", "${config-path}/pkg/finding/**"]
           deny: [{pkg: github.com/kops-karpenter/kops-karpenter/, desc: this package imports nothing of ours}]
         # A cloud's packages and its SDK stay in that cloud's folders.
         clouds:
@@ -103,7 +74,7 @@ linters:
             - "!${config-path}/internal/cloud/*/**"
             - "!${config-path}/pkg/provider/*/**"
             - "!${config-path}/pkg/nodeidentity/**"
-          allow: [github.com/kops-karpenter/kops-karpenter/internal/cloud/drivers]
+            - "!${config-path}/internal/drivers/**"
           deny:
             - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cloud/, desc: &clouds shared code reaches a cloud through its Driver}
             - {pkg: github.com/kops-karpenter/kops-karpenter/pkg/provider/, desc: *clouds}
@@ -129,7 +100,7 @@ linters:
     rules:
       - path: _test\.go$|^(hack|tests)/
         linters: [depguard, forbidigo]
-      - path: ^(internal/cloud|pkg/provider)/[^/]+/|^pkg/nodeidentity/
+      - path: ^(internal/cloud|pkg/provider)/[^/]+/|^pkg/nodeidentity/|^internal/drivers/
         linters: [forbidigo]
       # The released model builders are named after their clouds.
       - path: ^upup/pkg/fi/cloudup/builders\.go$

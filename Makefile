@@ -21,7 +21,7 @@ test: ## Run the tests that need nothing but Go
 CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
 
 race: ## Test the packages that start goroutines under the race detector; this needs a C compiler, and compiles kOps anew
-	CGO_ENABLED=1 $(GO_TEST) -race -gcflags='all=-N -l -dwarf=false' -timeout=30m $(CONCURRENT)
+	CGO_ENABLED=1 $(GO_TEST) -race -gcflags='all=-N -l -dwarf=false' -timeout=30m -run='$(RUN)' $(CONCURRENT)
 
 demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/aws.yaml
@@ -45,9 +45,9 @@ e2e-long: peers ## Run the stories that are too long for CI; RUN=regexp picks so
 		PATH=$$path LAB_GUEST=$$guest LAB_PATIENCE=15m $(LAB_TEST) -tags=e2e -timeout=1h ./tests/boot; \
 	fi
 
-bench: peers ## Run the benchmarks; RUN picks among Medians, AgainstStock, Forecast, Roll and Controller
+bench: peers ## Run the benchmarks; RUN picks among Medians, AgainstStock, Forecast, Status, Roll and Controller
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m $(LAB_TEST) -tags=e2e,long -p=1 -timeout=4h -run='^$$' -bench='$(or $(RUN),.)' -benchtime=1x \
-		./hack/bench ./internal/forecast ./tests/e2e
+		./internal/forecast ./internal/live ./tests/e2e ./hack/bench
 
 CLOUD ?= aws
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what "make e2e-boot" needs beyond the lab's servers, and prints the folder that holds it: QEMU, a kernel and a root file
+# Installs what "make e2e-long" needs beyond the lab's servers, and prints the folder that holds it: QEMU, a kernel and a root file
 # system from Debian's packages, the kubelet and runc from conda-forge, and containerd from its Go module.
 #
 # usage: LAB_GUEST=$(hack/install-guest.sh)

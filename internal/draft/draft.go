@@ -134,7 +134,7 @@ func (i *Import) Infer(apply func(g *kops.InstanceGroup), fields ...string) *Inf
 	return inference
 }
 
-// Replace adds an Inference that says all that the main output of a field held. The field is spelt as in the Table.
+// Replace adds an Inference that says all that the main output of a field held. The field is spelt as in provider.Fields.
 func (i *Import) Replace(field string, apply func(g *kops.InstanceGroup)) {
 	i.Infer(apply, "spec."+field).Replacing(i.Table.Path(field))
 }

@@ -51,7 +51,7 @@ func (e APIError) Unwrap() error { return e.Err }
 type guardKey struct{}
 
 // WithGuard returns a context under which no write reaches the API server unless guard allows it at that moment.
-// Ending a context is not enough for a process that was stopped: it may write before it notices.
+// Cancelling the context is not enough: a process that was suspended may write before it notices that it has lost its lock.
 func WithGuard(ctx context.Context, guard func() error) context.Context {
 	return context.WithValue(ctx, guardKey{}, guard)
 }

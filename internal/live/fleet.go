@@ -252,7 +252,7 @@ func (f *Fleet) EditPool(ctx context.Context, name string, edit func(*unstructur
 			return err
 		}
 		before = pool.DeepCopy()
-		// Channels removes only the fields that it alone owns. With ours handed over, an apply undoes all of an edit or none of it.
+		// Channels removes a field only if it is the field's sole manager. Handing ours to it means that its next apply undoes the whole edit, and not a part.
 		if err := csaupgrade.UpgradeManagedFields(pool, sets.New(fieldManager), ChannelsManager); err != nil {
 			return err
 		}

@@ -11,17 +11,14 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/kops/pkg/predicates"
 	kubectldrain "k8s.io/kubectl/pkg/drain"
-	"k8s.io/kubectl/pkg/util/podutils"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -87,7 +84,7 @@ func (d *Drainer) AwaitGone(ctx context.Context, machines []*live.Machine) error
 	if err != nil {
 		return err
 	}
-	// A provider may take a stopped instance for a deleted one.
+	// Karpenter's provider may release the claim of an instance that is only stopped, so that instance is deleted here.
 	return d.Sweep(ctx, OneOf(machines))
 }
 
@@ -212,94 +209,6 @@ func (d *Drainer) Limit() time.Duration {
 func (d *Drainer) Write(line []byte) (int, error) {
 	d.Progress.Say(strings.TrimSpace(string(line)))
 	return len(line), nil
-}
-
-// Obstacle is something that keeps a node from being drained.
-type Obstacle struct {
-	// pod is nil if the node itself is protected.
-	pod  *corev1.Pod
-	text string
-}
-
-func (o Obstacle) String() string { return o.text }
-
-// obstacles judges by Karpenter's own rules, since it is Karpenter that will drain the node.
-func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev1.Node) ([]Obstacle, error) {
-	pods, err := d.API.PodsOn(ctx, node)
-	var found []Obstacle
-	for _, pod := range pods {
-		name := fmt.Sprintf("pod %s on node %s", client.ObjectKeyFromObject(pod), node.Name)
-		if !podutil.IsDisruptable(pod, clock.RealClock{}, nil) {
-			found = append(found, Obstacle{pod, name + " has " + karpv1.DoNotDisruptAnnotationKey})
-		}
-		switch blocking, ok := budgets.CanEvictPods([]*corev1.Pod{pod}, clock.RealClock{}, nil); {
-		case ok || podutil.IsPending(pod): // the API server evicts a pending pod whatever its budget says
-		case len(blocking) > 1:
-			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + words.Brief(blocking, ", ")})
-		case d.letsUnreadyGo(ctx, blocking[0], pod):
-		case !podutils.IsPodReady(pod):
-			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String() +
-				" though it is not ready (unhealthyPodEvictionPolicy: AlwaysAllow in the budget lets it go)"})
-		default:
-			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String()})
-		}
-	}
-	return found, err
-}
-
-// letsUnreadyGo reports whether the budget lets the pod go because it is not ready, and the budget is met without it.
-// The API server allows that eviction, and Karpenter's own check does not know so.
-func (d *Drainer) letsUnreadyGo(ctx context.Context, key client.ObjectKey, pod *corev1.Pod) bool {
-	var budget policyv1.PodDisruptionBudget
-	return !podutils.IsPodReady(pod) && d.API.Get(ctx, key, &budget) == nil &&
-		budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
-}
-
-func (d *Drainer) readBudgets(ctx context.Context) (pdb.Limits, error) {
-	budgets, err := pdb.NewLimits(ctx, d.API)
-	if err != nil {
-		return nil, live.APIError{Err: err}
-	}
-	return budgets, nil
-}
-
-// Unblocked returns up to n of the machines, in order, that could be drained now, and what protects those it passed over.
-// With Overrule, only a node's own annotation counts.
-func (d *Drainer) Unblocked(ctx context.Context, machines []*live.Machine, n int) (free []*live.Machine, blocked []Obstacle, err error) {
-	budgets, err := d.readBudgets(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, m := range machines {
-		if len(free) == n {
-			break
-		}
-		var found []Obstacle
-		switch {
-		case m.Node != nil && m.Node.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true":
-			found = []Obstacle{{text: "node " + m.Node.Name + " has " + karpv1.DoNotDisruptAnnotationKey}}
-		case !d.Overrule:
-			if found, err = d.obstacles(ctx, budgets, m.Node); err != nil {
-				return nil, nil, err
-			}
-		}
-		if blocked = append(blocked, found...); len(found) == 0 {
-			free = append(free, m)
-		}
-	}
-	return free, blocked, nil
-}
-
-// AwaitUnblocked waits until no pod protects the machine's node. The node's own do-not-disrupt does not count.
-func (d *Drainer) AwaitUnblocked(ctx context.Context, m *live.Machine) error {
-	return d.Until(ctx, d.Limit(), func() (string, error) {
-		budgets, err := d.readBudgets(ctx)
-		if err != nil {
-			return "", err
-		}
-		found, err := d.obstacles(ctx, budgets, m.Node)
-		return words.Because("the node to be free to drain", found), err
-	})
 }
 
 // InSteps calls empty for a few of the remaining machines at a time, until none remains.

@@ -97,7 +97,7 @@ func takeOut(ctx context.Context, d *Drainer, node *corev1.Node, owners map[type
 		if err != nil || node.Spec.Unschedulable {
 			return err
 		}
-		// A label that the user has set stays theirs, so the annotation marks our cordon then.
+		// If the user has set the label already, it must stay afterwards. An annotation then records that the cordon is ours.
 		mark := labelMark
 		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; excluded {
 			mark = annotationMark
@@ -201,7 +201,7 @@ func ProveJoins(ctx context.Context, f *live.Fleet, name string, timeout time.Du
 		err = errors.Join(err, client.IgnoreNotFound(f.API.Delete(ctx, probePod(name, nil))))
 	}()
 	return s.Watch(ctx, timeout, func(g *live.Group) (string, error) {
-		// One launched before the group was corrected would hold its place until Karpenter gives up on it.
+		// A node that was launched from an earlier, faulty spec would count towards the group's size until Karpenter gives up on it.
 		stuck := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Outdated() && !m.ClaimIs(karpv1.ConditionTypeRegistered) })
 		if err := f.DeleteClaims(ctx, stuck); err != nil {
 			return "", err

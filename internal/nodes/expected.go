@@ -126,8 +126,8 @@ func (e *Expected) LeftChanged(ctx context.Context, f *live.Fleet, g *live.Group
 	if len(changed) == 0 {
 		return nil, nil
 	}
-	held, err := live.Leases(ctx, f.API)
-	if err != nil || held[g.Spec.Name].After(time.Now()) {
+	locked, err := live.Leases(ctx, f.API)
+	if err != nil || locked[g.Spec.Name].After(time.Now()) {
 		return nil, err
 	}
 	var problems []Problem

@@ -156,7 +156,7 @@ func (r *roller) waiting(g *live.Group) ([]*live.Machine, error) {
 	}
 	old := predicates.Filter(g.Machines, (*live.Machine).Outdated)
 	for _, m := range old {
-		// Replacing it in turn might never end.
+		// If the replacement is out of date too, replacing it again could go on for ever.
 		if !r.known.Has(m.Claim.Name) && m.Alive() {
 			return nil, progress.Permanent(fmt.Errorf("%s was launched during this run and already needs updating (%s). If the spec has changed meanwhile, run the command again", m, m.Reason))
 		}
@@ -174,7 +174,7 @@ func (r *roller) waiting(g *live.Group) ([]*live.Machine, error) {
 	return old, nil
 }
 
-// settle sees through what Karpenter or an earlier run has begun, so that no more nodes are out than the pace allows.
+// settle finishes the replacements that Karpenter or an earlier run has begun, so that no more nodes are unavailable than rollingUpdate allows.
 func (r *roller) settle(ctx context.Context) (waiting []*live.Machine, err error) {
 	for {
 		var leaving []*live.Machine
@@ -232,7 +232,7 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 		if joining && !r.proven || len(shortPools(g, r.proven)) > 0 {
 			return "new nodes" + g.WhyNotReady(), nil
 		}
-		// A claim that cannot launch at all is deleted too soon to be seen.
+		// Karpenter deletes a claim that cannot launch so quickly that polling may never see it.
 		for _, pool := range g.Pools {
 			if failing := pool.LaunchHealth(); failing != "" && !r.proven {
 				return "a new node of NodePool " + pool.Name + failing, nil
@@ -264,7 +264,7 @@ func (r *roller) step(ctx context.Context) error {
 		if pause := g.Pause(); pause != nil {
 			return "", progress.Permanent(pausedError(r.Spec.Name, pause, len(waiting)))
 		}
-		// Karpenter still acts on what it decided just before the pause.
+		// Karpenter may still carry out a disruption that it chose just before its budget was set to zero.
 		if leaving, begun := underWay(g, waiting); len(leaving)+len(begun) > 0 {
 			return "", nil
 		}
@@ -305,7 +305,7 @@ func nextStep(g *live.Group, machines []*live.Machine, p api.Pace) (step, error)
 		return step{}, progress.Permanent(fmt.Errorf("the cluster has no NodePool %s to replace %s from", machines[0].PoolName(), machines[0]))
 	}
 	machines = predicates.Filter(machines, func(m *live.Machine) bool { return m.PoolName() == pool.Name })
-	// A spare takes no further room.
+	// A replacement that exists already needs no more room under the pool's limit.
 	nodes, surge := p.Step(len(machines), room(g, pool, machines)+len(spares(g, pool, machines)))
 	if nodes == 0 {
 		return step{}, progress.Permanent(fmt.Errorf("NodePool %s is at its limits and maxUnavailable is 0, so no node can be replaced: raise maxSize or maxUnavailable", pool.Name))

@@ -74,7 +74,7 @@ func withLock(ctx context.Context, op *live.Operation, work func(context.Context
 	ctx = live.WithGuard(ctx, func() error { return renew(2 * leaseRenewal) })
 
 	lock := &groupLock{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}
-	// A failure in the background is made up for by the next round.
+	// An error here is ignored, because the loop tries again.
 	stopRenewing := progress.Every(lasting, leaseRenewal, func(context.Context) { _ = renew(0) })
 	stopKeeping := progress.Every(context.WithoutCancel(ctx), keepInterval, lock.keepLive, func(ctx context.Context) { _ = lock.publish(ctx, nil) })
 	defer func() {
@@ -140,7 +140,7 @@ func (lock *groupLock) Change(ctx context.Context, pool string, change func(*pub
 	})
 }
 
-// AllowLaunches gives every pool its own limits again, which a deletion that was killed has not.
+// AllowLaunches restores every pool's own limits. A deletion that was killed leaves them at zero.
 func (lock *groupLock) AllowLaunches(ctx context.Context) error {
 	return lock.edit(ctx, func(_ string, c *published.Override) { c.Limit = published.OwnLimit })
 }
@@ -181,7 +181,8 @@ func (lock *groupLock) applyLive(ctx context.Context) (changed bool, err error) 
 	return changed, nil
 }
 
-// keepLive makes the changes again if they were undone. Whatever undid them follows the published pools, and would do so again.
+// keepLive repeats the run's changes on the live pools if channels or the operator has undone them.
+// It then publishes the changes, or they would be undone again.
 func (lock *groupLock) keepLive(ctx context.Context) {
 	if lock.liveTurn.Acquire(ctx, 1) != nil {
 		return

@@ -79,14 +79,15 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 		})
 	}
 
-	// A resume must not overtake an update or a rollback, as it would set off the very drift that was paused.
+	// Wait until the cluster has applied the last update or rollback. Resuming sooner would let Karpenter roll out the change that the pause was meant to stop.
 	var behind error
 	if paused := lo.Keys(lo.PickBy(groups, func(_ string, g *published.Group) bool { return g.Pause() != nil })); pause == nil && f.API != nil && len(paused) > 0 {
 		if behind = WaitDriftKnown(ctx, f, channelsTime, paused...); behind != nil && !progress.IsTimeout(behind) {
 			return behind
 		}
 	}
-	// A pause cannot wait for the lock, which an update may hold for minutes. Meanwhile the operator would undo it, so it is made again and again.
+	// A pause must act at once, but publishing it needs the lock, which an update may hold for minutes.
+	// Until then the operator would undo the pause on the live pools, so it is repeated.
 	stop := func() {}
 	if pause != nil {
 		stop = progress.Every(ctx, progress.PollInterval, func(ctx context.Context) { _ = editLive(ctx) })

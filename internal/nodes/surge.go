@@ -186,7 +186,7 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 	if err != nil {
 		return nil, err
 	}
-	// A spare fills the raised replicas, so it counts as new.
+	// A node left from an earlier surge takes one of the added replicas, so it counts as a replacement.
 	before := live.ClaimNames(group.Machines).Difference(live.ClaimNames(spares(group, st.pool, st.old)))
 	bystanders := before.Difference(live.ClaimNames(st.old))
 	if err := r.lock.Change(ctx, st.pool.Name, func(c *published.Override) { c.Surge = st.surge }); err != nil {
@@ -200,7 +200,7 @@ func (r *roller) surgeStatic(ctx context.Context, st step, timeout time.Duration
 		}
 		machines := g.MachinesOf(pool.Name)
 		fresh = predicates.Filter(machines, func(m *live.Machine) bool { return m.Alive() && !before.Has(m.Claim.Name) })
-		// A new node that stands in for one that has begun to go meanwhile is no surge.
+		// If another node has begun to terminate meanwhile, Karpenter's replacement for it does not count as one of ours.
 		others := predicates.Filter(machines, func(m *live.Machine) bool { return bystanders.Has(m.Claim.Name) && !m.MarkedForRemoval() })
 		want := max(st.surge, pool.OwnReplicas()+st.surge-len(st.old)-len(others))
 

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -21,7 +20,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -306,7 +304,7 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			c.Ordinary = spec
 		}
 		loses := shrinks(before, after)
-		// A pause holds drift too, but nothing looks at the pods when it ends.
+		// A paused pool does not count as awaiting a rolling update: resume lets drift go ahead without a forecast.
 		c.AwaitsRollingUpdate = !loses && after != nil && after.Pause() == nil
 		for _, pool := range g.Pools {
 			if count := lo.Ternary(pool.Deleted, pool.Nodes, pool.Replaced); count == nil || *count > 0 {
@@ -322,65 +320,6 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 		forecasts := try(change, losing...)
 		for i, g := range p.Groups {
 			p.Groups[i].Forecast = forecasts[g.Name]
-		}
-	}
-}
-
-// stockFaults are the causes for which a group that is rendered as stock would loses nodes that stock would have kept.
-var stockFaults = []struct{ field, why, remedy string }{
-	{"subnets", "stock kOps goes on using a subnet that was taken from a group", "list the subnet again"},
-	{"containerd.nvidiaGPU", "stock kOps lets one group's GPU settings into the configs of others", "give this group the settings that the plan shows it losing"},
-}
-
-// Refusals returns an error for each group that the update must not touch without more consent, and the forecast's warnings.
-// compatible tells whether a group is rendered as stock would, so that what replaces its nodes is the user's own change,
-// or one of stockFaults.
-func (p *Result) Refusals(consent ops.Consent, compatible func(group string) bool) (refusals, warnings finding.List) {
-	for _, g := range p.Groups {
-		report := refusals.For("InstanceGroup", g.Name)
-		if g.Adopted && g.ReplacesNodes && !consent.AcceptReplacement {
-			p.refuseAdoption(g, report, compatible(g.Name))
-		}
-		if g.ByRelease && !consent.AcceptReplacement && (g.RemovesNodes || slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Held || pool.Paused })) {
-			report.Error("", "this release of kops-karpenter renders the group differently, which would replace or remove its nodes",
-				`To choose the moment, add the setting "rollout: manual" and run rolling-update then. To go ahead now, pass --`+ops.ReplacementFlag)
-		}
-		for _, pool := range g.Pools {
-			if !pool.Deleted || consent.AcceptPoolDeletion || pool.Nodes != nil && *pool.Nodes == 0 {
-				continue
-			}
-			nodes := "its nodes, which could not be counted,"
-			if pool.Nodes != nil {
-				nodes = fmt.Sprintf("its %d node(s)", *pool.Nodes)
-			}
-			remedy := `Restore the group and remove it with "delete instancegroup", which drains in steps`
-			if pool.Name != g.Name {
-				remedy = `If "replace -f" erased "scaling: floor" or "spread: zones" from the annotation kops-karpenter/settings, put it back`
-			}
-			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
-				remedy+". To delete the pool now, pass --"+ops.PoolDeletionFlag)
-		}
-	}
-	if consent.AcceptUnschedulable {
-		return refusals, nil
-	}
-	unschedulable, warnings := p.Forecasts().Findings(false)
-	return append(refusals, unschedulable...), warnings
-}
-
-func (p *Result) refuseAdoption(g ops.GroupPlan, report finding.Reporter, compatible bool) {
-	const (
-		replaces = "taking this group over from stock kOps would replace its nodes: "
-		orAccept = ". To replace them, pass --" + ops.ReplacementFlag
-	)
-	if !compatible {
-		report.Error("metadata.annotations[kops-karpenter/settings].compatibility", replaces+strings.Join(g.Reasons[1:], ", "),
-			`To keep them, set "compatibility: kops-1.37" in this annotation, on the group or on the Cluster`+orAccept)
-		return
-	}
-	for _, fault := range stockFaults {
-		if slices.ContainsFunc(p.planner.causes[g.Name], func(c cause) bool { return c.field == fault.field }) {
-			report.Error("spec."+fault.field, replaces+fault.why, "To keep them, "+fault.remedy+orAccept)
 		}
 	}
 }

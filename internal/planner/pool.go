@@ -47,7 +47,7 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 		switch {
 		case !strings.HasPrefix(change.Path, "spec.") || strings.HasPrefix(change.Path, requirementsPath):
 		case change.Path == "spec.limits.pods" && !before.Spec.Limits["nodes"].Equal(after.Spec.Limits["nodes"]):
-			// It only makes the limit on nodes hold.
+			// The limit on pods follows from the limit on nodes, which is the cause to name.
 		case rehashed && strings.HasPrefix(change.Path, "spec.template."):
 			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, adopted))
 		default:
@@ -124,7 +124,7 @@ func (p *planner) excludes(wanted *scheduling.Requirement, before *karpv1.NodePo
 	if (!old.Has(key) || allowsAbsence(old.Get(key))) && !allowsAbsence(wanted) {
 		return possible
 	}
-	// Each side is a range less some values, so they differ only if they do at one of the values that they name.
+	// Each requirement is a range with some values left out, so it is enough to compare them at the values that they name.
 	allowed := old.Get(key)
 	probes := slices.Concat(allowed.Values(), wanted.Values(), bounds(allowed), bounds(wanted), []string{"0", "2147483647", "any other value"})
 	if slices.ContainsFunc(probes, func(v string) bool { return allowed.Has(v) && !wanted.Has(v) }) {

@@ -138,7 +138,7 @@ func (w writer) put(ctx context.Context, path string, data []byte) error {
 		if err == nil {
 			return nil
 		}
-		// Only the answer may have been lost, or there was nothing to do.
+		// The write may have succeeded although it returned an error, or the file may have been as wanted already.
 		if stored, readErr := readFile(ctx, file); readErr == nil && sameFile(stored, data) {
 			return nil
 		}

@@ -249,7 +249,7 @@ func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstr
 		}
 		documents[i], changed = bytes.Replace(document, bytes.TrimSpace(document), bytes.TrimSpace(text), 1), true
 	}
-	// A run that was killed may have stored the opposite edit without announcing it, and the next update would start from that.
+	// A killed run may have written the manifest but not the channel. Write again if the edit changes that stored copy, since the next update starts from it.
 	for _, group := range stored.Groups {
 		for _, pool := range group.NodePools {
 			edited := pool.DeepCopy()

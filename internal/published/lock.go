@@ -199,7 +199,7 @@ func (l *Lock) renew(ctx context.Context) error {
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	// A write that took too long does not revive a lock, but the first one starts it.
+	// A lock that expired during this write stays lost. The first write has no earlier one to measure from.
 	l.lost = l.lost || l.stop != nil && time.Since(l.renewed) > l.timing.expiry
 	l.renewed = now
 	return nil

@@ -123,7 +123,7 @@ func CheckPoolKinds(stored *published.Manifest, objects []*unstructured.Unstruct
 	for _, pool := range objects {
 		group := published.OwnerOf(pool)
 		for _, old := range fi.ValueOf(stored.Groups[group]).NodePools {
-			// A published static pool with maxSize 0 stays static, which a rendering that does not know it cannot show.
+			// An update keeps a published static pool static when maxSize is 0. This rendering was made without the published pools, so it shows a dynamic one.
 			emptied := isStatic(old) && fieldpath.Text(pool.Object, "spec.limits.nodes") == "0"
 			if published.Key(old) == published.Key(pool) && isStatic(old) != isStatic(pool) && !emptied {
 				to := map[bool]string{true: "static", false: "dynamic"}[isStatic(pool)]

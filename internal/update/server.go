@@ -71,7 +71,7 @@ func (s *server) stricter(schema []byte) (*server, error) {
 }
 
 // admit follows the API server's strategy for custom resources, and returns the object as it would be stored.
-// It does not ratchet: what is published may never have been accepted.
+// Unlike the API server it checks unchanged fields too, because the cluster may never have accepted the published object.
 func (s *server) admit(r *objectReview, old map[string]any) (stored map[string]any, wellTyped bool) {
 	stored = runtime.DeepCopyJSON(r.object)
 	for _, path := range s.Store(stored) {
@@ -138,7 +138,7 @@ func checkKept(r *objectReview, value any, schema *structural.Structural, path [
 	}
 }
 
-// unknownKept refuses a slip of the pen. Any other field may belong to a newer build of the provider.
+// unknownKept refuses a field whose name is close to a known one. Any other field may belong to a newer build of the provider.
 func (r *objectReview) unknownKept(path, known []string) {
 	spelt, key := fieldpath.Spell(r.object, path), path[len(path)-1]
 	if input.ClosestWord(key, known) != "" {

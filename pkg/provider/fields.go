@@ -13,7 +13,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
-// Fields is one cloud's part of the mapping. The zero Table has only what all clouds share.
+// Fields is one cloud's part of the mapping. The zero value has only what all clouds share.
 type Fields struct {
 	// Group and Cluster hold rows that complete the shared ones of the same field.
 	Group, Cluster []Field
@@ -108,10 +108,6 @@ func complete(shared, own []Field) []Field {
 func (t Fields) Report(cluster *kops.Cluster, ig *kops.InstanceGroup, report finding.Reporter) {
 	if t.Check != nil {
 		t.Check(cluster, ig, report)
-	}
-	if len(t.Group) == 0 {
-		// A Provider from outside this module has no table, and reports for itself.
-		return
 	}
 	spec, err := versionedSpec(ig)
 	if err != nil {

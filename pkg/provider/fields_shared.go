@@ -2,7 +2,7 @@ package provider
 
 import "github.com/kops-karpenter/kops-karpenter/internal/api"
 
-// groupRows covers InstanceGroupSpec, in its order. A row without a handling is for each cloud's Table to fill in.
+// groupRows covers InstanceGroupSpec, in its order. A row without a handling is for each cloud's Fields to fill in.
 var groupRows = []Field{
 	Maps("manager", "`Karpenter` selects this path. It cannot change; see `migrate`"),
 	Maps("role", "Must be `Node`"),

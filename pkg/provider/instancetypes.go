@@ -120,7 +120,7 @@ type Offers struct {
 	All bool
 }
 
-// Seller is a provider.Catalog that can tell what its cloud sells.
+// Seller is a Catalog that can tell what its cloud sells.
 type Seller interface {
 	// Offers describes the named types, or all if there is no name. It may return nothing, if it does not know.
 	Offers(ctx context.Context, names []string) (map[string]Offer, error)

@@ -53,7 +53,7 @@ type FieldSource struct {
 	Rest []string
 }
 
-// FieldSource finds the longest output that covers a path.
+// Source finds the longest output that covers a path.
 func (t Fields) Source(path []string) (source FieldSource, found bool) {
 	longest := 0
 	search := func(onCluster bool, rows []Field) {

@@ -17,7 +17,7 @@ func page() string {
 	var page strings.Builder
 	page.WriteString(`# Fields
 
-<!-- Generated from the tables in internal/spec/fields and pkg/provider by hack/update-expected.sh. -->
+<!-- Generated from the tables in pkg/provider by hack/update-expected.sh. -->
 
 Every field of a Karpenter group either takes effect or is reported. Fields are spelt as in ` + "`kops.k8s.io/v1alpha2`" + `.
 

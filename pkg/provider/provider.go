@@ -38,9 +38,9 @@ type Traits struct {
 	OtherDisruptions []string
 	// InStock says that stock kOps renders groups on this cloud, so that there is something to be compatible with.
 	InStock bool
-	// Fields maps the fields of a group to the NodeClass. Only the providers of this module set it, and its type may change.
+	// Fields maps the fields of a group to the NodeClass.
 	Fields Fields
-	// Types is what the names of instance types tell. Only the providers of this module set it, and its type may change.
+	// Types is what the names of instance types tell.
 	Types TypeNaming
 }
 
@@ -56,7 +56,7 @@ type Catalog interface {
 type Facts struct {
 	Images       map[string]Image
 	MachineTypes map[string]MachineType
-	// Offers may be empty. Only this module sets it, and its type may change.
+	// Offers may be empty.
 	Offers Offers
 }
 

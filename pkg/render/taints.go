@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -95,8 +96,7 @@ func isStartupTaint(taint corev1.Taint) bool {
 
 // dropPermanentStartupTaints lets a patch declare one of spec.taints a startup taint. Karpenter refuses a taint in both lists.
 func dropPermanentStartupTaints(pool *unstructured.Unstructured) {
-	found, _, _ := unstructured.NestedFieldNoCopy(pool.Object, "spec", "template", "spec")
-	spec, _ := found.(map[string]any)
+	spec, _ := fieldpath.Get(pool.Object, "spec.template.spec").(map[string]any)
 	permanent, _ := spec["taints"].([]any)
 	startup, _ := spec["startupTaints"].([]any)
 	if len(permanent) == 0 {

@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package boot takes real nodes from their user data to running pods. Run it with "make e2e-boot".
+// Package boot takes real nodes from their user data to running pods. Run it with "make e2e-long".
 package boot
 
 import (

@@ -89,9 +89,8 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 // followPatches supplies what a patched field needs beyond YAML.
 func followPatches(g *provider.Group, class *provider.NodeClass, profile string, parts []kops.UserData) error {
 	object := class.Object.Object
-	reservations, _, _ := unstructured.NestedSlice(object, "spec", "capacityReservationSelectorTerms")
-	class.Reserved = len(reservations) > 0
-	if role, _, _ := unstructured.NestedString(object, "spec", "role"); role != "" {
+	class.Reserved = len(fieldpath.List(object, "spec.capacityReservationSelectorTerms")) > 0
+	if fieldpath.Text(object, "spec.role") != "" {
 		g.Report.Error(patchedSpec+".role", "Karpenter's controller may not create the instance profile that a role needs",
 			"Name an instance profile in spec.iam.profile")
 	}
@@ -101,11 +100,11 @@ func followPatches(g *provider.Group, class *provider.NodeClass, profile string,
 	if len(fieldpath.List(object, "spec.networkInterfaces")) > 1 && fieldpath.Get(object, "spec.associatePublicIPAddress") == true {
 		g.Report.Error("spec.associatePublicIp", "EC2 gives no public address to an instance with several network interfaces, and would refuse each launch", "Set associatePublicIp: false")
 	}
-	if family, _, _ := unstructured.NestedString(object, "spec", "amiFamily"); family != awsv1.AMIFamilyCustom {
+	if fieldpath.Text(object, "spec.amiFamily") != awsv1.AMIFamilyCustom {
 		g.Report.Error(patchedSpec+".amiFamily", "any family but Custom boots the node for EKS, and it would not join",
 			"Remove amiFamily from the patch")
 	}
-	if policy, _, _ := unstructured.NestedString(object, "spec", "instanceStorePolicy"); policy != string(awsv1.InstanceStorePolicyRAID0) {
+	if fieldpath.Text(object, "spec.instanceStorePolicy") != string(awsv1.InstanceStorePolicyRAID0) {
 		return nil
 	}
 	data, err := userData(g, useInstanceStore(g, class), parts)

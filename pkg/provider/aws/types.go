@@ -108,7 +108,7 @@ func withoutXen(g *provider.Group) []corev1.NodeSelectorRequirement {
 	return []corev1.NodeSelectorRequirement{{Key: awsv1.LabelInstanceHypervisor, Operator: corev1.NodeSelectorOpNotIn, Values: []string{xen}}}
 }
 
-// Offers implements instancetypes.Seller. kOps's mock of EC2 lists no offerings.
+// Offers implements provider.Seller. kOps's mock of EC2 lists no offerings.
 func (c catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
 	client, lists := c.cloud.EC2().(ec2.DescribeInstanceTypeOfferingsAPIClient)
 	if !lists {

@@ -57,7 +57,7 @@ func describeType(name string) provider.Type {
 	return t
 }
 
-// Offers implements instancetypes.Seller. It leaves the types that groups list to MachineType.
+// Offers implements provider.Seller. It leaves the types that groups list to MachineType.
 func (c catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
 	if len(names) > 0 {
 		return nil, nil

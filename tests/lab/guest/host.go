@@ -50,7 +50,7 @@ func NewHost(t testing.TB, l *lab.Lab) *Host {
 	t.Helper()
 	h := &Host{t: t, lab: l, folder: os.Getenv("LAB_GUEST")}
 	if h.folder == "" {
-		t.Fatal(`LAB_GUEST is not set: run the test with "make e2e-boot"`)
+		t.Fatal(`LAB_GUEST is not set: run the test with "make e2e-long RUN=TestARealNodeBoots"`)
 	}
 	l.RequireLoopbackOnly("QEMU gives a guest every route that it has itself")
 	h.must(lab.CanRunKopsController(t.Context()))

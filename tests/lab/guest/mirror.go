@@ -20,7 +20,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
-// Nodeup is built by "make e2e-boot".
+// Nodeup is built by "make e2e-long".
 const Nodeup lab.Program = "nodeup"
 
 // clusterPatch points a cluster at the mirror, and leaves out what needs the internet or a real image.
