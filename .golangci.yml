@@ -16,6 +16,7 @@ linters:
           files:
             - $all
             - "!${config-path}/cmd/**"
+            - "!${config-path}/internal/cli/*.go"
           deny:
             - {pkg: github.com/kops-karpenter/kops-karpenter/internal/cli, desc: only the main program runs commands}
         cloudup:

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/assets"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/cli/earlylog"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
@@ -51,8 +52,10 @@ func Main(args []string) int {
 // quieten keeps what kOps's libraries print off stdout, and unless -v is given, makes plain lines of it.
 func (a *app) quieten(cmd *cobra.Command) (flush func()) {
 	os.Stdout, flush = os.Stderr, func() {}
+	early := earlylog.End()
 	// The controller's log is its output.
 	if a.verbose() || cmd.Name() == "controller" {
+		fmt.Fprint(a.errOut, early)
 		return flush
 	}
 	a.TakeLog()

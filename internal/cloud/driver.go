@@ -39,7 +39,7 @@ func ByID[T interface{ ID() kops.CloudProviderID }](all []T, id kops.CloudProvid
 	found, ok := lo.Find(all, func(one T) bool { return one.ID() == id })
 	if !ok {
 		known := lo.Map(all, func(one T, _ int) string { return string(one.ID()) })
-		return found, fmt.Errorf("Karpenter is supported on %s, not on %q", strings.Join(known, " and "), id) //nolint:staticcheck // It is a name.
+		return found, fmt.Errorf("Karpenter is supported on %s, not on %q", strings.Join(known, " and "), id)
 	}
 	return found, nil
 }

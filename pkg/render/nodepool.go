@@ -94,7 +94,7 @@ func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published
 	out.Findings = append(out.Findings, r.groups[v.Group].PatchNodePool(r.traits.Fields, pool)...)
 	dropPermanentStartupTaints(pool)
 	if settleSizeFloor(pool, v.sizeFloor) {
-		r.dropSharedCores(g, pool)
+		r.dropSharedCores(pool)
 		if v.Replicas != nil {
 			g.Report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",
 				"Name a machine type or instanceRequirements to choose for yourself")

@@ -67,7 +67,7 @@ func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement) bool 
 }
 
 // dropSharedCores completes the floor, which a shared-core type can meet on paper. It follows the patches, so that an exclusion of theirs does not undo it.
-func (r *Renderer) dropSharedCores(g *provider.Group, pool *unstructured.Unstructured) {
+func (r *Renderer) dropSharedCores(pool *unstructured.Unstructured) {
 	if len(r.types.SharedCore) == 0 {
 		return
 	}

@@ -108,7 +108,7 @@ type world struct {
 
 func start(t testing.TB, spec ops.Spec) *world {
 	t.Helper()
-	w, err := sim.Start(t.Context(), drivers.Simulators(), ops.Spec(spec))
+	w, err := sim.Start(t.Context(), drivers.Simulators(), spec)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -171,7 +171,7 @@ func renderTwins(t *testing.T, spec *ops.Spec) map[string]twin {
 
 // ordinaryTasks returns kOps's own graph for the groups that it takes as ordinary ones.
 func ordinaryTasks(t *testing.T, spec ops.Spec) map[string]fi.CloudupTask {
-	world, err := sim.Start(t.Context(), drivers.Simulators(), ops.Spec(spec))
+	world, err := sim.Start(t.Context(), drivers.Simulators(), spec)
 	if err != nil {
 		t.Fatal(err)
 	}

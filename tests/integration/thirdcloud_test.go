@@ -163,7 +163,7 @@ spec: {role: Node, manager: Karpenter, image: `+image+`, machineType: large, sub
 }
 
 func TestAThirdCloudIsRenderedPlannedAndPublished(t *testing.T) {
-	simulated := must(sim.Start(t.Context(), []cloud.Simulator{rackSimulator{}}, ops.Spec(rackSpec(t, "first"))))
+	simulated := must(sim.Start(t.Context(), []cloud.Simulator{rackSimulator{}}, rackSpec(t, "first")))
 	t.Cleanup(simulated.Close)
 	w := &world{World: simulated, t: t}
 	apply := func(registry cloud.Registry, image string) (*ops.UpdateResult, error) {

@@ -156,5 +156,5 @@ func ExampleSnapshot_Diff() {
 		}
 	}
 	// Output:
-	// x
+	// general: 1 pod of Deployment shop/web would find no node: in general, the pod's volume is in zone us-east-1a, and the group's nodes are not (spec.subnets or spec.zones); no other group can take it
 }
