@@ -26,7 +26,7 @@ func KarpenterGroups(groups []*kops.InstanceGroup) []*kops.InstanceGroup {
 	return slices.DeleteFunc(slices.Clone(groups), func(ig *kops.InstanceGroup) bool { return !IsKarpenter(ig) })
 }
 
-// Rendering changes with each release whose objects would replace or remove the nodes of a group whose spec is the same.
+// Rendering is a number that rises with each release whose objects would replace or remove the nodes of a group whose spec is the same.
 // An update asks for consent before it does that to a group that was published with another value.
 const Rendering = "2"
 

@@ -75,7 +75,7 @@ func (o *migrateOptions) settle(args []string) error {
 	switch to := strings.ToLower(o.to); {
 	case to == "cloudgroup" || to == "cloudgroups":
 		o.To = kops.InstanceManagerCloudGroup
-	case to == "karpenter" || to == "" && (len(o.Names) > 0 || o.NewName != ""):
+	case to == "karpenter":
 		o.To = kops.InstanceManagerKarpenter
 	case to == string(ops.Static) || to == string(ops.Dynamic):
 		o.To, o.Shape = kops.InstanceManagerKarpenter, ops.Shape(to)
@@ -87,14 +87,10 @@ func (o *migrateOptions) settle(args []string) error {
 		return errors.New("-f only prints the new groups: to migrate a running cluster, give --name in its place")
 	case len(o.files) > 0 && len(args) > 0:
 		return fmt.Errorf("unexpected argument %q: give each file its own -f", args[0])
-	case len(o.Pools) > 0 && o.To != "":
-		return errors.New("choose either pools with --node-pool, or groups with --instance-group and --to")
-	case o.Shape != "" && len(o.Names) == 0:
-		return fmt.Errorf("--to %s needs the groups: name them with --instance-group", o.Shape)
 	case o.JoinTimeout <= 0:
 		return errors.New("--join-timeout must be positive")
 	}
-	return nil
+	return o.Complete()
 }
 
 func (a *app) migrateFiles(ctx context.Context, o migrateOptions) error {

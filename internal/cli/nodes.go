@@ -141,10 +141,11 @@ func (a *app) pausing(verb string, run func(*cloudup.Client, context.Context, op
 	a.access.AddCommonFlags(cmd.Flags())
 	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
 		pauses, err := run(c, ctx, o)
-		if err != nil {
+		if pauses == nil {
 			return err
 		}
-		if _, err = fmt.Fprint(a.out, pauses); verb == "pause" {
+		_, printErr := fmt.Fprint(a.out, pauses)
+		if err = cmp.Or(err, printErr); verb == "pause" {
 			a.Say(pauseLimits)
 		}
 		if len(pauses.Leaving) > 0 {
@@ -178,6 +179,9 @@ The exit code is 0 for a healthy cluster, 2 for a failed validation, and 1 if th
 	flags.StringVar(&file, "kubeconfig", "", "reach the cluster by the context of its name in this file")
 	a.access.AddCommonFlags(flags)
 	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
+		if _, err := c.Cluster(ctx); err != nil {
+			return err
+		}
 		if c.Kubeconfig = file; output.name == "table" {
 			fmt.Fprintf(a.out, "Validating cluster %s\n\n", c.ClusterName)
 		}

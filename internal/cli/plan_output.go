@@ -83,6 +83,9 @@ func (o *planOutput) Announce(intent fmt.Stringer) (err error) {
 		if o.forPeople() {
 			_, err = io.WriteString(o.out, o.last.Text(o.shown()))
 		}
+	case ops.SpecChanges:
+		// They are printed with the report, or in a comment that says why there is none.
+		o.rest.Specs = intent
 	case *ops.Report:
 		if o.rest = *intent; !o.is("markdown") {
 			_, err = io.WriteString(o.text(), o.rest.Text(o.shown()))

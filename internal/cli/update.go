@@ -13,7 +13,6 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
@@ -201,9 +200,6 @@ func (a *app) loadForUpdate(ctx context.Context, files, args []string) (*input.S
 	}
 	if specs.ClusterName = cmp.Or(specs.ClusterName, name); specs.ClusterName != name {
 		return nil, fmt.Errorf("the files describe cluster %q, but the argument, --name or KOPS_CLUSTER_NAME names %q", specs.ClusterName, name)
-	}
-	for _, group := range specs.Groups {
-		group.Labels = labels.Merge(group.Labels, labels.Set{kops.LabelClusterName: name})
 	}
 	return specs, input.CheckName(name)
 }

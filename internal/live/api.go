@@ -261,3 +261,14 @@ func CRDName(kind schema.GroupVersionKind) string {
 	resource, _ := meta.UnsafeGuessKindToResource(kind)
 	return resource.GroupResource().String()
 }
+
+// Serves fails unless the API server has the kind's CRD. An empty list does not tell.
+func (a *API) Serves(ctx context.Context, kind schema.GroupVersionKind) error {
+	switch err := a.List(ctx, ListOf(kind), client.Limit(1)); {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("the cluster has no %s CRD yet", kind.Kind)
+	case err != nil:
+		return APIError{Err: err}
+	}
+	return nil
+}

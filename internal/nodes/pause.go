@@ -28,7 +28,10 @@ const (
 // Pauses returns the pause of the named groups, or of all that are published.
 func Pauses(ctx context.Context, f *live.Fleet, names []string) (*ops.Pauses, error) {
 	groups, err := publishedGroups(ctx, f, names)
-	return &ops.Pauses{Groups: lo.MapValues(groups, func(g *published.Group, _ string) *ops.Pause { return g.Pause() })}, err
+	if err != nil {
+		return nil, err
+	}
+	return &ops.Pauses{Groups: lo.MapValues(groups, func(g *published.Group, _ string) *ops.Pause { return g.Pause() })}, nil
 }
 
 func publishedGroups(ctx context.Context, f *live.Fleet, names []string) (map[string]*published.Group, error) {

@@ -2,13 +2,11 @@ package planner
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
-	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -46,21 +44,6 @@ func (p *planner) requirementCause(key string, relisted bool) cause {
 	}
 	source, _ := p.table.Source(fieldpath.Split(provider.RequirementPath(key)))
 	return changeOf(cmp.Or(source.Cause, "the requirement on "+key))
-}
-
-// blameRelease names this release as the cause if a group loses running nodes, and none of the causes is a field that the user changed.
-func (p *planner) blameRelease(g *ops.GroupPlan) {
-	edited, other := p.OtherRelease[g.Name]
-	replaces := slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Deleted && (pool.Replaced == nil || *pool.Replaced > 0) })
-	asked := slices.ContainsFunc(edited, func(field string) bool {
-		field, _, _ = strings.Cut(strings.TrimPrefix(field, "spec."), "[")
-		return slices.ContainsFunc(p.causes[g.Name], func(c cause) bool {
-			return c.field != "" && strings.HasPrefix(field+".", strings.Fields(c.field)[0]+".")
-		})
-	})
-	if g.ByRelease = other && !asked && (replaces || g.RemovesNodes); g.ByRelease {
-		g.Reasons = slices.Insert(g.Reasons, 0, "this release of kops-karpenter renders it differently")
-	}
 }
 
 // cause is a reason in a plan. field is the user's field whose change it is, and empty for any other reason.

@@ -111,10 +111,15 @@ type planner struct {
 	causes map[string][]cause
 	// wouldReplace holds the groups whose nodes the update would replace if they had any.
 	wouldReplace sets.Set[string]
+	// replacedUnasked holds the groups in which it replaces a node for a reason that is no known edit of the spec.
+	replacedUnasked sets.Set[string]
 }
 
 func newPlanner(in Input) *planner {
-	p := &planner{Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}, causes: map[string][]cause{}, wouldReplace: sets.New[string]()}
+	p := &planner{
+		Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}, causes: map[string][]cause{},
+		wouldReplace: sets.New[string](), replacedUnasked: sets.New[string](),
+	}
 	// A cluster without Karpenter groups needs no driver.
 	if in.Driver != nil {
 		p.table, p.drift = in.Driver.Traits().Fields, in.Driver.Drift()
@@ -193,6 +198,9 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 		drifts := slices.Concat(class.drifts, pool.drifts)
 		if slices.ContainsFunc(drifts, func(d drift) bool { return len(d.causes) > 0 && d.unseen != ruledOut }) {
 			p.wouldReplace.Insert(g.Name)
+		}
+		if p.replacesUnasked(g.Name, object.GetName(), drifts) {
+			p.replacedUnasked.Insert(g.Name)
 		}
 		effect, causes, spared := p.replacement(pool, drifts)
 		mild = append(mild, spared...)

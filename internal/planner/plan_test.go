@@ -2,6 +2,7 @@ package planner
 
 import (
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -238,6 +239,9 @@ Karpenter controller
 	if err := p.Print(&colored, true); err != nil || !strings.Contains(colored.String(), "\x1b[32m    + SysctlParameters") {
 		t.Errorf("got %q, %v", colored.String(), err)
 	}
+	if text := fmt.Sprintf("%+v %+v", p.Groups, p.Controller); strings.Contains(text, "-secret") {
+		t.Errorf("fmt shows a secret: %s", text)
+	}
 	if data, err := json.Marshal(p); err != nil || strings.Contains(string(data), "secret") {
 		t.Errorf("got %s, %v", data, err)
 	}
@@ -251,5 +255,29 @@ func TestAskOnlyAboutWhatChanged(t *testing.T) {
 	q := Ask(aws.Driver{}, ours, side(t, awsClass+pool, "id: ami-1", "name: ubuntu, owner: self", "subnet-b", "subnet-c", "#requirement", requirement(awsv1.LabelInstanceCPU, "Gte", `"2"`)).Manifest)
 	if !q.Subnets || q.SecurityGroups || !slices.Equal(q.Images, []string{"self/ubuntu"}) || !slices.Equal(q.InstanceTypes, []string{"c5.large", "m5.large"}) {
 		t.Errorf("got %+v", q)
+	}
+}
+
+func TestTheReleaseIsTheCauseUnlessAnEditReplacesTheSameNodes(t *testing.T) {
+	newRendering, noC5 := []string{"#template", "expireAfter: Never"}, []string{", c5.large", ""}
+	live := &Live{Claims: []*karpv1.NodeClaim{claim("web", "m5.large", "a"), claim("web", "c5.large", "a")}}
+	for name, c := range map[string]struct {
+		edited  string
+		changes []string
+		want    bool
+	}{
+		"no edit":                        {"", newRendering, true},
+		"an edit that replaces all":      {"spec.image", append([]string{"ami-1", "ami-2"}, newRendering...), false},
+		"an edit that replaces one node": {"spec.machineType", append(noC5, newRendering...), true},
+		"that edit alone":                {"spec.machineType", noC5, false},
+		"the same in a mixed policy":     {"spec.mixedInstancesPolicy.instances[1]", noC5, false},
+		"an edit that replaces none":     {"spec.maxSize", append([]string{`"10"`, `"20"`}, newRendering...), true},
+	} {
+		for _, live := range []*Live{nil, live} {
+			p := compute(t, Input{Old: side(t, awsClass+pool), New: side(t, awsClass+pool, c.changes...), Live: live, OtherRelease: map[string][]string{"web": {c.edited}}})
+			if g := p.Groups[0]; g.ByRelease != c.want {
+				t.Errorf("%s, nodes known: %t: byRelease is %t for %q", name, live != nil, g.ByRelease, g.Reasons)
+			}
+		}
 	}
 }

@@ -74,21 +74,26 @@ func WithoutOverride(object *unstructured.Unstructured) *unstructured.Unstructur
 	return object
 }
 
-// restore undoes the recorded changes. A field that someone has written since keeps their value.
+// restore undoes the recorded changes.
 func restore(pool *unstructured.Unstructured) {
-	overrides := overridesOf(pool)
-	for _, field := range []string{fieldReplicas, fieldLimits, fieldBudgets} {
-		var was, set any
-		if o := overrides[field]; utiljson.Unmarshal(o.Was, &was) == nil && utiljson.Unmarshal(o.Set, &set) == nil && reflect.DeepEqual(getField(pool, field), set) {
+	for field, o := range overridesOf(pool) {
+		var was any
+		if utiljson.Unmarshal(o.Was, &was) == nil {
 			setField(pool, field, was)
 		}
 	}
 	setAnnotation(pool, api.RestoreAnnotation, "")
 }
 
+// overridesOf returns the recorded changes that are still in force. A field that someone has written since keeps their value.
 func overridesOf(pool *unstructured.Unstructured) (overrides map[string]overriddenField) {
 	// A record that cannot be read has nothing to undo.
 	_ = json.Unmarshal([]byte(pool.GetAnnotations()[api.RestoreAnnotation]), &overrides)
+	maps.DeleteFunc(overrides, func(field string, o overriddenField) bool {
+		var set any
+		return !slices.Contains([]string{fieldReplicas, fieldLimits, fieldBudgets}, field) ||
+			utiljson.Unmarshal(o.Set, &set) != nil || !reflect.DeepEqual(getField(pool, field), set)
+	})
 	return overrides
 }
 

@@ -1,11 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -47,6 +50,8 @@ type Change struct {
 // Env is what a change needs from the program around it.
 type Env struct {
 	Clusters
+	// Cloud is built from the Cluster if it is nil.
+	Cloud fi.Cloud
 	// Validate renders a cluster offline, and returns the findings on its use of Karpenter. It is nil if an update is about to check more.
 	Validate func(context.Context, Stored) finding.List
 }
@@ -58,7 +63,7 @@ func Open(ctx context.Context, env Env, clusterName string) (*Change, error) {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("reading cluster %q: %w", clusterName, err)
 	}
-	c := &Change{env: env}
+	c := &Change{env: env, cloud: env.Cloud}
 	if err == nil {
 		c.Stored.Cluster = cluster
 	} else {
@@ -218,4 +223,24 @@ func (c *Change) groupStep(cluster *kops.Cluster, group *kops.InstanceGroup) ste
 			return c.env.Clientset.InstanceGroupsFor(cluster).Delete(ctx, group.Name, metav1.DeleteOptions{})
 		},
 	}
+}
+
+// SetObjects makes copies of the objects the content of the change. They must be of the named cluster, which must exist or be among them.
+func (c *Change) SetObjects(clusterName string, objects ops.Objects) error {
+	c.Objects = objects
+	c.Cluster, c.Groups = objects.Cluster.DeepCopy(), nil
+	names := []string{cmp.Or(c.Cluster, &kops.Cluster{}).Name}
+	for _, group := range objects.Groups {
+		group = group.DeepCopy()
+		names = append(names, group.Labels[kops.LabelClusterName])
+		metav1.SetMetaDataLabel(&group.ObjectMeta, kops.LabelClusterName, clusterName)
+		c.Groups = append(c.Groups, group)
+	}
+	if others := lo.Without(names, "", clusterName); len(others) > 0 {
+		return fmt.Errorf("the objects describe cluster %q, not %q", others[0], clusterName)
+	}
+	if c.Cluster == nil && c.Stored.Cluster == nil && len(c.Groups)+len(c.SSHCredentials) == 0 {
+		return fmt.Errorf("cluster %q not found in the state store", clusterName)
+	}
+	return input.CheckName(clusterName)
 }

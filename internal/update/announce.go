@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -201,13 +202,20 @@ func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) 
 	return current.state.WantHistory(ctx, p.graph.Base, h)
 }
 
-// fromOtherRelease returns plan.Input's OtherRelease.
+// fromOtherRelease returns planner.Input's OtherRelease.
 func fromOtherRelease(ctx context.Context, p *Prepared, old *published.Manifest) (map[string][]string, error) {
 	groups := lo.Filter(p.InstanceGroups, func(ig *kops.InstanceGroup, _ int) bool {
 		before, after := old.Groups[ig.Name], p.addon.Manifest.Groups[ig.Name]
 		return p.addon.Configs[ig.Name] != nil && before != nil && after != nil && before.NodeClass != nil && !before.WrittenByStock() &&
 			api.RenderingOf(after.NodeClass) == api.Rendering && !slices.Contains([]string{api.Rendering, settings.CompatibilityKops137}, api.RenderingOf(before.NodeClass))
 	})
+	ours, _ := strconv.Atoi(api.Rendering)
+	for _, ig := range groups {
+		// A rendering that is no number is an old one.
+		if theirs, _ := strconv.Atoi(api.RenderingOf(old.Groups[ig.Name].NodeClass)); theirs > ours {
+			return nil, fmt.Errorf("a newer release of kops-karpenter has published group %s (rendering %d, and this release has %d). Use that release", ig.Name, theirs, ours)
+		}
+	}
 	if len(groups) == 0 || p.addonOnly {
 		return nil, nil
 	}

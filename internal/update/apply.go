@@ -254,11 +254,13 @@ func lacksAddress(p *Prepared, a *rendered) bool {
 
 // ApplyObjects is Apply for a request with Objects. If the update writes, it stores them under its lock.
 func ApplyObjects(ctx context.Context, r Request, clusterName string) (*ops.UpdateResult, error) {
-	change, err := store.Open(ctx, store.Env{Clientset: r.Clientset, Drivers: r.Drivers}, clusterName)
+	change, err := store.Open(ctx, store.Env{Clientset: r.Clientset, Drivers: r.Drivers, Cloud: r.Cloud}, clusterName)
+	if err == nil {
+		err = change.SetObjects(clusterName, *r.Objects)
+	}
 	if err != nil {
 		return nil, err
 	}
-	change.Objects = *r.Objects
 	if err := cmp.Or(change.CheckNames(clusterName, true, true).Err(), change.KeepAssignments()); err != nil {
 		return nil, err
 	}
@@ -276,10 +278,11 @@ func ApplyObjects(ctx context.Context, r Request, clusterName string) (*ops.Upda
 		return nil, err
 	}
 	r.Clientset, r.Cluster, r.InstanceGroups, r.specChanges = pending.Clientset, pending.Cluster, pending.Groups, pending.Changes
-	if r.Cloud == nil {
-		if r.Cloud, err = change.Cloud(); err != nil {
-			return nil, err
-		}
+	if r.Cloud, err = change.Cloud(); err != nil {
+		return nil, err
+	}
+	if err := progress.From(ctx).Announce(ops.SpecChanges(pending.Changes)); err != nil {
+		return nil, err
 	}
 	r.AskRunningVersion(ctx)
 

@@ -1,7 +1,6 @@
 package update
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
@@ -70,7 +70,7 @@ func observe(ctx context.Context, p *Prepared, earlier *observed) (seen observed
 		return seen, in, err
 	}
 	running := seen.state.Baseline()
-	if seen.unreachable == nil && len(running.Groups) > 0 {
+	if p.API != nil && len(running.Groups) > 0 {
 		if seen.edits, err = findEdits(ctx, p, running); err != nil {
 			klog.V(2).Infof("Planning without the cluster's NodePools and NodeClasses: %v", err)
 		}
@@ -104,7 +104,11 @@ func observe(ctx context.Context, p *Prepared, earlier *observed) (seen observed
 func (o *observed) readClaims(ctx context.Context, p *Prepared, running *published.Manifest) {
 	if o.unreachable == nil {
 		var claims []*karpv1.NodeClaim
-		if claims, o.unreachable = p.API.Claims(ctx); o.unreachable == nil {
+		if claims, o.unreachable = p.API.Claims(ctx); o.unreachable == nil && len(claims) == 0 {
+			// A context that leads to another cluster must not pass for a cluster without nodes.
+			o.unreachable = p.API.Serves(ctx, live.ClaimKind)
+		}
+		if o.unreachable == nil {
 			o.live = &planner.Live{Claims: claims, CABundles: caBundles(p.API.Config, running), Now: time.Now()}
 		}
 	}
@@ -163,12 +167,18 @@ func findEdits(ctx context.Context, p *Prepared, running *published.Manifest) ([
 	if installed, err := live.InstalledAddon(ctx, p.API); err != nil || installed.ManifestHash != published.HashOfManifest(running.Raw) {
 		return nil, err
 	}
-	pools, poolsErr := p.API.Objects(ctx, live.PoolKind)
-	classes, err := p.API.Objects(ctx, p.driver.NodeClassKind())
-	if err := cmp.Or(poolsErr, err); err != nil {
-		return nil, err
+	var have []*unstructured.Unstructured
+	for _, kind := range []schema.GroupVersionKind{live.PoolKind, p.driver.NodeClassKind()} {
+		objects, err := p.API.Objects(ctx, kind)
+		if err == nil && len(objects) == 0 {
+			err = p.API.Serves(ctx, kind)
+		}
+		if err != nil {
+			return nil, err
+		}
+		have = append(have, objects...)
 	}
-	return predicates.Filter(live.Compare(running.GroupObjects(), append(pools, classes...), p.addon.input.Validator.SpecOf), func(c live.Comparison) bool {
+	return predicates.Filter(live.Compare(running.GroupObjects(), have, p.addon.input.Validator.SpecOf), func(c live.Comparison) bool {
 		if c.Published == nil || p.successor(c.Published) == nil {
 			return false
 		}

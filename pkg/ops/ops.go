@@ -3,6 +3,8 @@
 package ops
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -27,8 +29,8 @@ type Progress interface {
 	Tasks(done, total int)
 	// Findings receives the warnings and notes that should be read before the method goes on.
 	Findings(finding.List)
-	// Announce receives what the method is about to do, before it does so: a *Plan, a *Report, a *Roll, Forecasts,
-	// a *Deletion, a *Teardown or a *Migration. An error ends the method.
+	// Announce receives what the method is about to do, before it does so: SpecChanges, a *Plan, a *Report, a *Roll, Forecasts,
+	// a *Deletion, a *Teardown or a *Migration. Reconcile also gives it the Verdict of each roll. An error ends the method.
 	Announce(fmt.Stringer) error
 }
 
@@ -223,4 +225,23 @@ func (m *Migration) String() string {
 		// The codecs take any InstanceGroup.
 		return string(lo.Must(kopscodecs.ToVersionedYaml(g)))
 	}), "---\n")
+}
+
+// Verdict says in a line how a part of the work has ended.
+type Verdict string
+
+func (v Verdict) String() string { return "\n" + string(v) + "\n" }
+
+// Complete fills in To where the other options imply it, and refuses options that contradict each other.
+func (o *MigrateOptions) Complete() error {
+	if len(o.Names) > 0 || o.NewName != "" || o.Shape != "" {
+		o.To = cmp.Or(o.To, kops.InstanceManagerKarpenter)
+	}
+	switch {
+	case len(o.Pools) > 0 && o.To != "":
+		return errors.New("choose either pools with --node-pool, or groups with --instance-group and --to")
+	case o.Shape != "" && len(o.Names) == 0:
+		return fmt.Errorf("--to %s needs the groups: name them with --instance-group", o.Shape)
+	}
+	return nil
 }

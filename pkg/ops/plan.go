@@ -94,8 +94,8 @@ type Change struct {
 	New    any  `json:"new,omitempty"`
 	Hidden bool `json:"hidden,omitempty"`
 
-	// secretOld and secretNew are the values that were left out.
-	secretOld, secretNew any
+	// secret holds the old and the new value that were left out. It is a pointer so that fmt does not print them.
+	secret *[2]any
 }
 
 // HasChanges reports whether the update changes a group or the controller.
@@ -121,15 +121,15 @@ type Loss struct {
 
 // Hide returns the change with its values left out. Plan.WithSecrets brings them back.
 func (c Change) Hide() Change {
-	c.Hidden, c.Old, c.New, c.secretOld, c.secretNew = true, nil, nil, c.Old, c.New
+	c.Hidden, c.Old, c.New, c.secret = true, nil, nil, &[2]any{c.Old, c.New}
 	return c
 }
 
 // WithSecrets returns a copy of the plan whose changes hide nothing.
 func (p *Plan) WithSecrets() *Plan {
 	show := func(c Change, _ int) Change {
-		if c.Hidden {
-			c.Hidden, c.Old, c.New = false, c.secretOld, c.secretNew
+		if c.secret != nil {
+			c.Hidden, c.Old, c.New = false, c.secret[0], c.secret[1]
 		}
 		return c
 	}

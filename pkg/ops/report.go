@@ -26,18 +26,28 @@ const (
 type Report struct {
 	// Created, Modified and Deleted count kOps's tasks.
 	Created, Modified, Deleted int
-	// Specs says, a line an object, what the update stores of the specs that it was given.
-	Specs []string
+	Specs                      SpecChanges
 	// Files are those of the addon.
 	Files []FileChange
 
 	entries []reportEntry
 }
 
-// FileChange is a file in the state store. Old is nil if it is new, and New if it is removed.
+// SpecChanges says, a line an object, what an update stores of the specs that it was given.
+type SpecChanges []string
+
+func (s SpecChanges) String() string {
+	if len(s) == 0 {
+		return ""
+	}
+	return "Specs to store:\n  " + strings.Join(s, "\n  ") + "\n\n"
+}
+
+// FileChange is a file in the state store.
 type FileChange struct {
-	Path     string
-	Old, New []byte
+	Path string
+	// Old is nil if the file is new, and New if it is removed. Both may hold secrets.
+	Old, New []byte `json:"-"`
 }
 
 // reportEntry is a line of kOps's report, with the diff below it.
@@ -86,9 +96,7 @@ func (r *Report) String() string { return r.Text(Style{Details: true}) }
 // Text returns the report for people.
 func (r *Report) Text(style Style) string {
 	var out strings.Builder
-	if len(r.Specs) > 0 {
-		out.WriteString("Specs to store:\n  " + strings.Join(r.Specs, "\n  ") + "\n\n")
-	}
+	out.WriteString(r.Specs.String())
 	if style.Details && len(r.Files) > 0 {
 		out.WriteString("Will update these files of the state store:\n")
 		for _, file := range r.Files {

@@ -3,14 +3,21 @@ package integration
 import (
 	"errors"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 
+	"k8s.io/client-go/rest"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
 
@@ -145,5 +152,19 @@ func TestAPreviewGetsPastANewSubnetOfTheLoadBalancer(t *testing.T) {
 	result := w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun, Out: &report})
 	if got := actions(result.Plan); got != "general:replace ingress:replace" || !strings.Contains(report.String(), "(new) c.shop.example.com") {
 		t.Errorf("got %s in:\n%s", got, &report)
+	}
+}
+
+func TestAServerWithoutKarpenterCountsNoNodes(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	w := start(t, example(t, "aws"))
+	w.apply(cloudup.ApplyOptions{})
+	w.group("ingress").Spec.MinSize = new(int32(1))
+	request := w.Request(drivers.All(), ops.UpdateOptions{})
+	request.API, request.NoCluster = must(live.Connect(&rest.Config{Host: server.URL})), false
+	p := must(update.Apply(t.Context(), request)).Plan
+	if !p.LosesNodes() || !strings.Contains(strings.Join(p.Notes, " "), "Nodes were not counted") {
+		t.Errorf("the plan is\n%s", p)
 	}
 }

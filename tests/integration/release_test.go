@@ -152,9 +152,7 @@ func TestAnotherRenderingNeedsConsent(t *testing.T) {
 	// A change that replaces the nodes anyway needs no consent, where the earlier spec is known.
 	reset()
 	w.apply(cloudup.ApplyOptions{AcceptReplacement: true})
-	manifest := strings.ReplaceAll(w.files()[api.ManifestPath], api.RenderingAnnotation+`: "`+api.Rendering+`"`, api.RenderingAnnotation+`: "1"`)
-	w.put(api.ChannelPath, string(must(published.WithManifest([]byte(w.files()[api.ChannelPath]), []byte(manifest)))))
-	w.put(api.ManifestPath, manifest)
+	w.claimRendering("1")
 	w.group("general").Spec.Image = "ami-0aaaaaaaaaaaaaaa2"
 	if replaces, reasons := planFor(w.apply(general).Plan, "general"); !replaces || reasons != "image changed" {
 		t.Errorf("a new image has the causes %q", reasons)
@@ -177,4 +175,18 @@ func TestReleasedSnapshots(t *testing.T) {
 			t.Errorf("%s, -released +today:\n%s", file, diff)
 		}
 	}
+}
+
+func TestANewerRenderingIsRefused(t *testing.T) {
+	w := start(t, example(t, "aws"))
+	w.apply(cloudup.ApplyOptions{})
+	w.claimRendering("99")
+	w.refuses(cloudup.ApplyOptions{AcceptReplacement: true}, "Use that release")
+}
+
+// claimRendering makes the published groups say that another release rendered them.
+func (w *world) claimRendering(rendering string) {
+	manifest := strings.ReplaceAll(w.files()[api.ManifestPath], api.RenderingAnnotation+`: "`+api.Rendering+`"`, api.RenderingAnnotation+`: "`+rendering+`"`)
+	w.put(api.ChannelPath, string(must(published.WithManifest([]byte(w.files()[api.ChannelPath]), []byte(manifest)))))
+	w.put(api.ManifestPath, manifest)
 }

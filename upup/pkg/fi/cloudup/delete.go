@@ -12,6 +12,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
@@ -83,6 +84,10 @@ func (c *Client) reachForDeletion(ctx context.Context, f *live.Fleet) error {
 // and last the cluster's folder in the state store. After a failure the state is still there, and another call finishes.
 func (c *Client) DeleteCluster(ctx context.Context, o ops.DeleteClusterOptions) (result *ops.Teardown, err error) {
 	ctx, o.Retry = progress.With(ctx, c.Progress), cmp.Or(o.Retry, ops.DefaultRetry())
+	// kOps finds some resources by the start of their names, so an empty name would match those of every cluster.
+	if err := input.CheckName(c.ClusterName); err != nil {
+		return nil, err
+	}
 	switch {
 	case o.External && o.Region == "":
 		return nil, errors.New("--external needs --region")

@@ -104,6 +104,9 @@ func (c *Client) Instances(ctx context.Context, o ops.ListOptions) ([]ops.Instan
 // Migrate moves cloud groups, Karpenter v0.x or hand-written NodePools to Karpenter groups, or Karpenter groups to other groups.
 // It leaves the old nodes alone until new ones have joined. After a failure or an interrupt, another call carries on.
 func (c *Client) Migrate(ctx context.Context, o ops.MigrateOptions) (*ops.Migration, error) {
+	if err := o.Complete(); err != nil {
+		return nil, err
+	}
 	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
 	if err != nil {
 		return nil, err

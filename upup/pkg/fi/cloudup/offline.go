@@ -165,6 +165,9 @@ func Simulate(ctx context.Context, spec Spec) (*SimulationResult, error) {
 // Convert returns the groups that would take over from the pools among the objects or, if there are none, from the cloud groups.
 // Of the options it reads the Choice and Pools. It runs as Render does.
 func Convert(ctx context.Context, objects ops.Objects, o ops.MigrateOptions) (_ *ops.Migration, err error) {
+	if err := o.Complete(); err != nil {
+		return nil, err
+	}
 	request := migrate.Request{Cluster: objects.Cluster, Groups: objects.Groups, Choice: o.Choice, Drivers: drivers.All()}
 	request.Render = func(ctx context.Context, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*RenderResult, error) {
 		return Render(ctx, Spec{Cluster: cluster, InstanceGroups: groups})

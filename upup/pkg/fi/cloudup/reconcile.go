@@ -117,10 +117,10 @@ func (r reconciliation) awaitAPI(ctx context.Context) error {
 func (r reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRole) error {
 	o := ops.RollOptions{Yes: true, Roles: roles, AcceptUnschedulable: r.update.AcceptUnschedulable, StepOptions: r.steps}
 	roll, err := r.client.RollingUpdate(ctx, o)
-	if err == nil {
-		progress.Say(ctx, "%s", roll.Verdict(r.client.ClusterName, o))
+	if err != nil {
+		return err
 	}
-	return err
+	return progress.From(ctx).Announce(ops.Verdict(roll.Verdict(r.client.ClusterName, o)))
 }
 
 // updateAll reaches the API server as the rolling update did, so that it does not depend on a kubeconfig.
