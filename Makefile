@@ -17,11 +17,16 @@ build: ## Build bin/kops-karpenter
 test: ## Run the tests that need nothing but Go
 	$(GO_TEST) -timeout=20m ./...
 
-# The packages that start goroutines. Without optimization, compiling kOps again takes much less time.
+# The packages that start goroutines.
 CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' '^[[:space:]]+go [a-z]|\.Go\b' ./internal ./pkg ./upup)))
+# Of internal/nodes, the tests in which goroutines meet. The others would take many minutes.
+CONCURRENT_NODES := Stalled|PauseActs|Evacuation|Validate
+# Without optimization, compiling kOps again takes much less time.
+GO_RACE := CGO_ENABLED=1 $(GO_TEST) -race -gcflags='all=-N -l -dwarf=false' -timeout=30m
 
 race: ## Test the packages that start goroutines under the race detector; this needs a C compiler, and compiles kOps anew
-	CGO_ENABLED=1 $(GO_TEST) -race -gcflags='all=-N -l -dwarf=false' -timeout=30m -run='$(RUN)' $(CONCURRENT)
+	$(GO_RACE) -run='$(RUN)' $(filter-out ./internal/nodes/,$(CONCURRENT))
+	$(GO_RACE) -run='$(or $(RUN),$(CONCURRENT_NODES))' ./internal/nodes
 
 demo: build ## Apply both example clusters on the simulated cloud
 	bin/kops-karpenter simulate -f docs/examples/aws.yaml
