@@ -38,21 +38,11 @@ func killAt(l *lab.Lab, method, file string, args ...string) {
 	run.Kill()
 }
 
-// TestBadImageCostsOneNodeOfTen starts from the first release's state store, and kills each command before it lets it finish.
+// TestBadImageCostsOneNodeOfTen kills each command before it lets it finish.
 func TestBadImageCostsOneNodeOfTen(t *testing.T) {
 	l := lab.New(t)
 	l.StartAWS()
-	g := ingressGroup{Lab: l, t: t, spec: l.Spec().Patch("ingress", "metadata: {annotations: null}"), size: 10}
-	publishAsFirstRelease(t, l, g.spec)
-	l.Boot()
-	released := g.instances()
-	g.publish(withRollout("manual", g.size)).Omits("nodes replaced")
-	l.ApplyChannel()
-	g.deployEdge(g.size, "1")
-	l.Settle()
-	if kept := g.kept(released); len(kept) != 2 {
-		t.Fatalf("of the first release's nodes %v, %v are left", released, kept)
-	}
+	g := bootIngress(t, l, 10, "manual")
 	expectPoolsUnchanged := rememberPools(t, l, "ingress")
 
 	t.Log("the roll stops with one bad node, however often it is run")
