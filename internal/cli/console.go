@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -22,8 +23,6 @@ import (
 const (
 	// progressInterval is the least time between two lines of progress where one cannot take the place of the other.
 	progressInterval = 15 * time.Second
-	// reminderInterval is how long a line is not repeated.
-	reminderInterval = 30 * time.Second
 )
 
 // console is where lines of progress go.
@@ -92,9 +91,9 @@ func (c *console) TakeLog() {
 			c.say("Error: "+message, 0)
 		case !strings.Contains(header, " instancegroups.go:") && !strings.Contains(header, " rollingupdate.go:"):
 		case severity == 'I':
-			c.say(message, reminderInterval)
+			c.say(message, progress.ReminderInterval)
 		default:
-			c.say("warning: "+message, reminderInterval)
+			c.say("warning: "+message, progress.ReminderInterval)
 		}
 	}))
 }
@@ -205,7 +204,7 @@ func (a *app) lines(findings finding.List) []string {
 }
 
 // Say prints a line, unless it has just done so.
-func (c *console) Say(line string) { c.say(line, reminderInterval) }
+func (c *console) Say(line string) { c.say(line, progress.ReminderInterval) }
 
 func (c *console) warn(format string, args ...any) { c.Say("warning: " + fmt.Sprintf(format, args...)) }
 

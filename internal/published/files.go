@@ -19,10 +19,10 @@ import (
 	"k8s.io/kops/util/pkg/vfs/acls"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 const (
-	maxInFlight = 16
 	// requestTimeout bounds a write, which no signal cancels.
 	requestTimeout = 2 * time.Minute
 )
@@ -68,7 +68,7 @@ func readFiles(ctx context.Context, base vfs.Path, paths []string) (Files, error
 // inParallel starts no further call once one has failed, and waits for those that are running.
 func inParallel(paths []string, do func(path string) error) error {
 	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(maxInFlight)
+	group.SetLimit(progress.ParallelCalls)
 	for _, path := range paths {
 		group.Go(func() error {
 			if failed.Err() != nil {

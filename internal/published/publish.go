@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // Confirm returns ErrChanged unless the store still holds the manifest that was read before the lock was taken.
@@ -127,7 +128,7 @@ func (t *transaction) undo(ctx context.Context) error {
 				failure = err
 				failures++
 			}
-			if failures < maxInFlight {
+			if failures < progress.ParallelCalls {
 				return nil
 			}
 			return failure

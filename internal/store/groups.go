@@ -20,13 +20,12 @@ import (
 	"k8s.io/kops/pkg/client/simple/vfsclientset"
 	"k8s.io/kops/util/pkg/hashing"
 	"k8s.io/kops/util/pkg/vfs"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // groupsFolder is where kOps keeps the InstanceGroups, in the cluster's folder.
 const groupsFolder = "instancegroup"
-
-// parallelReads bounds the requests in flight.
-const parallelReads = 16
 
 // Groups returns the cluster's InstanceGroups, sorted by name.
 func Groups(ctx context.Context, clientset simple.Clientset, cluster *kops.Cluster) ([]*kops.InstanceGroup, error) {
@@ -69,9 +68,9 @@ func readGroupFiles(ctx context.Context, clientset simple.Clientset, cluster *ko
 	groups := make([]*kops.InstanceGroup, len(files))
 	reads, ctx := errgroup.WithContext(ctx)
 	// A goroutine for each file would grow its stack anew through the SDK's many layers, which costs a third of a read.
-	for first := range parallelReads {
+	for first := range progress.ParallelCalls {
 		reads.Go(func() (err error) {
-			for i := first; i < len(files) && err == nil; i += parallelReads {
+			for i := first; i < len(files) && err == nil; i += progress.ParallelCalls {
 				groups[i], err = client.Get(ctx, files[i].Base(), metav1.GetOptions{})
 			}
 			return err

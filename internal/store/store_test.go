@@ -14,6 +14,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 const gceCluster = `
@@ -87,14 +88,14 @@ func TestGroupsMatchesKopsList(t *testing.T) {
 	if groups := must(Groups(t.Context(), clientset, cluster)); len(groups) != 0 {
 		t.Errorf("got %d groups from an empty store", len(groups))
 	}
-	for i := range 3 * parallelReads {
+	for i := range 3 * progress.ParallelCalls {
 		group := &kops.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("g", i)}, Spec: kops.InstanceGroupSpec{Role: kops.InstanceGroupRoleNode}}
 		if err := CreateGroup(t.Context(), clientset, cluster, group); err != nil {
 			t.Fatal(err)
 		}
 	}
 	got := must(Groups(t.Context(), clientset, cluster))
-	if diff := cmp.Diff(must(listGroups(t.Context(), clientset, cluster)), got); diff != "" || len(got) != 3*parallelReads {
+	if diff := cmp.Diff(must(listGroups(t.Context(), clientset, cluster)), got); diff != "" || len(got) != 3*progress.ParallelCalls {
 		t.Errorf("got %d groups (-kOps +ours):\n%s", len(got), diff)
 	}
 }
