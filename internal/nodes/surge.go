@@ -8,22 +8,17 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -367,44 +362,4 @@ func givenUp(claim, lastAwaited string, atLimit bool) error {
 		text += ". If the pods need several smaller nodes, raise maxSize to make room for them, or set maxSurge: 0 in rollingUpdate"
 	}
 	return errors.New(text)
-}
-
-// replacementFor returns the NodeClaim of a forecast.Replacement, or nil if none of the old node's pods needs a new home.
-func replacementFor(pool *live.Pool, old *live.Machine, pods []*corev1.Pod, labelDomains []string) *karpv1.NodeClaim {
-	claim := pool.Spec.Template.DeepCopy().ToNodeClaim()
-	claim.GenerateName = pool.Name + "-"
-	claim.OwnerReferences = []metav1.OwnerReference{{
-		APIVersion: live.PoolKind.GroupVersion().String(), Kind: live.PoolKind.Kind, Name: pool.Name, UID: pool.UID, BlockOwnerDeletion: new(true),
-	}}
-	claim.Annotations = labels.Merge(claim.Annotations, map[string]string{
-		api.ReplacesAnnotation:                  old.Claim.Name,
-		karpv1.NodePoolHashAnnotationKey:        pool.Annotations[karpv1.NodePoolHashAnnotationKey],
-		karpv1.NodePoolHashVersionAnnotationKey: pool.Annotations[karpv1.NodePoolHashVersionAnnotationKey],
-	})
-	claim.Labels = labels.Merge(claim.Labels, map[string]string{
-		karpv1.NodePoolLabelKey: pool.Name,
-		karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()): claim.Spec.NodeClassRef.Name,
-	})
-	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	allowed.Add(scheduling.NewLabelRequirements(claim.Labels).Values()...)
-	requirements, requests := forecast.Replacement(allowed, old.Claim.Labels, pods, func(key string) bool { return isCloudLabel(key, labelDomains) })
-	if requirements == nil {
-		return nil
-	}
-	for _, key := range slices.Sorted(maps.Keys(requirements)) {
-		// A claim without a value for one of the user's own keys has drifted from the start.
-		if value := requirements[key].Any(); value != "" && !isCloudLabel(key, labelDomains) {
-			claim.Labels[key] = value
-		}
-	}
-	claim.Spec.Requirements, claim.Spec.Resources.Requests = requirements.NodeSelectorRequirements(), requests
-	return claim
-}
-
-// isCloudLabel reports whether the label's value follows from the instance, and is set by the provider.
-func isCloudLabel(key string, labelDomains []string) bool {
-	domain := karpv1.GetLabelDomain(key)
-	return karpv1.WellKnownLabels.Has(key) || slices.ContainsFunc(append([]string{live.PoolKind.Group}, labelDomains...), func(d string) bool {
-		return domain == d || strings.HasSuffix(domain, "."+d)
-	})
 }
