@@ -28,7 +28,7 @@ func KarpenterGroups(groups []*kops.InstanceGroup) []*kops.InstanceGroup {
 
 // Rendering is a number that rises with each release whose objects would replace or remove the nodes of a group whose spec is the same.
 // An update asks for consent before it does that to a group that was published with another value.
-const Rendering = "2"
+const Rendering = "3"
 
 // RenderingOf returns the value of a NodeClass's RenderingAnnotation. v0.2 wrote it under another name, and v0.1 wrote none.
 func RenderingOf(class metav1.Object) string {

@@ -61,6 +61,8 @@ const (
 	JournalPath = OwnPath + "/journal.json"
 	// SpecsPath holds the specs that the published groups were rendered from, for a later rollback.
 	SpecsPath = OwnPath + "/specs.json"
+	// HistoryPath lists the last changes, and the versions that were rolled back.
+	HistoryPath = OwnPath + "/history.json"
 	// EarlierFolder holds an EarlierPath for each group that can be rolled back.
 	EarlierFolder = OwnPath + "/earlier"
 )
@@ -82,13 +84,19 @@ const (
 	RestoreAnnotation = Prefix + "restore"
 	// PausedAnnotation says on a NodePool who ran "pause cluster", and when.
 	PausedAnnotation = Prefix + "paused"
+	// RolloutAnnotation says on a NodePool that its drift and consolidation are held until a command has seen a change through.
+	RolloutAnnotation = Prefix + "rollout"
+	// TemplateHashLabel holds the label pod-template-hash of a pod that a drain has taken from its ReplicaSet, so that its successor starts first.
+	TemplateHashLabel = Prefix + "pod-template-hash"
+	// DoingAnnotation holds, on a run's Lease, its last line of progress.
+	DoingAnnotation = Prefix + "doing"
 	// ForcedAnnotation marks the NodeClaims that --force replaces, with the creation time of the newest.
 	ForcedAnnotation = Prefix + "forced"
 	// ReplacesAnnotation names, on a NodeClaim that a rolling update created, the one that it replaces.
 	ReplacesAnnotation = Prefix + "replaces"
 	// UncheckedAnnotation lists, on a new NodeClaim, the workloads that its step of a rolling update moves, until they are ready again.
 	UncheckedAnnotation = Prefix + "unchecked"
-	// CordonedAnnotation marks a Node that a migration has cordoned, if its user had already taken it out of load balancers.
+	// CordonedAnnotation marks a Node that a command has cordoned, to tell that from the user's cordon.
 	CordonedAnnotation = Prefix + "cordoned"
 	// DrainingTaint keeps evicted pods from landing on another node of a group that is being emptied.
 	DrainingTaint = Prefix + "draining"
@@ -101,3 +109,6 @@ const (
 
 // LeasePrefix and a group's name are the name of the Lease in kube-system that a run holds while it works on the group.
 const LeasePrefix = "kops-karpenter-group-"
+
+// RolloutLease names the Lease in kube-system that an update holds while it sees its change through.
+const RolloutLease = "kops-karpenter-rollout"

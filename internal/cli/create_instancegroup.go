@@ -30,7 +30,7 @@ func (a *app) newCreateInstanceGroupCommand() *cobra.Command {
 		Aliases: []string{"instancegroups", "ig"},
 		Short:   "Add an InstanceGroup to a cluster",
 		Long: `Makes a group from the flags, opens it in an editor, checks it and stores it.
-A Karpenter group starts with no machine type and no size, so that Karpenter chooses both.`,
+A Karpenter group starts with no machine type, so that Karpenter chooses one, and with a maxSize of 20.`,
 		Example:           "  kops-karpenter create instancegroup batch --name shop.example.com --manager Karpenter --edit=false",
 		Args:              oneArgument("the name of an instance group"),
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -34,6 +34,7 @@ Nothing is deleted unless all files can be read and all their objects are stored
 	}
 	addRequiredFiles(cmd, &files)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "delete, rather than preview or ask")
+	a.access.AddCommonFlags(cmd.Flags())
 	return cmd
 }
 

@@ -10,7 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -107,7 +110,7 @@ func previewWords(next string, changed bool) []string {
 
 // withYes returns the command line that applies what this one previews.
 func withYes(cmd *cobra.Command) string {
-	words := slices.Concat(strings.Fields(cmd.CommandPath()), cmd.Flags().Args())
+	line := slices.Concat(strings.Fields(cmd.CommandPath()), cmd.Flags().Args())
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		values := []string{f.Value.String()}
 		if list, ok := f.Value.(pflag.SliceValue); ok {
@@ -119,26 +122,18 @@ func withYes(cmd *cobra.Command) string {
 		for _, value := range values {
 			switch {
 			case value == f.NoOptDefVal:
-				words = append(words, "--"+f.Name)
+				line = append(line, "--"+f.Name)
 			case f.NoOptDefVal != "":
-				words = append(words, "--"+f.Name+"="+value)
+				line = append(line, "--"+f.Name+"="+value)
 			case f.Shorthand != "":
-				words = append(words, "-"+f.Shorthand, value)
+				line = append(line, "-"+f.Shorthand, value)
 			default:
-				words = append(words, "--"+f.Name, value)
+				line = append(line, "--"+f.Name, value)
 			}
 		}
 	})
-	for i, word := range words {
-		if word = fieldpath.WithoutLogins(word); !plainWord.MatchString(word) {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-		words[i] = word
-	}
-	return strings.Join(words, " ") + " --yes"
+	return strings.Join(lo.Map(line, func(word string, _ int) string { return words.Shell(fieldpath.WithoutLogins(word)) }), " ") + " --yes"
 }
-
-var plainWord = regexp.MustCompile(`^[\w./:=@,+-]+$`)
 
 // format is the value of -o.
 type format struct {
@@ -196,8 +191,9 @@ func (a *app) addGroups(cmd *cobra.Command, groups *[]string, usage string) {
 }
 
 // addConsent adds the flags by which a user agrees to what an update would refuse.
-func addConsent(cmd *cobra.Command, consent *ops.Consent, withReplacement bool) {
-	if withReplacement {
+func addConsent(cmd *cobra.Command, consent *ops.Consent, forUpdate bool) {
+	if forUpdate {
+		cmd.Flags().BoolVar(&consent.AcceptRolledBack, ops.RolledBackFlag, false, "publish a version of a group that has been rolled back")
 		cmd.Flags().BoolVar(&consent.AcceptReplacement, ops.ReplacementFlag, false,
 			"replace the nodes of groups that are taken over from stock kOps, or that this release renders differently")
 	}
@@ -206,7 +202,7 @@ func addConsent(cmd *cobra.Command, consent *ops.Consent, withReplacement bool) 
 }
 
 func addAcceptUnschedulable(cmd *cobra.Command, accept *bool) {
-	cmd.Flags().BoolVar(accept, ops.UnschedulableFlag, false, "go on although the forecast says that pods would find no node")
+	cmd.Flags().BoolVar(accept, ops.UnschedulableFlag, false, "go on although the forecast says that pods would find no node, or none can be made")
 }
 
 // addStepFlags adds the flags that "rolling-update cluster" and "delete instance" share.
@@ -251,4 +247,8 @@ func parseRoles(names []string) (roles []kops.InstanceGroupRole, _ error) {
 		roles = append(roles, role)
 	}
 	return roles, nil
+}
+
+func addSoak(cmd *cobra.Command, soak *time.Duration) {
+	cmd.Flags().DurationVar(soak, "soak", 0, "how long to watch the workloads for restarts after each step in a Karpenter group (default for a canary: a minute after its first step and its last)")
 }

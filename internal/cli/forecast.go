@@ -25,7 +25,8 @@ func (a *app) newStatusCommand() *cobra.Command {
 		Use:   "status [GROUP...]",
 		Short: "Show the cluster on one screen",
 		Long: `Prints a row for each group: nodes ready and wanted, stale nodes, whether it is paused, the CPU and memory that pods request,
-and the cost an hour. What needs attention comes last, such as Pending pods that no group can hold.`,
+and the cost an hour. Then come the rollouts that are under way. What needs attention comes last: all that "validate cluster" finds,
+and such things as Pending pods that no group can hold.`,
 		Example:           "  kops-karpenter status\n  kops-karpenter status ingress -o json",
 		ValidArgsFunction: a.completeGroupName,
 	}
@@ -142,14 +143,10 @@ and the field to change. With -f it does so for the workloads of a manifest, wit
 				return err
 			}
 		}
-		s, err := load()
-		if err == nil && *file == "" {
-			namespace, name, found := strings.Cut(args[0], "/")
-			if !found {
-				namespace, name = metav1.NamespaceDefault, args[0]
-			}
-			return a.showing(output)(s.ExplainPod(cmd.Context(), namespace, name))
+		if *file == "" {
+			return a.explainPod(cmd, args[0], output, load)
 		}
+		s, err := load()
 		for i := 0; i < len(workloads) && err == nil; i++ {
 			if i > 0 {
 				fmt.Fprint(a.out, map[string]string{"table": "\n", "yaml": "---\n"}[output.name])
@@ -180,4 +177,21 @@ pods, PodDisruptionBudgets, the pool's budgets and their schedules, and the lack
 		return a.showing(output)(s.ExplainNode(cmd.Context(), args[0]))
 	}
 	return cmd
+}
+
+func (a *app) explainPod(cmd *cobra.Command, key string, output *format, load func() (*cloudup.Snapshot, error)) error {
+	namespace, name, found := strings.Cut(key, "/")
+	if !found {
+		namespace, name = metav1.NamespaceDefault, key
+	}
+	if cmd.Flag("snapshot").Value.String() == "" {
+		return a.withClient(func(ctx context.Context, c *cloudup.Client, _ []string) error {
+			return a.showing(output)(c.ExplainPod(ctx, namespace, name))
+		})(cmd, nil)
+	}
+	s, err := load()
+	if err != nil {
+		return err
+	}
+	return a.showing(output)(s.ExplainPod(cmd.Context(), namespace, name))
 }

@@ -42,7 +42,7 @@ Bastions and the control plane go first, then the workers group by group, and th
 
 A Karpenter node gets its replacement first wherever its pool has room. PodDisruptionBudgets and karpenter.sh/do-not-disrupt
 are honoured. The run stops if new nodes fail to join, or if the workloads that a step has moved are less ready than before.
-After an interrupt, run the command again to carry on.`,
+After an interrupt, run the command again to carry on. It also carries on with a group that an update has left held, and goes back if its canary fails.`,
 		Example: `  # See what would be replaced.
   kops-karpenter rolling-update cluster
 
@@ -61,7 +61,7 @@ After an interrupt, run the command again to carry on.`,
 	flags.StringSliceVar(&roleNames, "instance-group-roles", nil, "roll only the groups with these roles: "+strings.Join(roles, ", "))
 	completeFlag(cmd, "instance-group-roles", oneOf(roles...))
 	flags.IntVar(&o.MaxNodes, "max-nodes", 0, "replace at most this many nodes in each group; 0 is no limit")
-	flags.DurationVar(&o.Soak, "soak", 0, "after each step in a Karpenter group, how long to watch the moved pods for restarts")
+	addSoak(cmd, &o.Soak)
 	flags.DurationVar(&a.access.Admin, "admin", kubeconfig.DefaultKubecfgAdminLifetime, "the lifetime of the certificate that the run uses")
 	flags.DurationVar(&o.BastionInterval, "bastion-interval", o.BastionInterval, "the pause after a bastion has gone")
 	flags.DurationVar(&o.ControlPlaneInterval, "master-interval", o.ControlPlaneInterval, "")
@@ -127,7 +127,7 @@ The pause lasts through updates, until "resume cluster". It needs the state stor
 func (a *app) newResumeClusterCommand() *cobra.Command {
 	return a.pausing("resume", (*cloudup.Client).Resume, &cobra.Command{
 		Short: "Let drift, consolidation and rolling updates of Karpenter groups go on",
-		Long: `Ends what "pause cluster" began. Karpenter then replaces the nodes that have drifted, unless their group has "rollout: manual".
+		Long: `Ends what "pause cluster" began. Karpenter then replaces the nodes that have drifted, unless their group is held or has "rollout: manual".
 It first waits until the cluster holds what an update or a rollback has published.`,
 		Example: "  kops-karpenter resume cluster --yes",
 	})
@@ -166,7 +166,8 @@ func (a *app) newValidateClusterCommand() *cobra.Command {
 		Short: "Check that the cluster's nodes, critical pods and Karpenter are healthy",
 		Long: `Makes kOps's checks of nodes and critical pods. It also fails, naming the cause, if Karpenter is not running,
 a NodeClass or NodePool is not Ready or not as published, a static pool is short, a NodeClaim has not joined, or a
-published script could not start a node.
+published script could not start a node. It fails too if a workload that ran on the old nodes fails on the new ones, a drain is stuck,
+or a rollout was cut short.
 
 The exit code is 0 for a healthy cluster, 2 for a failed validation, and 1 if the checks could not be made.`,
 		Example: "  kops-karpenter validate cluster --wait 10m --count 3",

@@ -198,6 +198,7 @@ Otherwise the spec comes from the state store, and the facts from the real cloud
 			return a.printRender(result, o)
 		},
 	}
+	a.access.AddCommonFlags(cmd.Flags())
 	addFilesFlag(cmd, &o.files)
 	cmd.Flags().StringVarP(&o.output, "output", "o", "yaml", "yaml, or json for one List that also holds the findings")
 	cmd.Flags().StringVar(&o.outDir, "out", "", "also write the files that an update would publish to this folder, laid out as the state store")

@@ -30,8 +30,9 @@ type planOutput struct {
 	// cluster is the name for a comment's title.
 	cluster string
 
-	last *ops.Plan
-	rest ops.Report
+	last     *ops.Plan
+	rest     ops.Report
+	rollouts []ops.Rollout
 }
 
 func (o *planOutput) addFlags(cmd *cobra.Command) {
@@ -161,7 +162,7 @@ func (o *planOutput) printDocument(changed bool, verdict string, findings findin
 		_, err := io.WriteString(o.out, comment.Markdown())
 		return err
 	case o.is("json"):
-		document := planDocument{Changed: changed, Plan: o.last, Findings: findings.Sorted()}
+		document := planDocument{Changed: changed, Plan: o.last, Rollouts: o.rollouts, Findings: findings.Sorted()}
 		if o.last == nil {
 			document.Plan = &ops.Plan{Groups: []ops.GroupPlan{}}
 		}
@@ -182,5 +183,6 @@ func printIndented(out io.Writer, document any) error {
 type planDocument struct {
 	Changed bool `json:"changed"`
 	*ops.Plan
-	Findings finding.List `json:"findings,omitempty"`
+	Rollouts []ops.Rollout `json:"rollouts,omitempty"`
+	Findings finding.List  `json:"findings,omitempty"`
 }

@@ -103,7 +103,7 @@ func (a *app) newRootCommand() *cobra.Command {
 	create, remove := a.newCreateCommand(), a.newDeleteCommand()
 	create.AddCommand(a.newCreateClusterCommand(), a.newCreateInstanceGroupCommand())
 	remove.AddCommand(a.newDeleteClusterCommand(), a.newDeleteInstanceCommand(), a.newDeleteInstanceGroupCommand())
-	get := parent("get", "Show resources", a.newGetAssetsCommand(), a.newGetInstancesCommand())
+	get := parent("get", "Show resources", a.newGetAssetsCommand(), a.newGetHistoryCommand(), a.newGetInstancesCommand())
 	addFormat(get)
 	a.root.AddCommand(
 		create, remove, get,

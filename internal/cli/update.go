@@ -12,17 +12,15 @@ import (
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
-	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/upup/pkg/fi/utils"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -45,7 +43,9 @@ func (a *app) newUpdateClusterCommand() *cobra.Command {
 		Long: `Apply a cluster as kOps does. A group with "manager: Karpenter" gets a bootstrap script, a NodeClass and
 a NodePool in place of an autoscaling group or managed instance group. Without --yes this is a preview.
 
-Karpenter acts on a change at once, so the output opens with a plan that says which nodes will be replaced, and why.
+The output opens with a plan that says which nodes will be replaced, and why. With --yes the command replaces some of them itself,
+until every workload has run on a new node, and leaves the rest to Karpenter. If a workload fails on the new nodes, it rolls
+the change back and exits 1. If it is interrupted, Karpenter replaces no further node, and the same command carries on.
 
 With -f the specs come from files. A preview stores nothing, and --yes stores and applies them under one lock.
 Groups that are stored but not in the files stay.`,
@@ -72,6 +72,8 @@ Groups that are stored but not in the files stay.`,
 	flags.StringVar(&o.phase, "phase", "", "run only one phase: "+strings.Join(stock.Phases.List(), ", "))
 	flags.StringSliceVar(&o.lifecycleOverrides, "lifecycle-overrides", nil, "lifecycles by type of task, as in SecurityGroup=Ignore (default $KOPS_LIFECYCLE_OVERRIDES)")
 	addConsent(cmd, &o.Consent, true)
+	addSoak(cmd, &o.Soak)
+	flags.BoolVar(&o.Wait, "wait", false, "keep watching the workloads until Karpenter has replaced the last old node")
 	o.output.addFlags(cmd)
 
 	flags.BoolVar(&o.kubeconfig.CreateKubecfg, "create-kube-config", true, "add the cluster to your kubeconfig")
@@ -90,10 +92,11 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 	if err := o.parse(); err != nil {
 		return err
 	}
-	result, err := a.runUpdate(ctx, args, o)
-	if err != nil {
-		return o.output.fail(err)
+	result, failure := a.runUpdate(ctx, args, o)
+	if result == nil {
+		return o.output.fail(failure)
 	}
+	o.output.rollouts = result.Rollouts
 	plan := cmp.Or(result.Plan, &ops.Plan{})
 	end := outcome{changed: result.Changed || plan.HasChanges(), applied: o.Target != stock.TargetDryRun, findings: result.Findings, refusals: result.Refusals}
 	switch {
@@ -104,6 +107,12 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 		return o.output.finish(end)
 	case o.Target == stock.TargetTerraform:
 		end.words = []string{"Terraform's files are in " + o.OutDir + "."}
+	case failure != nil:
+		a.Findings(end.findings)
+		findings := append(end.findings, finding.Finding{Severity: finding.Error, Cause: failure.Error()})
+		return errors.Join(failure, o.output.printDocument(end.changed, "Failed.", findings))
+	case len(result.Rollouts) > 0:
+		end.words = []string{"Applied. " + strings.Join(lo.Map(result.Rollouts, func(r ops.Rollout, _ int) string { return r.String() }), " ")}
 	default:
 		end.words = []string{fmt.Sprintf("Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.", programName)}
 	}
@@ -111,6 +120,7 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 	return errors.Join(o.output.finish(end), exported)
 }
 
+// runUpdate returns both a result and an error if the change was published and its rollout failed.
 func (a *app) runUpdate(ctx context.Context, args []string, o *updateOptions) (_ *ops.UpdateResult, err error) {
 	specs := &input.Specs{}
 	if len(o.files) > 0 {
@@ -128,11 +138,11 @@ func (a *app) runUpdate(ctx context.Context, args []string, o *updateOptions) (_
 		return nil, err
 	}
 	result, err := o.output.watch(c).Update(ctx, o.UpdateOptions)
-	if err != nil {
+	if result == nil {
 		return nil, located(specs, err)
 	}
 	result.Findings, result.Refusals = append(specs.Locate(result.Findings), specs.Findings...), specs.Locate(result.Refusals)
-	return result, nil
+	return result, err
 }
 
 // parse checks the flags against each other, and turns their text into options.
@@ -147,6 +157,8 @@ func (o *updateOptions) parse() (err error) {
 		return errors.New("--ssh-public-key stores a key even in a preview: with -f, put an SSHCredential in the files")
 	case len(o.files) > 0 && o.Target == stock.TargetTerraform && !o.yes:
 		return o.output.fail(errors.New("--target terraform has no preview, and with -f it stores the specs: add --yes"))
+	case o.Target == stock.TargetTerraform && (o.Wait || o.Soak != 0):
+		return errors.New("--target terraform replaces no node, so it takes neither --wait nor --soak. After terraform apply, run rolling-update cluster")
 	case o.kubeconfig.Admin != 0 && o.kubeconfig.User != "":
 		return errors.New("--admin and --user exclude each other")
 	case o.Target == stock.TargetDirect && !o.yes:
@@ -272,6 +284,7 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	cmd.Flags().BoolVar(&o.AllowKopsDowngrade, "allow-kops-downgrade", false, "go ahead although a newer kOps last updated the cluster")
 	addIntervals(cmd, o.StepOptions)
 	addValidateCount(cmd, o.StepOptions)
+	addSoak(cmd, &o.Soak)
 	addConsent(cmd, &o.Consent, true)
 	a.access.AddCommonFlags(cmd.Flags())
 	output.addStyleFlags(cmd)
@@ -282,49 +295,4 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 		}
 		return output.finish(outcome{changed: result.Changed, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), result.Changed)})
 	})
-}
-
-func (a *app) newRollbackClusterCommand() *cobra.Command {
-	o, output := ops.RollbackOptions{}, &planOutput{app: a}
-	cmd := &cobra.Command{
-		Use:   "cluster [CLUSTER]",
-		Short: "Publish again what Karpenter groups had before their last replacing change",
-		Long: `Publish again the nodeup config, script, NodeClass and NodePools that each Karpenter group had before the last update
-that replaced its nodes, with the image that was pinned then, and put its stored spec back. Nodes that have not been replaced
-yet are then up to date, and stay. The Cluster and the cloud resources are not changed. Without --yes this is a preview.`,
-		Example: `  kops-karpenter rollback cluster shop.example.com --instance-group ingress --yes`,
-	}
-	addYes(cmd, &o.Yes, "roll back, rather than preview it")
-	a.addGroups(cmd, &o.Groups, "roll back only these groups (default: all that have an earlier version)")
-	cmd.Flags().StringVar(&a.access.OverrideAPIServer, "api-server", "", "the address of the API server, in place of the kubeconfig's")
-	addConsent(cmd, &o.Consent, false)
-	output.addFlags(cmd)
-	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
-		result, err := output.watch(c).Rollback(ctx, o)
-		if err != nil {
-			return output.fail(err)
-		}
-		end := outcome{changed: true, applied: o.Yes, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), true)}
-		if o.Yes {
-			end.words = afterRollback(c.ClusterName, result)
-		}
-		return output.finish(end)
-	})
-}
-
-// afterRollback says how to be rid of the nodes that had changed. Its last line is the verdict.
-func afterRollback(cluster string, result *ops.UpdateResult) []string {
-	groups := lo.FilterMap(result.Plan.Groups, func(g ops.GroupPlan, _ int) (string, bool) { return g.Name, g.ReplacesNodes })
-	if len(groups) == 0 {
-		return []string{fmt.Sprintf("Rolled back. See which nodes are out of date with `%s rolling-update cluster --name %s`.", programName, cluster)}
-	}
-	command := func(verb string) string {
-		return fmt.Sprintf("  %s %s cluster --name %s --instance-group %s --yes", programName, verb, cluster, strings.Join(groups, ","))
-	}
-	lines := []string{"To replace the nodes that had changed:"}
-	if published.PauseOf(predicates.Filter(result.Objects, func(o *unstructured.Unstructured) bool { return slices.Contains(groups, published.OwnerOf(o)) })...) != nil {
-		lines = append(lines, command("resume"))
-	}
-	return append(lines, command("rolling-update"),
-		"With rollout: drift Karpenter replaces them too, but not while their failing pods use up a PodDisruptionBudget.", "Rolled back.")
 }

@@ -202,6 +202,8 @@ func (m *model) poolBlockers(n *node, p *pool, e *explainedNode) {
 			reason := describeBudget(i, budget, allowed, busy)
 			if pause := published.PauseOf(p); pause != nil && i == 0 {
 				reason = fmt.Sprintf(`its group was %s. "resume cluster" ends that`, pause)
+			} else if hold := published.HoldOf(p); hold != nil && i == 0 {
+				reason = hold.Describe(p.group)
 			}
 			block(reason, blocks...)
 		}

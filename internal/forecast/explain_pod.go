@@ -3,6 +3,7 @@ package forecast
 import (
 	"context"
 	"fmt"
+	kubectlpods "k8s.io/kubectl/pkg/util/podutils"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,7 +66,9 @@ func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 	}
 	switch {
 	case e.Node != "":
-		e.Schedulable = new(true)
+		if e.Schedulable = new(true); !kubectlpods.IsPodReady(pod) {
+			e.Problem = "It is not ready."
+		}
 	case obstacle != "":
 		e.Schedulable, e.Reason = known(false, certain), obstacle
 	case podutils.IsOwnedByDaemonSet(pod):

@@ -52,6 +52,8 @@ type GroupChange struct {
 	AwaitsRollingUpdate bool
 	// Rolled says that a command replaces the nodes, and not Karpenter's drift. AwaitsRollingUpdate implies it.
 	Rolled bool
+	// Drifts says that Karpenter alone drains the nodes, which starts no pod before its predecessor has gone.
+	Drifts bool
 }
 
 // step is a node that goes, a node that comes, or both.

@@ -90,6 +90,7 @@ func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
 		})
 	})
 	optional(PartBudgets, collect(readCtx, f.API, &policyv1.PodDisruptionBudgetList{}, &s.Budgets, trimBudget))
+	optional(PartDeployments, collect(readCtx, f.API, &appsv1.DeploymentList{}, &s.Deployments, trimDeployment))
 	optional(PartNamespaces, collect(readCtx, f.API, &corev1.NamespaceList{}, &s.Namespaces, trimNamespace))
 	optional(PartVolumes, collect(readCtx, f.API, &corev1.PersistentVolumeClaimList{}, &s.VolumeClaims, trimClaim))
 	optional(PartVolumes, collect(readCtx, f.API, &corev1.PersistentVolumeList{}, &s.Volumes, trimVolume))
@@ -125,7 +126,7 @@ func collect[T client.Object](ctx context.Context, api *live.API, empty client.O
 // OfCluster takes a snapshot and forecasts a change. If either fails, the groups that are named are unknown.
 func OfCluster(ctx context.Context, f *live.Fleet, change Change, groups ...string) ops.Forecasts {
 	if f.API == nil {
-		return ops.UnknownForecasts(errors.New("the API server was not asked, or did not answer"), groups...)
+		return ops.UnknownForecasts(cmp.Or(f.Unreachable, errors.New("the API server was not asked")), groups...)
 	}
 	s, err := Gather(ctx, f)
 	if err != nil {

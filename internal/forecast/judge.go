@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,10 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
+	kubectlpods "k8s.io/kubectl/pkg/util/podutils"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -189,7 +192,7 @@ func roundPrice(price float64) float64 { return math.Round(price*1e5) / 1e5 }
 func (m *model) warnings(g *GroupChange, old, launched []*node) []ops.Pods {
 	warnings, budgets := tally{}, m.budgetIndex()
 	replacements := predicates.Filter(launched, func(n *node) bool { return n.group == g.Name })
-	lost := m.lostDaemons(replacements)
+	lost, gaps := m.lostDaemons(replacements), m.gaps(g, old)
 	for _, n := range old {
 		for _, pod := range predicates.Filter(n.pods, podutils.IsActive) {
 			owner := metav1.GetControllerOfNoCopy(pod)
@@ -205,10 +208,14 @@ func (m *model) warnings(g *GroupChange, old, launched []*node) []ops.Pods {
 			if !podutils.IsReschedulable(pod) {
 				continue
 			}
+			gap, lone := gaps[pod]
+			if gap != "" {
+				warnings.add(pod, "no pod will be ready while it moves: "+gap)
+			}
 			switch covering := budgets.covering(pod); {
 			case len(covering) > 1:
 				warnings.add(pod, fmt.Sprintf("the PodDisruptionBudgets %s and %s both cover the pod, so it can never be evicted", covering[0].Name, covering[1].Name))
-			case len(covering) == 1 && neverAllows(covering[0]):
+			case len(covering) == 1 && neverAllows(covering[0]) && (!lone || gap != "" || !live.FreedBySuccessor(covering[0])):
 				warnings.add(pod, "the PodDisruptionBudget "+covering[0].Name+" can never allow the drain, since it needs every pod")
 			}
 		}
@@ -266,4 +273,32 @@ func (index budgetIndex) covering(pod *corev1.Pod) []*policyv1.PodDisruptionBudg
 		}
 	}
 	return budgets
+}
+
+// gaps holds the ready pods of each workload that has all of them on one old node, with why the workload will be down while they move.
+// That is empty where a successor starts first.
+func (m *model) gaps(g *GroupChange, old []*node) map[*corev1.Pod]string {
+	deployments := lo.KeyBy(m.Deployments, func(d *appsv1.Deployment) workload { return workload{d.Namespace, "Deployment/" + d.Name} })
+	claims := lo.KeyBy(m.VolumeClaims, func(c *corev1.PersistentVolumeClaim) string { return c.Namespace + "/" + c.Name })
+	serves := func(pod *corev1.Pod) bool { return comesBack(pod) && kubectlpods.IsPodReady(pod) && !live.IsJob(pod) }
+	total := lo.CountValuesBy(predicates.Filter(m.Pods, serves), workloadOf)
+	gaps := map[*corev1.Pod]string{}
+	for _, n := range old {
+		for w, pods := range lo.GroupBy(predicates.Filter(n.pods, serves), workloadOf) {
+			if len(pods) < total[w] {
+				continue
+			}
+			own := lo.FilterMap(live.ClaimsOf(pods[0]), func(name string, _ int) (*corev1.PersistentVolumeClaim, bool) {
+				return claims[w.namespace+"/"+name], claims[w.namespace+"/"+name] != nil
+			})
+			gap := live.WhyGap(pods[0], deployments[w], own)
+			if gap == "" && g.Drifts {
+				gap = "Karpenter evicts a pod before its successor starts"
+			}
+			for _, pod := range pods {
+				gaps[pod] = gap
+			}
+		}
+	}
+	return gaps
 }

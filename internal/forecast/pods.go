@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -14,20 +13,18 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
 
 // workload is what owns a pod, as in Deployment/web. A pod without an owner is its own.
 type workload struct{ namespace, owner string }
 
 func workloadOf(pod *corev1.Pod) workload {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
-		return workload{pod.Namespace, "Pod/" + pod.Name}
+	if owner := live.ControllerOf(pod); owner != nil {
+		return workload{pod.Namespace, owner.Kind + "/" + owner.Name}
 	}
-	if name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && owner.Kind == "ReplicaSet" {
-		return workload{pod.Namespace, "Deployment/" + name}
-	}
-	return workload{pod.Namespace, owner.Kind + "/" + owner.Name}
+	return workload{pod.Namespace, "Pod/" + pod.Name}
 }
 
 // comesBack reports whether a pod is made again on another node when its own goes.

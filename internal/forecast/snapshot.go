@@ -36,10 +36,11 @@ const (
 
 // The parts that a snapshot can do without, as keys of Unread.
 const (
-	PartCatalog    = "instanceTypes"
-	PartVolumes    = "volumes"
-	PartBudgets    = "podDisruptionBudgets"
-	PartNamespaces = "namespaces"
+	PartCatalog     = "instanceTypes"
+	PartVolumes     = "volumes"
+	PartBudgets     = "podDisruptionBudgets"
+	PartNamespaces  = "namespaces"
+	PartDeployments = "deployments"
 )
 
 // Header says what a file is.
@@ -69,6 +70,7 @@ type Snapshot struct {
 	Nodes          []*corev1.Node                  `json:"nodes"`
 	Pods           []*corev1.Pod                   `json:"pods"`
 	DaemonSets     []*appsv1.DaemonSet             `json:"daemonSets"`
+	Deployments    []*appsv1.Deployment            `json:"deployments,omitempty"`
 	Budgets        []*policyv1.PodDisruptionBudget `json:"podDisruptionBudgets"`
 	Namespaces     []*corev1.Namespace             `json:"namespaces"`
 	VolumeClaims   []*corev1.PersistentVolumeClaim `json:"persistentVolumeClaims"`
@@ -149,7 +151,7 @@ func trimMeta(m *metav1.ObjectMeta) metav1.ObjectMeta {
 	}
 	for key, value := range m.Annotations {
 		isHash := strings.HasPrefix(key, "karpenter.") && (strings.HasSuffix(key, "-hash") || strings.HasSuffix(key, "-hash-version"))
-		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == volume.AnnBindCompleted {
+		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == api.RolloutAnnotation || key == volume.AnnBindCompleted {
 			metav1.SetMetaDataAnnotation(&kept, key, value)
 		}
 	}
@@ -280,7 +282,7 @@ func trimNamespace(namespace *corev1.Namespace) *corev1.Namespace {
 func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: trimMeta(&claim.ObjectMeta),
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: claim.Spec.VolumeName, StorageClassName: claim.Spec.StorageClassName},
+		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: claim.Spec.VolumeName, StorageClassName: claim.Spec.StorageClassName, AccessModes: claim.Spec.AccessModes},
 		Status:     corev1.PersistentVolumeClaimStatus{Phase: claim.Status.Phase},
 	}
 }
@@ -306,4 +308,9 @@ func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 		kept.Spec.Drivers = append(kept.Spec.Drivers, storagev1.CSINodeDriver{Name: driver.Name, Allocatable: driver.Allocatable})
 	}
 	return kept
+}
+
+// trimDeployment keeps what says whether a new pod may start before the old one goes.
+func trimDeployment(d *appsv1.Deployment) *appsv1.Deployment {
+	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name}, Spec: appsv1.DeploymentSpec{Strategy: d.Spec.Strategy}}
 }

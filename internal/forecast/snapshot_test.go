@@ -61,7 +61,7 @@ func (c *cluster) serve(classes ...*unstructured.Unstructured) *apiServer {
 		"daemonsets": paged("apps/v1", "DaemonSet", c.DaemonSets), "poddisruptionbudgets": paged("policy/v1", "PodDisruptionBudget", c.Budgets),
 		"storageclasses": paged(storage, "StorageClass", c.StorageClasses), "csinodes": paged(storage, "CSINode", c.CSINodes),
 		"nodepools": paged(karpenter, "NodePool", c.NodePools), "nodeclaims": paged(karpenter, "NodeClaim", c.NodeClaims),
-		"ec2nodeclasses": paged("karpenter.k8s.aws/v1", "EC2NodeClass", classes),
+		"deployments": paged("apps/v1", "Deployment", c.Deployments), "ec2nodeclasses": paged("karpenter.k8s.aws/v1", "EC2NodeClass", classes),
 	}}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.calls.Add(1)
@@ -123,7 +123,7 @@ func TestMissingRights(t *testing.T) {
 	server = c.serve()
 	server.forbidden = "pods"
 	result := forecast.OfCluster(t.Context(), server.Fleet, forecast.Change{Groups: []forecast.GroupChange{deleted("edge")}}, "edge")
-	if refusals, _ := result.Findings(false); len(refusals) > 0 || !strings.Contains(result.String(), "edge: unknown: the cluster could not be read: reading from the API server: listing pods") {
+	if refusals, _ := result.Findings(false); len(refusals) != 1 || !strings.Contains(result.String(), "edge: unknown: the cluster could not be read: reading from the API server: listing pods") {
 		t.Errorf("got %s and %v", result, refusals)
 	}
 }

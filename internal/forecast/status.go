@@ -40,9 +40,6 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 	}
 
 	status := &ops.Status{Groups: []ops.GroupStatus{}, Attention: []string{}}
-	if len(m.NodePools) > 0 && !m.karpenterRuns() {
-		status.Attention = append(status.Attention, "No pod of Karpenter's controller is ready, so no node is launched or replaced.")
-	}
 	var all []*node
 	for _, g := range inventory {
 		row := m.sum(nodes[g.Name])
@@ -91,21 +88,13 @@ func (m *model) sum(nodes []*node) (row ops.GroupStatus) {
 	return row
 }
 
+// attention leaves out what a validation finds.
 func (m *model) attention(g Inventory, row ops.GroupStatus) (lines []string) {
 	add := func(format string, args ...any) { lines = append(lines, row.Name+" "+fmt.Sprintf(format, args...)) }
-	if row.Ready < row.Desired {
-		add(`has %d of its %s ready. "validate cluster" says why.`, row.Ready, words.Count(row.Desired, "node"))
-	}
-	if row.Stale > 0 {
-		add(`has %s. "explain node" says what holds one, and "rolling-update cluster" replaces them.`, words.Count(row.Stale, "stale node"))
-	}
 	if g.Paused != "" {
 		add(`was %s. "resume cluster" ends that.`, g.Paused)
 	}
 	for _, p := range predicates.Filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
-		if p.notReady {
-			add(`launches no nodes, since NodePool %s is not Ready. "validate cluster" says why.`, p.Name)
-		}
 		running := predicates.Filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && !p.isStatic() && limit.Value() > 0 && int64(len(running)) >= limit.Value() {
 			add("cannot grow, since NodePool %s is at its limit of %s (spec.maxSize).", p.Name, words.Count(int(limit.Value()), "node"))

@@ -82,6 +82,7 @@ func Build(ctx context.Context, driver cloud.Driver, o Options, cluster *kops.Cl
 	}
 	g.setLifecycles()
 	g.writeThroughBase()
+	g.lockOutStock(groups)
 	g.completeNvidiaAddon()
 	g.hideFromPriorityExpander(groups)
 	return g, driver.CompleteGraph(ctx, g.Graph)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -81,7 +82,7 @@ func (g guarded) RoundTrip(r *http.Request) (*http.Response, error) {
 const (
 	pageSize       = 500
 	requestTimeout = time.Minute
-	pingTimeout    = 20 * time.Second
+	pingTimeout    = 10 * time.Second
 
 	// fieldManager is the name under which operations write.
 	fieldManager = "kops-karpenter-fleet"
@@ -131,14 +132,14 @@ func (guessingMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*m
 	return mapping, nil
 }
 
-// Ping fails unless the API server answers in time.
-func (a *API) Ping(ctx context.Context) error {
+// Ping fails unless the API server answers in time and knows the user. It reports whether that user may do everything.
+func (a *API) Ping(ctx context.Context) (admin bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	if err := a.Client.List(ctx, &corev1.NodeList{}, client.Limit(1)); err != nil {
-		return APIError{Err: err}
-	}
-	return nil
+	review, err := a.Kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "*", Group: "*", Resource: "*"}},
+	}, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
 }
 
 // List decodes a page of NodeClaims in one pass, where the usual codec takes two. They are the bulk of what an inventory reads.

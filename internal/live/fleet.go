@@ -44,6 +44,8 @@ type Options struct {
 	NoCloud bool
 	// Without API, the Fleet sees the cloud alone, as under --cloudonly.
 	API *API
+	// Groups are read from the state store if they are nil.
+	Groups []*kops.InstanceGroup
 }
 
 // Fleet is the nodes of one cluster, in the groups that the state store held when it was opened.
@@ -61,9 +63,12 @@ type Fleet struct {
 	Driver   cloud.Driver
 	Launched provider.Instances
 
-	// API is nil when the Fleet sees the cloud alone.
-	API      *API
-	Progress ops.Progress
+	// API is nil when the Fleet sees the cloud alone. Unreachable is why, unless the user has asked for that.
+	API         *API
+	Unreachable error
+	Progress    ops.Progress
+	// Stranded names the workloads that the command's forecast has found no node for. The user has accepted that, so no drain waits for them.
+	Stranded sets.Set[string]
 }
 
 // ErrCloudOnly is the error for work that a Fleet cannot do with the cloud alone.
@@ -72,9 +77,11 @@ var ErrCloudOnly = errors.New("this needs the cluster's API server")
 // Open reads the cluster's groups and makes the clients. It does not call the API server.
 func Open(ctx context.Context, o Options) (*Fleet, error) {
 	f := &Fleet{Clientset: o.Clientset, Cluster: o.Cluster, KopsCloud: o.Cloud, API: o.API, Progress: progress.From(ctx)}
-	groups, err := store.Groups(ctx, o.Clientset, o.Cluster)
-	if err != nil {
-		return nil, err
+	groups, err := o.Groups, error(nil)
+	if groups == nil {
+		if groups, err = store.Groups(ctx, o.Clientset, o.Cluster); err != nil {
+			return nil, err
+		}
 	}
 	f.setGroups(groups)
 	if f.Driver, err = o.Drivers.For(o.Cluster); err != nil && f.usesKarpenter(groups) {
@@ -131,7 +138,7 @@ func (f *Fleet) usesKarpenter(groups []*kops.InstanceGroup) bool {
 	return f.Cluster.Spec.Karpenter.IsEnabled() || slices.ContainsFunc(groups, api.IsKarpenter)
 }
 
-// NotePauses says in the log which groups are paused.
+// NotePauses says in the log which groups are paused or held.
 func (f *Fleet) NotePauses(ctx context.Context) error {
 	if !slices.ContainsFunc(f.groups, api.IsKarpenter) {
 		return nil
@@ -140,7 +147,7 @@ func (f *Fleet) NotePauses(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, note := range manifest.PauseNotes() {
+	for _, note := range slices.Concat(manifest.PauseNotes(), manifest.HoldNotes()) {
 		f.Progress.Say(note)
 	}
 	return nil
@@ -238,7 +245,7 @@ func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 // lockTimeout is how long an operation waits for an update that is writing to the state store.
 const lockTimeout = 15 * time.Minute
 
-// EditPool changes a live NodePool, if it exists, and reports whether the edit made a difference.
+// EditPool changes a live NodePool, if it exists, and reports whether the edit made a difference. Setting its Object to nil deletes it.
 func (f *Fleet) EditPool(ctx context.Context, name string, edit func(*unstructured.Unstructured)) (changed bool, err error) {
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		pool, err := f.API.Object(ctx, PoolKind, name)
@@ -246,7 +253,10 @@ func (f *Fleet) EditPool(ctx context.Context, name string, edit func(*unstructur
 			return err
 		}
 		before := pool.DeepCopy()
-		edit(pool)
+		if edit(pool); pool.Object == nil {
+			changed = true
+			return f.API.Delete(ctx, before)
+		}
 		changed = changed || !reflect.DeepEqual(pool, before)
 		if err := f.patch(ctx, pool, before); err != nil {
 			return err
@@ -271,8 +281,8 @@ func (f *Fleet) patch(ctx context.Context, object, before *unstructured.Unstruct
 	return f.API.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// PublishPools changes the published NodePools under the cluster's lock, and returns the addon's hash.
-func (f *Fleet) PublishPools(ctx context.Context, edit func(*unstructured.Unstructured)) (hash string, err error) {
+// PublishPools is published.Lock's EditPools under the cluster's lock, and returns the addon's hash.
+func (f *Fleet) PublishPools(ctx context.Context, edit func(*unstructured.Unstructured), note func(*published.History)) (hash string, err error) {
 	lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
 	if err != nil {
 		return "", err
@@ -281,7 +291,7 @@ func (f *Fleet) PublishPools(ctx context.Context, edit func(*unstructured.Unstru
 	if err := MayWrite(ctx); err != nil {
 		return "", err
 	}
-	if err := lock.EditPools(ctx, edit); err != nil {
+	if err := lock.EditPools(ctx, edit, note); err != nil {
 		return "", err
 	}
 	return published.AnnouncedHash(ctx, f.Base)

@@ -300,10 +300,10 @@ func (g *Group) Sizes() (minimum, target, maximum int) {
 }
 
 // OwnReplicas is the size of a static pool without any surge.
-func (p *Pool) OwnReplicas() int {
-	replicas, _, _ := unstructured.NestedInt64(published.WithoutOverride(p.Object).Object, "spec", "replicas")
-	return int(replicas)
-}
+func (p *Pool) OwnReplicas() int { return published.Replicas(published.WithoutOverride(p.Object)) }
+
+// Extra is how many of a static pool's replicas are there only until another zone's have come.
+func (p *Pool) Extra() int { return lo.FromPtr(published.HoldOf(p)).Extra }
 
 // LaunchHealth says, as the end of a sentence, that the pool's launches fail. It is empty if they do not.
 func (p *Pool) LaunchHealth() string {

@@ -125,10 +125,6 @@ func (c *conversion) reshape(g, old *kops.InstanceGroup, report finding.Reporter
 	}
 	size = max(size, int32(c.request.Nodes[old.Name]), 1)
 	g.Spec.MinSize, g.Spec.MaxSize = &size, &size
-	if g.Annotations[api.NodeClassAnnotation] == "" {
-		// A patch may select other subnets, whose zones are not known.
-		c.spread(g)
-	}
 	report.Note("spec.minSize", fmt.Sprintf("the new group keeps a size of %d, whatever its pods need", size), "Set its minSize and maxSize to change that")
 	draft.Drop(&g.Spec.AutoscalePriority, report, "spec.autoscalePriority", "a static pool has no weight, so it is left out")
 	if g.Spec.MachineType == "" || len(fi.ValueOf(g.Spec.MixedInstancesPolicy).Instances) > 0 {

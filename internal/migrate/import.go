@@ -186,7 +186,7 @@ func (c *conversion) begin(pair *draft.Pair) *imported {
 		i.inferScript()
 	}
 	if pair.Version == draft.V1Alpha5 && c.holdRollout(i.Base) {
-		i.ReportPool(finding.Note, "", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift")
+		i.ReportPool(finding.Note, "", rolloutNote, rolloutRemedy)
 	}
 	i.build()
 	return i

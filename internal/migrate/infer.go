@@ -135,7 +135,7 @@ func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
 	if written == nil {
 		return intstr.FromInt32(1)
 	}
-	rollout, nodes, rest := settings.RolloutDrift, "", []any{}
+	rollout, nodes, rest := settings.RolloutCanary, "", []any{}
 	for n, budget := range budgets {
 		others := slices.DeleteFunc(slices.Clone(budget.Reasons), func(reason string) bool { return reason == drifted })
 		if len(budget.Reasons) == 0 {
@@ -156,7 +156,8 @@ func (c *conversion) inferBudgets(i *imported) intstr.IntOrString {
 		}
 	}
 	draft.Set(i.Pool.Object, rest, fieldpath.Split(budgetsPath)...)
-	if c.Settings(i.Base).Rollout != rollout {
+	// A canary ends in drift too, and is the safer way there.
+	if (c.Settings(i.Base).Rollout == settings.RolloutManual) != (rollout == settings.RolloutManual) {
 		draft.SetSetting(i.Base, "rollout", rollout)
 	}
 	switch {

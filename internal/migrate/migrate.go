@@ -361,4 +361,7 @@ func (c *conversion) holdRollout(g *kops.InstanceGroup) bool {
 	return true
 }
 
-const rolloutNote = `the new group has "rollout: manual", so as before its nodes are replaced only by rolling-update`
+const (
+	rolloutNote   = `the new group has "rollout: manual", so as before its nodes are replaced only by rolling-update`
+	rolloutRemedy = "Remove the setting to have each update replace them, with a canary"
+)

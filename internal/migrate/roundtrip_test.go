@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clocktesting "k8s.io/utils/clock/testing"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -218,6 +219,8 @@ func TestRoundTrip(t *testing.T) {
 				written[name] = generator.Group("shop.example.com", name)
 			}
 			specs := load(t, string(cloud), strings.Join(slices.Sorted(maps.Values(written)), ""))
+			// Each pool becomes a group, so each group must have one pool.
+			metav1.SetMetaDataAnnotation(&specs.Cluster.ObjectMeta, api.SettingsAnnotation, "spread: any")
 			before := renderAll(t, specs, specs.Groups[1:])
 			specs.Groups = specs.Groups[:1]
 			for _, key := range slices.Sorted(maps.Keys(before)) {

@@ -69,7 +69,7 @@ func (c *conversion) toKarpenter(g, old *kops.InstanceGroup, report finding.Repo
 	}
 	c.carryTypes(&g.Spec, report)
 	carrySize(move)
-	if c.spread(g) && fi.ValueOf(g.Spec.MinSize) < move.MaxSize {
+	if c.hasZones(g) && fi.ValueOf(g.Spec.MinSize) < move.MaxSize {
 		report.Note("spec.maxSize", c.migrator.CloudGroup+" keeps its zones even, and Karpenter adds a node in any zone that the pending pods allow",
 			"Give the workloads topologySpreadConstraints")
 	}
@@ -79,7 +79,7 @@ func (c *conversion) toKarpenter(g, old *kops.InstanceGroup, report finding.Repo
 		g.Spec.MixedInstancesPolicy = nil
 	}
 	if c.holdRollout(g) {
-		report.Note("spec.manager", rolloutNote, "Remove the setting to let Karpenter replace them as soon as they drift")
+		report.Note("spec.manager", rolloutNote, rolloutRemedy)
 	}
 }
 
@@ -125,21 +125,6 @@ func carrySize(move *draft.Move) {
 	report.Note("spec.maxSize", fmt.Sprintf("Karpenter adds nodes for pending pods, up to %d in all, and moves pods to remove the ones it can spare", most), "")
 }
 
-// spread keeps a group's static nodes even across its zones, unless the user has chosen. It reports whether there are several zones.
-func (c *conversion) spread(g *kops.InstanceGroup) bool {
-	placed := g.DeepCopy()
-	for _, subnet := range c.Cluster.Spec.Networking.Subnets {
-		if len(g.Spec.Subnets) == 0 && subnet.Type != kops.SubnetTypeUtility {
-			placed.Spec.Subnets = append(placed.Spec.Subnets, subnet.Name)
-		}
-	}
-	zones, _ := model.FindZonesForInstanceGroup(c.Cluster, placed) // Rendering reports a subnet that does not exist.
-	if len(zones) > 1 && fi.ValueOf(g.Spec.MinSize) > 0 && c.Settings(g).SetBy("spread") == "" {
-		draft.SetSetting(g, "spread", settings.SpreadZones)
-	}
-	return len(zones) > 1
-}
-
 // carryBase returns the size of the static pool.
 func carryBase(policy *kops.MixedInstancesPolicySpec, least, most int32, report finding.Reporter) int32 {
 	const field = draft.PolicyField + ".onDemandBase"
@@ -177,4 +162,16 @@ func dropAutoscalingFields(spec *kops.InstanceGroupSpec, report finding.Reporter
 		draft.Drop(&policy.SpotInstancePools, report, draft.PolicyField+".spotInstancePools", "Karpenter buys from every spot pool"+noEffect)
 		draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", "Karpenter has no price cap"+noEffect)
 	}
+}
+
+// hasZones reports whether a group has more than one zone.
+func (c *conversion) hasZones(g *kops.InstanceGroup) bool {
+	placed := g.DeepCopy()
+	for _, subnet := range c.Cluster.Spec.Networking.Subnets {
+		if len(g.Spec.Subnets) == 0 && subnet.Type != kops.SubnetTypeUtility {
+			placed.Spec.Subnets = append(placed.Spec.Subnets, subnet.Name)
+		}
+	}
+	zones, _ := model.FindZonesForInstanceGroup(c.Cluster, placed) // Rendering reports a subnet that does not exist.
+	return len(zones) > 1
 }

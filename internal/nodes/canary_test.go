@@ -53,10 +53,10 @@ func TestBadImageCostsOneNode(t *testing.T) {
 		inWorld(t, size, "maxSurge: 3, maxUnavailable: 3", func(w *world) {
 			w.deploy()
 			w.badImage("", crashes)
-			w.expect(w.roll(), "gave up after 30s", "Deployment shop/front has 2 of 3 ready pods: pod ", " on node node-web-", "(CrashLoopBackOff)",
+			w.expect(w.roll(), "Deployment shop/front ran on the old nodes, and fails on the new ones: pod ", " on node node-web-", "(CrashLoopBackOff)",
 				"kops-karpenter rollback cluster --name shop.k8s.local --instance-group web --yes")
 			w.expectAtRest(2)
-			w.expect(w.roll(), "Deployment shop/front has 2 of 3 ready pods", "An earlier run made that step", "rollback cluster")
+			w.expect(w.roll(), "Deployment shop/front ran on the old nodes", "rollback cluster")
 			w.expectAtRest(2)
 
 			// After a rollback only the new node is out of date. Its pod's budget is spent, on that very pod.
@@ -87,7 +87,7 @@ func TestBadImageCostsOneNodeWhereverTheRunIsKilled(t *testing.T) {
 		for n, stopped := 1, true; stopped; n++ {
 			inWorld(t, size, "", func(w *world) {
 				w.deploy()
-				w.badImage("", crashes)
+				w.badImage("", unready)
 				stopped = w.stopAfter(n, true, func(ctx context.Context, f *live.Fleet) error {
 					if err := roll(ctx, f, w.options()); !progress.IsTimeout(err) {
 						return err
@@ -114,8 +114,9 @@ func TestRollSaysHowToFreeAPodThatIsNotReady(t *testing.T) {
 func TestRerunGoesOnOnceTheWorkloadsAreReady(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()
-		w.badImage("", crashes)
-		w.expect(w.roll(), "has 2 of 3 ready pods")
+		w.badImage("", unready)
+		w.expect(w.roll(), "gave up after 30s", "has 2 of 3 ready pods")
+		w.expect(w.roll(), "has 2 of 3 ready pods", "An earlier run made that step")
 		w.edit(func() { w.faultOf = func(*corev1.Pod) fault { return healthy } })
 		w.expect(w.roll())
 		w.expectAtRest(0)
@@ -142,7 +143,7 @@ func TestRollGoesOnRegardlessIfTold(t *testing.T) {
 func TestRollKeepsTheOldNodeIfADaemonFailsOnTheNew(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.edit(func() { w.daemons = true })
-		w.badImage("agent-", crashes)
+		w.badImage("agent-", unready)
 		w.expect(w.roll(), "DaemonSet shop/agent: pod agent-node-web-", "rollback cluster")
 		w.expectAtRest(3)
 	})
@@ -151,11 +152,11 @@ func TestRollKeepsTheOldNodeIfADaemonFailsOnTheNew(t *testing.T) {
 func TestWhatDoesNotStopARoll(t *testing.T) {
 	// later changes the world once the first pod has moved.
 	later := func(w *world, change func(pod string)) {
-		w.badImage("", crashes)
+		w.badImage("", unready)
 		time.AfterFunc(20*time.Second, func() {
 			w.edit(func() {
 				for _, pod := range w.workloadPods() {
-					if w.faultOf(pod) == crashes {
+					if w.faultOf(pod) == unready {
 						change(pod.Name)
 					}
 				}
@@ -203,7 +204,7 @@ func TestWhatDoesNotStopARoll(t *testing.T) {
 func TestRollStopsForAPodThatIsNotCreatedAgain(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()
-		w.badImage("", crashes)
+		w.badImage("", unready)
 		time.AfterFunc(20*time.Second, func() { w.edit(func() { w.remove("pods", "a") }) })
 		w.expect(w.roll(), "Deployment shop/front has 2 of 3 ready pods: its controller has yet to create a pod")
 	})
@@ -213,8 +214,15 @@ func TestRestartsCountOnlyInASoak(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
 		w.deploy()
 		w.badImage("", restarts)
-		w.expect(w.roll(func(o *ops.RollOptions) { o.Soak = time.Minute }), "Deployment shop/front: pod ", "has restarted", "rollback cluster")
+		w.expect(w.roll(func(o *ops.RollOptions) { o.Soak = time.Minute }), "Deployment shop/front ", "has restarted", "rollback cluster")
 		w.expectAtRest(2)
+		// The step has not passed, so a rerun without the flag does not pass it either.
+		w.expect(w.roll(), "has restarted", "An earlier run made that step")
+		w.expectAtRest(2)
+	})
+	inWorld(t, static, "", func(w *world) {
+		w.deploy()
+		w.badImage("", restarts)
 		w.expect(w.roll())
 		w.expectAtRest(0)
 	})

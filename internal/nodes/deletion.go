@@ -77,7 +77,7 @@ func DeleteGroup(ctx context.Context, f *live.Fleet, name string, o ops.DrainOpt
 // removeGroup empties a Karpenter group and removes its objects and files. It then calls last, if there is one,
 // while no update can publish the group again.
 func removeGroup(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o ops.DrainOptions, last func() error) error {
-	d := &Drainer{Operation: f.Begin(spec), DrainOptions: o}
+	d := newDrainer(f, spec, o)
 	status, err := f.InventoryWith(ctx, spec)
 	if err != nil {
 		return err

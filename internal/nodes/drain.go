@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 	kubectldrain "k8s.io/kubectl/pkg/drain"
 	"k8s.io/utils/clock"
@@ -40,6 +41,12 @@ const (
 type Drainer struct {
 	*live.Operation
 	ops.DrainOptions
+	// podTimeout is how long the successor of a lone pod may take to be ready. Zero is as long as a drain.
+	podTimeout time.Duration
+	// goOn drains a node although the successor of a lone pod has failed.
+	goOn bool
+	// rolledBack says that the nodes are those of a change that has been rolled back. No budget keeps a pod that fails on them.
+	rolledBack bool
 }
 
 // drainError is a node that could not be emptied. Unlike other failures, it says nothing about the next group.
@@ -63,6 +70,11 @@ func (d *Drainer) AwaitGone(ctx context.Context, machines []*live.Machine) error
 		return d.Watch(ctx, d.Limit(), func(g *live.Group) (waitingFor string, err error) {
 			left := g.Claimed(names)
 			stuck, err = d.whyNotGone(ctx, left)
+			for _, o := range stuck {
+				if o.pod != nil && d.failsOnBadNode(o.pod) {
+					err = errors.Join(err, client.IgnoreNotFound(d.API.Delete(ctx, o.pod.DeepCopy())))
+				}
+			}
 			return words.Because(words.Brief(left, ", ")+" to go", stuck), err
 		})
 	}
@@ -191,11 +203,15 @@ func (d *Drainer) drainNode(ctx context.Context, node *corev1.Node) error {
 
 // Retire drains the machines and removes them, with no replacement of our making.
 func (d *Drainer) Retire(ctx context.Context, machines []*live.Machine) error {
+	if err := d.handOver(ctx, machines, false); err != nil {
+		return err
+	}
 	if err := d.DeleteClaims(ctx, machines); err != nil {
 		return err
 	}
-	if err := d.DrainNodes(ctx, predicates.Filter(machines, func(m *live.Machine) bool { return m.Claim == nil })); err != nil {
-		return err
+	unclaimed := predicates.Filter(machines, func(m *live.Machine) bool { return m.Claim == nil })
+	if err := d.DrainNodes(ctx, unclaimed); err != nil {
+		return errors.Join(err, d.takeBack(ctx, unclaimed))
 	}
 	return d.AwaitGone(ctx, machines)
 }
@@ -303,4 +319,8 @@ func (d *Drainer) SetTaint(ctx context.Context, machines []*live.Machine, taint 
 			return err
 		})
 	})
+}
+
+func newDrainer(f *live.Fleet, spec *kops.InstanceGroup, o ops.DrainOptions) *Drainer {
+	return &Drainer{Operation: f.Begin(spec), DrainOptions: o}
 }

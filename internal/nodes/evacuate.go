@@ -52,7 +52,7 @@ func EvacuateLabelled(ctx context.Context, f *live.Fleet, label string, o ops.Dr
 }
 
 func evacuate(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o ops.DrainOptions, read func() ([]*live.Machine, error)) error {
-	d := &Drainer{Operation: f.Begin(spec), DrainOptions: o}
+	d := newDrainer(f, spec, o)
 	drained := map[string]bool{}
 	// The cloud may add nodes meanwhile, so they are read anew for each step.
 	err := d.InSteps(ctx, func() ([]*live.Machine, error) {
@@ -69,6 +69,9 @@ func evacuate(ctx context.Context, f *live.Fleet, spec *kops.InstanceGroup, o op
 			if err := takeOut(ctx, d, m.Node, owners); err != nil {
 				return err
 			}
+		}
+		if err := d.handOver(ctx, machines, false); err != nil {
+			return err
 		}
 		var drains errgroup.Group
 		for _, m := range machines {
@@ -120,7 +123,7 @@ func putBack(ctx context.Context, d *Drainer) error {
 	for _, node := range nodes {
 		machines = append(machines, &live.Machine{Node: node})
 	}
-	return errors.Join(d.SetTaint(ctx, machines, DrainTaint, false),
+	return errors.Join(d.relabel(ctx, live.NodeNames(machines)), d.SetTaint(ctx, machines, DrainTaint, false),
 		progress.Each(ctx, d.Reporter, nodes, func(node *corev1.Node) error {
 			mark := annotationMark
 			if labelled(node) {

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -22,9 +24,20 @@ import (
 // roller replaces the nodes of one Karpenter group.
 type roller struct {
 	*Drainer
-	lock *groupLock
-	o    *ops.RollOptions
-	pace api.Pace
+	lock  *groupLock
+	trial *trial
+	o     *ops.RollOptions
+	pace  api.Pace
+
+	// hold is nil unless the group is held. update is the history's entry for the change, if the group goes back when that fails.
+	hold   *published.Hold
+	update int
+	// canary says that the workloads are watched after the first step and the last, whatever the options say.
+	canary bool
+	// byUpdate says that an update does the rolling: it keeps to the budgets' hours, and does not wait for protected nodes.
+	// Unless toEnd is set, it stops once every workload has run on a new node.
+	byUpdate, toEnd bool
+
 	// known are the claims that the group had at the start, and targets those of them that have needed replacing.
 	known, targets sets.Set[string]
 	// proven is set once a node that is up to date has joined. Until then, nodes are replaced one at a time.
@@ -34,31 +47,26 @@ type roller struct {
 	last     *moved
 	// excused are the nodes whose pods do not count in a validation.
 	excused sets.Set[string]
+	// watched are the workloads that the run has moved, and tested those that have been ready on a new node. untested is set at the end.
+	watched  []*workload
+	tested   sets.Set[string]
+	untested []string
+	// soaks counts the run's soaks, and unsoaked says that there are new nodes that none has covered.
+	soaks    int
+	unsoaked bool
 }
 
 func newRoller(f *live.Fleet, spec *kops.InstanceGroup, o *ops.RollOptions, p api.Pace) *roller {
-	return &roller{Drainer: &Drainer{Operation: f.Begin(spec), Timeout: o.DrainTimeout, Overrule: !o.FailOnDrainError}, o: o, pace: p, targets: sets.New[string]()}
+	d := newDrainer(f, spec, ops.DrainOptions{Timeout: o.DrainTimeout, Overrule: !o.FailOnDrainError})
+	d.podTimeout, d.goOn = o.ValidationTimeout, !o.FailOnValidate
+	return &roller{Drainer: d, o: o, pace: p, toEnd: true, targets: sets.New[string](), tested: sets.New[string]()}
 }
 
-// rollKarpenter returns how many nodes --max-nodes has left. changed says that an earlier run has not put the pools back.
-func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, changed bool, o *ops.RollOptions) (left int, err error) {
-	r := newRoller(f, group.Spec, o, api.PaceOf(f.Cluster, group.Spec, len(group.Machines)))
-	old := predicates.Filter(group.Machines, (*live.Machine).Outdated)
-	if r.pace.Disabled && len(old) > 0 {
-		r.Say("not replacing %d nodes, as rollingUpdate.drainAndTerminate is false", len(old))
-		old = nil
-	}
-	switch {
-	case len(old) == 0 && !changed:
-		return 0, nil
-	case f.API == nil:
-		return r.rollCloudOnly(ctx, old)
-	case len(group.Pools) == 0:
-		return 0, fmt.Errorf("the cluster has no NodePool to replace %s from", words.Brief(old, ", "))
-	}
+// roll returns how many nodes it has left. old are the outdated machines that the plan found.
+func (r *roller) roll(ctx context.Context, group *live.Group, old []*live.Machine) (left int, err error) {
 	err = withLock(ctx, r.Operation, func(ctx context.Context, lock *groupLock) (err error) {
 		r.lock = lock
-		if err := lock.AllowLaunches(ctx); err != nil || r.pace.Disabled {
+		if err := lock.AllowLaunches(ctx); err != nil {
 			return err
 		}
 		if strays := predicates.Filter(old, func(m *live.Machine) bool { return m.Claim == nil }); len(strays) > 0 {
@@ -67,22 +75,54 @@ func rollKarpenter(ctx context.Context, f *live.Fleet, group *live.Group, change
 				return err
 			}
 		}
-		left, err = r.run(ctx)
-		return errors.Join(r.withWayBack(err, group), r.untaint(ctx))
+		left, err = r.run(ctx, group)
+		if err = r.verdict(err, group); ctx.Err() == nil && r.update > 0 && errors.As(err, new(*BadNodesError)) {
+			// Taking the step back takes a while.
+			r.Say("stopping: %v", errors.Unwrap(err))
+		}
+		return errors.Join(err, r.untaint(ctx))
 	})
-	if left > 0 && driftIsOn(group) {
-		r.Say(`Karpenter goes on to replace the other nodes, unless the group has the setting "rollout: manual" or you run: %s`, r.command("pause"))
+	return left, err
+}
+
+func (r *roller) run(ctx context.Context, group *live.Group) (left int, err error) {
+	if err := r.inheritUnchecked(ctx); err != nil {
+		return 0, err
+	}
+	// After a rollback, the nodes of the new zones are not to be relied on until they have been replaced.
+	if !r.rolledBack && slices.ContainsFunc(group.Pools, func(p *live.Pool) bool { return p.Extra() > 0 }) {
+		if _, err := r.settle(ctx); err != nil {
+			return 0, err
+		}
+		if err := r.checkWorkloads(ctx); err != nil {
+			return 0, err
+		}
+		if err := r.move(ctx); err != nil {
+			return 0, err
+		}
+	}
+	if !r.pace.Disabled && (!r.byUpdate || r.canary || r.rolledBack) {
+		if left, err = r.steps(ctx); err != nil {
+			return 0, err
+		}
+	}
+	if r.rolledBack {
+		err = r.move(ctx)
+	}
+	if err == nil && r.canary && r.unsoaked {
+		err = tolerate(r.Fleet, r.soak(ctx, cmp.Or(r.o.Soak, canarySoak)), r.o)
+	}
+	if err == nil && left > 0 {
+		err = r.nameUntested(ctx)
 	}
 	return left, err
 }
 
-func (r *roller) run(ctx context.Context) (left int, err error) {
-	if err := r.inheritUnchecked(ctx); err != nil {
-		return 0, err
-	}
+// steps replaces nodes until none is left, --max-nodes is reached, or a canary has done its part.
+func (r *roller) steps(ctx context.Context) (left int, err error) {
 	for count := min(r.o.ValidateCount, 1); ; count = r.o.ValidateCount {
 		waiting, err := r.settle(ctx)
-		if err != nil || len(r.targets) == 0 {
+		if err != nil || len(r.targets) == 0 && r.last == nil {
 			return 0, err
 		}
 		if err := r.awaitRefill(ctx); err != nil {
@@ -104,7 +144,7 @@ func (r *roller) run(ctx context.Context) (left int, err error) {
 				return 0, nil
 			}
 		}
-		if r.allowance() == 0 {
+		if r.allowance() <= 0 {
 			return len(waiting), nil
 		}
 		if r.Done > 0 {
@@ -112,8 +152,8 @@ func (r *roller) run(ctx context.Context) (left int, err error) {
 				return 0, err
 			}
 		}
-		if err := r.step(ctx); err != nil {
-			return 0, err
+		if more, err := r.step(ctx); err != nil || !more {
+			return len(waiting), err
 		}
 	}
 }
@@ -248,83 +288,9 @@ func (r *roller) awaitRefill(ctx context.Context) error {
 
 // check validates the cluster.
 func (r *roller) check(ctx context.Context, count int) error {
+	if r.byUpdate && r.rolledBack {
+		// The cluster cannot validate until the bad nodes have gone.
+		return nil
+	}
 	return tolerate(r.Fleet, AwaitValid(ctx, r.Operation, r.o.ValidationTimeout, count, r.excused), r.o)
-}
-
-// step replaces the next nodes that nothing protects, or none if the group must settle again.
-func (r *roller) step(ctx context.Context) error {
-	var next step
-	var earlier sets.Set[string]
-	var waiting []*live.Machine
-	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
-		next = step{}
-		if waiting, err = r.waiting(g); err != nil {
-			return "", err
-		}
-		if pause := g.Pause(); pause != nil {
-			return "", progress.Permanent(pausedError(r.Spec.Name, pause, len(waiting)))
-		}
-		// Karpenter may still carry out a disruption that it chose just before its budget was set to zero.
-		if leaving, begun := underWay(g, waiting); len(leaving)+len(begun) > 0 {
-			return "", nil
-		}
-		most := min(r.pace.AtOnce, r.allowance())
-		if !r.proven || r.replaced == 0 || r.o.Confirm != nil {
-			most = 1
-		}
-		free, blocked, err := r.Unblocked(ctx, waiting, most)
-		if err != nil || len(free) == 0 {
-			return words.Because("a node that can be drained", blocked), err
-		}
-		earlier = live.ClaimNames(g.Machines)
-		next, err = nextStep(g, free, r.pace)
-		return "", err
-	})
-	if err != nil || len(next.old) == 0 {
-		return asDrainError(err)
-	}
-
-	if err := r.SetTaint(ctx, waiting, UpdateTaint, true); err != nil {
-		return err
-	}
-	r.announce(next)
-	r.last = &moved{earlier: earlier}
-	if err := r.replace(ctx, next, func(fresh []*live.Machine) error { return r.checkFresh(ctx, next.old, fresh) }); err != nil {
-		return err
-	}
-	r.Done += len(next.old)
-	r.replaced += len(next.old)
-	r.Say("removed %s", words.Brief(next.old, ", "))
-	return progress.Sleep(ctx, r.o.NodeInterval)
-}
-
-// nextStep takes from the machines as many of the first one's pool as the pace allows.
-func nextStep(g *live.Group, machines []*live.Machine, p api.Pace) (step, error) {
-	pool := g.Pool(machines[0].PoolName())
-	if pool == nil {
-		return step{}, progress.Permanent(fmt.Errorf("the cluster has no NodePool %s to replace %s from", machines[0].PoolName(), machines[0]))
-	}
-	machines = predicates.Filter(machines, func(m *live.Machine) bool { return m.PoolName() == pool.Name })
-	// A replacement that exists already needs no more room under the pool's limit.
-	nodes, surge := p.Step(len(machines), room(g, pool, machines)+len(spares(g, pool, machines)))
-	if nodes == 0 {
-		return step{}, progress.Permanent(fmt.Errorf("NodePool %s is at its limits and maxUnavailable is 0, so no node can be replaced: raise maxSize or maxUnavailable", pool.Name))
-	}
-	return step{pool: pool, old: machines[:nodes], surge: surge}, nil
-}
-
-func (r *roller) announce(st step) {
-	for i, m := range st.old {
-		order := "new node first"
-		switch {
-		case i >= st.surge && i < r.pace.Surge:
-			order = "old node first, as the pool is at its limits"
-		case i >= st.surge:
-			order = "old node first"
-		}
-		if m.Outdated() {
-			order = m.Reason + "; " + order
-		}
-		r.Say("replacing %s (%s)", m, order)
-	}
 }

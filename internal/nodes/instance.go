@@ -22,7 +22,7 @@ func deleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance,
 		if err != nil {
 			return err
 		}
-		return live.Interruptible(ctx, func() error { return roller.UpdateSingleInstance(ctx, instance.Ordinary, surge) })
+		return runKopsRoller(ctx, roller, func() error { return roller.UpdateSingleInstance(ctx, instance.Ordinary, surge) })
 	}
 	m, group := instance.Machine, instance.Group
 	if group == nil {

@@ -42,6 +42,8 @@ type model struct {
 	mostPods int64
 	// daemons gives each new node a pod of a DaemonSet.
 	daemons bool
+	// alone names the Deployments of one pod.
+	alone []string
 	tally
 }
 
@@ -51,6 +53,8 @@ type tally struct {
 	launched, scaledDown    int
 	fewestReady, mostClaims int
 	mostLeaving, stranded   int
+	// gaps names the Deployments that have had no ready pod.
+	gaps []string
 }
 
 func (m *model) claims() []*karpv1.NodeClaim { return all[karpv1.NodeClaim](m.apiServer, "nodeclaims") }
@@ -77,6 +81,7 @@ func (m *model) tick() {
 		}
 	}
 	m.fewestReady, m.mostClaims, m.mostLeaving = min(m.fewestReady, ready), max(m.mostClaims, len(claims)), max(m.mostLeaving, leaving)
+	m.runReplicaSets()
 	m.schedule()
 	m.runPods()
 }
@@ -91,7 +96,8 @@ func (m *model) runPods() {
 		switch fault := m.faultOf(pod); {
 		case pod.Spec.NodeName == "":
 		case fault == crashes:
-			containers = `[{"state":{"waiting":{"reason":"CrashLoopBackOff"}}}]`
+			containers = `[{"restartCount":3,"state":{"waiting":{"reason":"CrashLoopBackOff"}},"lastState":{"terminated":{"exitCode":1}}}]`
+		case fault == unready:
 		case fault == restarts:
 			ready, containers = corev1.ConditionTrue, fmt.Sprintf(`[{"restartCount":%d}]`, time.Now().Unix()%1e6/20)
 		default:
@@ -107,6 +113,8 @@ type fault int
 const (
 	healthy fault = iota
 	crashes
+	// unready is a pod that runs, and never passes its readiness probe.
+	unready
 	// restarts is a pod that is seen ready, and restarts every 20 seconds.
 	restarts
 )
@@ -228,10 +236,14 @@ func (m *model) workloadPods() []*corev1.Pod {
 func (m *model) evictPod(name string) error {
 	pod := parse[corev1.Pod](m.objects["pods"][name])
 	for _, budget := range all[policyv1.PodDisruptionBudget](m.apiServer, "poddisruptionbudgets") {
-		unhealthy := len(pod.OwnerReferences) > 0 && m.faultOf(pod) == crashes && budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
+		unhealthy := len(pod.OwnerReferences) > 0 && m.faultOf(pod) != healthy && budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
 		if budget.Status.DisruptionsAllowed == 0 && !unhealthy && labels.SelectorFromSet(budget.Spec.Selector.MatchLabels).Matches(labels.Set(pod.Labels)) {
 			return apierrors.NewTooManyRequests("its budget does not allow it", 0)
 		}
+	}
+	if slices.Contains(m.alone, pod.Labels["app"]) {
+		m.remove("pods", name)
+		return nil
 	}
 	m.patch("pods", name, fmt.Sprintf(`{"metadata":{"uid":"%d"},"spec":{"nodeName":null}}`, m.version))
 	return nil

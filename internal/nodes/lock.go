@@ -2,24 +2,16 @@ package nodes
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/utils/ptr"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -56,7 +48,7 @@ type groupLock struct {
 // withLock runs work with the group locked and Karpenter's own disruption of it stopped. However work ends, the pools are put back
 // as they were. If the lock is lost, the context of work ends, and nothing more is written under it.
 func withLock(ctx context.Context, op *live.Operation, work func(context.Context, *groupLock) error) (err error) {
-	l, err := acquire(ctx, op)
+	l, err := acquire(ctx, op.API, op.Reporter, op.Spec.Name)
 	if err != nil {
 		return err
 	}
@@ -80,7 +72,7 @@ func withLock(ctx context.Context, op *live.Operation, work func(context.Context
 	defer func() {
 		cleanup, cancel := live.CleanupContext(ctx)
 		defer cancel()
-		undone := lock.endSurges(cleanup)
+		undone := lock.undoStep(cleanup)
 		stopKeeping()
 		if undone == nil {
 			undone = lock.edit(cleanup, func(_ string, c *published.Override) { *c = published.Override{} })
@@ -97,8 +89,8 @@ func withLock(ctx context.Context, op *live.Operation, work func(context.Context
 	if err := lock.adopt(ctx); err != nil {
 		return err
 	}
-	// A run that was killed may have left a surge behind.
-	if err := lock.endSurges(ctx); err != nil {
+	// A run that was killed may have been in the middle of a step.
+	if err := lock.undoStep(ctx); err != nil {
 		return err
 	}
 	return work(ctx, lock)
@@ -215,7 +207,7 @@ func (lock *groupLock) publish(ctx context.Context, next changes) error {
 		if c, locked := lock.inStore[pool.GetName()]; locked {
 			c.Apply(pool)
 		}
-	})
+	}, nil)
 	if err == nil {
 		lock.announced = hash
 	}
@@ -229,106 +221,5 @@ func (lock *groupLock) applyIsDue(ctx context.Context, announced string) bool {
 }
 
 const (
-	leaseDuration = 40 * time.Second
-	leaseRenewal  = 10 * time.Second
+	leaseRenewal = 10 * time.Second
 )
-
-// ErrLost reports that a run stalled for so long that another took its group over.
-var ErrLost = errors.New("another run has taken the group over, as this one had stalled")
-
-// lease is a run's Lease on a group. Unlike client-go's leader election, it can tell before each write whether it still holds.
-type lease struct {
-	client   coordinationclient.LeaseInterface
-	group    string
-	identity string
-
-	turn *semaphore.Weighted
-	// last is the Lease as this run last wrote it, and nil once it is lost.
-	last    *coordinationv1.Lease
-	renewed time.Time
-}
-
-// acquire waits out the Lease of a run that died, and fails if that run turns out to be alive.
-func acquire(ctx context.Context, op *live.Operation) (*lease, error) {
-	l := &lease{
-		client: op.API.Kube.CoordinationV1().Leases(metav1.NamespaceSystem), group: op.Spec.Name, turn: semaphore.NewWeighted(1),
-		identity: fmt.Sprintf("%s_%d_%s", live.User(), os.Getpid(), rand.Text()[:6]),
-	}
-	var earlier, free time.Time
-	return l, op.Until(ctx, leaseDuration+progress.RetryTimeout, func() (string, error) {
-		current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			current = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name(), Labels: map[string]string{api.GroupLabel: l.group}}}
-		} else if err != nil {
-			return "", err
-		}
-		// An earlier try may have succeeded though its answer was lost.
-		if holder := ptr.Deref(current.Spec.HolderIdentity, ""); holder != l.identity {
-			until := live.LeaseExpiry(current)
-			if free.IsZero() {
-				// No Lease outlasts its duration, whatever its writer's clock said.
-				earlier, free = until, time.Now().Add(min(max(time.Until(until), 0), leaseDuration))
-			}
-			switch {
-			case until.After(earlier):
-				return "", progress.Permanent(fmt.Errorf("another rolling update or deletion is working on NodePool %s (%s)", l.group, holder))
-			case !until.IsZero() && time.Now().Before(free):
-				return "an earlier run's lock on NodePool " + l.group + " to expire", nil
-			}
-		}
-		// An interrupt must not leave it unknown whether the Lease was taken.
-		return "", l.write(context.WithoutCancel(ctx), current)
-	})
-}
-
-func (l *lease) name() string { return api.LeasePrefix + l.group }
-
-// write fails if the Lease has changed since it was read.
-func (l *lease) write(ctx context.Context, current *coordinationv1.Lease) (err error) {
-	// Without its monotonic reading, the time also counts while the machine sleeps.
-	now := time.Now().Round(0)
-	next := current.DeepCopy()
-	next.Spec.HolderIdentity, next.Spec.RenewTime = &l.identity, new(metav1.NewMicroTime(now))
-	next.Spec.LeaseDurationSeconds = new(int32(leaseDuration / time.Second))
-	if next.ResourceVersion == "" {
-		next, err = l.client.Create(ctx, next, metav1.CreateOptions{})
-	} else {
-		next, err = l.client.Update(ctx, next, metav1.UpdateOptions{})
-	}
-	if err != nil {
-		return fmt.Errorf("writing the Lease %s: %w", l.name(), err)
-	}
-	l.last, l.renewed = next, now
-	return nil
-}
-
-// renew renews the Lease if it is at least that old. It returns ErrLost if the Lease is another run's, or has been.
-func (l *lease) renew(ctx context.Context, age time.Duration) error {
-	if err := l.turn.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer l.turn.Release(1)
-	if l.last == nil {
-		return ErrLost
-	}
-	if time.Since(l.renewed) < age {
-		return nil
-	}
-	current, err := l.client.Get(ctx, l.name(), metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err), err == nil && ptr.Deref(current.Spec.HolderIdentity, "") != l.identity:
-		l.last = nil
-		return ErrLost
-	case err != nil:
-		return fmt.Errorf("reading the Lease %s: %w", l.name(), err)
-	}
-	return l.write(ctx, current)
-}
-
-// release deletes the Lease, unless it is another run's by now.
-func (l *lease) release(ctx context.Context) error {
-	if err := l.renew(ctx, 0); err != nil {
-		return err
-	}
-	return l.client.Delete(ctx, l.name(), metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.last.ResourceVersion}})
-}

@@ -39,7 +39,7 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 		case ok || podutil.IsPending(pod): // the API server evicts a pending pod whatever its budget says
 		case len(blocking) > 1:
 			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + words.Brief(blocking, ", ")})
-		case d.letsUnreadyGo(ctx, blocking[0], pod):
+		case d.letsGo(ctx, blocking[0], pod, node.DeletionTimestamp != nil):
 		case !podutils.IsPodReady(pod):
 			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String() +
 				" though it is not ready (unhealthyPodEvictionPolicy: AlwaysAllow in the budget lets it go)"})
@@ -48,14 +48,6 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 		}
 	}
 	return found, err
-}
-
-// letsUnreadyGo reports whether the budget lets the pod go because it is not ready, and the budget is met without it.
-// The API server allows that eviction, and Karpenter's own check does not know so.
-func (d *Drainer) letsUnreadyGo(ctx context.Context, key client.ObjectKey, pod *corev1.Pod) bool {
-	var budget policyv1.PodDisruptionBudget
-	return !podutils.IsPodReady(pod) && d.API.Get(ctx, key, &budget) == nil &&
-		budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy
 }
 
 func (d *Drainer) readBudgets(ctx context.Context) (pdb.Limits, error) {
@@ -103,4 +95,20 @@ func (d *Drainer) AwaitUnblocked(ctx context.Context, m *live.Machine) error {
 		found, err := d.obstacles(ctx, budgets, m.Node)
 		return words.Because("the node to be free to drain", found), err
 	})
+}
+
+// letsGo reports whether a pod can go although Karpenter's own check says that its budget protects it.
+// The API server evicts a pod that is not ready if the budget is met without it. And before a drain has begun, we can make way ourselves.
+func (d *Drainer) letsGo(ctx context.Context, key client.ObjectKey, pod *corev1.Pod, draining bool) bool {
+	budget := &policyv1.PodDisruptionBudget{}
+	if d.API.Get(ctx, key, budget) != nil {
+		return false
+	}
+	return !podutils.IsPodReady(pod) && budget.Status.DesiredHealthy > 0 && budget.Status.CurrentHealthy >= budget.Status.DesiredHealthy ||
+		!draining && (d.failsOnBadNode(pod) || d.freedByHandOver(ctx, budget, pod))
+}
+
+// failsOnBadNode reports whether a pod is down on a node of a change that has been rolled back. Deleting it is the only way to have it back.
+func (d *Drainer) failsOnBadNode(pod *corev1.Pod) bool {
+	return d.rolledBack && moves(pod) && !podutils.IsPodReady(pod)
 }

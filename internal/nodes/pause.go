@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -100,7 +101,13 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 		}
 	}
 	err = live.AwaitLock(ctx, p, func() error {
-		_, err := f.PublishPools(ctx, edit)
+		_, err := f.PublishPools(ctx, edit, func(h *published.History) {
+			changed := predicates.Filter(slices.Sorted(maps.Keys(groups)), func(name string) bool { return (groups[name].Pause() == nil) != (pause == nil) })
+			h.Add(ops.HistoryEntry{
+				Time: time.Now(), By: live.User(), Action: lo.Ternary(pause == nil, ops.HistoryResume, ops.HistoryPause),
+				Groups: lo.Map(changed, func(name string, _ int) ops.Rollout { return ops.Rollout{Group: name} }),
+			})
+		})
 		return err
 	})
 	if err != nil {

@@ -27,8 +27,8 @@ type rollPlan struct {
 	karpenter []*live.Group
 	// behind holds, by group, how the cluster differs from what was published.
 	behind map[string][]Problem
-	// changed holds the groups whose pools a run has changed and not put back.
-	changed sets.Set[string]
+	// unfinished holds the groups that are held, or in which an earlier run has left its marks.
+	unfinished sets.Set[string]
 	// manifest is nil unless there is a Karpenter group among them.
 	manifest *published.Manifest
 }
@@ -38,7 +38,7 @@ func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, w
 	if err != nil {
 		return nil, err
 	}
-	plan := &rollPlan{specs: specs, behind: map[string][]Problem{}, changed: sets.New[string]()}
+	plan := &rollPlan{specs: specs, behind: map[string][]Problem{}, unfinished: sets.New[string]()}
 	if plan.ordinary, err = f.OrdinaryGroups(specs, status, warnUnmatched); err != nil {
 		return nil, err
 	}
@@ -54,6 +54,10 @@ func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, w
 	}
 	for _, group := range plan.karpenter {
 		spec := group.Spec
+		marked := slices.ContainsFunc(group.Machines, func(m *live.Machine) bool { return cordonedByUs(m) || m.Alive() && unchecked(m) })
+		if want.Manifest.Groups[spec.Name].Hold() != nil || f.API != nil && (marked || len(want.Changed(group)) > 0) {
+			plan.unfinished.Insert(spec.Name)
+		}
 		if f.API == nil {
 			if err := judgeByCloud(ctx, f, group, want.Manifest.Groups[spec.Name]); err != nil {
 				return nil, err
@@ -65,9 +69,6 @@ func planRoll(ctx context.Context, f *live.Fleet, specs []*kops.InstanceGroup, w
 			return nil, err
 		}
 		plan.behind[spec.Name] = slices.Concat(want.Differences(group), left)
-		if len(want.Changed(group)) > 0 {
-			plan.changed.Insert(spec.Name)
-		}
 	}
 	plan.manifest = want.Manifest
 	return plan, nil
@@ -104,7 +105,7 @@ func (p *rollPlan) table(f *live.Fleet, force bool) *ops.Roll {
 		switch {
 		case row.NeedUpdate > 0:
 			row.Status = "NeedsUpdate"
-		case len(p.behind[row.Name]) > 0 || p.changed.Has(row.Name):
+		case len(p.behind[row.Name]) > 0 || p.unfinished.Has(row.Name):
 			row.Status = "Pending"
 		}
 		roll.Groups = append(roll.Groups, row)
@@ -122,7 +123,7 @@ func (p *rollPlan) notes(f *live.Fleet) (notes []string) {
 		}
 	}
 	if p.manifest != nil {
-		notes = append(notes, p.manifest.PauseNotes()...)
+		notes = slices.Concat(notes, p.manifest.PauseNotes(), p.manifest.HoldNotes())
 	}
 	if f.API == nil && len(p.karpenter) > 0 {
 		notes = append(notes, "With --cloudonly, Karpenter nodes are judged by their boot script and pinned AMI alone, and come back only while Karpenter runs.")

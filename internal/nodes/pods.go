@@ -4,9 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/cloudinstances"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
@@ -19,7 +23,7 @@ import (
 )
 
 // CheckPods announces what becomes of the pods on the nodes that a command takes away.
-// It fails if some would find no node, and the command is to go ahead without consent to that.
+// It fails if some would find no node, or no forecast can be made, and the command is to go ahead without consent to that.
 func CheckPods(ctx context.Context, f *live.Fleet, yes, accept bool, changes ...forecast.GroupChange) error {
 	if len(changes) == 0 || !f.RunsKarpenter() {
 		return nil
@@ -30,7 +34,12 @@ func CheckPods(ctx context.Context, f *live.Fleet, yes, accept bool, changes ...
 		return err
 	}
 	if err := f.Progress.Announce(result); err != nil || accept {
+		f.Stranded = f.Stranded.Union(Stranded(result))
 		return err
+	}
+	if f.API == nil && f.Unreachable == nil {
+		// The user has asked to leave the API server alone.
+		return nil
 	}
 	refusals, _ := result.Findings(true)
 	if yes {
@@ -38,6 +47,18 @@ func CheckPods(ctx context.Context, f *live.Fleet, yes, accept bool, changes ...
 	}
 	f.Progress.Findings(ops.AsWarnings(refusals))
 	return nil
+}
+
+// Stranded names the workloads whose pods would find no node.
+func Stranded(forecasts ops.Forecasts) sets.Set[string] {
+	names := sets.New[string]()
+	for _, forecast := range forecasts {
+		for _, pods := range forecast.Unschedulable {
+			kind, name, _ := strings.Cut(pods.Owner, "/")
+			names.Insert(kind + " " + pods.Namespace + "/" + name)
+		}
+	}
+	return names
 }
 
 // checkReplacement is CheckPods for instances, given by group, that are replaced from what was last published.
@@ -96,4 +117,10 @@ func WarnOfPendingPods(ctx context.Context, f *live.Fleet) {
 	for _, p := range pending {
 		progress.Say(ctx, `warning: Pending, because no group can hold them: %s: %s. See "explain pod"`, p.Subject(), p.Reason)
 	}
+}
+
+// HasInstances reports whether the cloud has an instance of an ordinary group, or cannot tell.
+func HasInstances(f *live.Fleet, spec *kops.InstanceGroup) bool {
+	groups, err := f.OrdinaryGroups([]*kops.InstanceGroup{spec}, &live.Inventory{}, false)
+	return err != nil || slices.ContainsFunc(lo.Values(groups), func(g *cloudinstances.CloudInstanceGroup) bool { return len(g.Ready)+len(g.NeedUpdate) > 0 })
 }

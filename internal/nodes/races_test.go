@@ -196,7 +196,7 @@ func (w *world) expectPaused() {
 	w.t.Helper()
 	w.edit(func() {
 		pool := w.pools()[0]
-		if budgets := pool.Spec.Disruption.Budgets; len(budgets) != 3 || budgets[0].Nodes != "0" || len(budgets[0].Reasons) > 0 || pool.Annotations[api.RestoreAnnotation] != "" {
+		if budgets := pool.Spec.Disruption.Budgets; len(budgets) != 3 || budgets[0].Nodes != "0" || len(budgets[0].Reasons) != 3 || pool.Annotations[api.RestoreAnnotation] != "" {
 			w.t.Errorf("the pool is not paused, or not only: %v, %v", budgets, pool.Annotations)
 		}
 	})

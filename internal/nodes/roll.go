@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -16,14 +14,9 @@ import (
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/instancegroups"
 	"k8s.io/kops/pkg/predicates"
-	"k8s.io/kops/pkg/validation"
-	"k8s.io/utils/ptr"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
-	"github.com/kops-karpenter/kops-karpenter/internal/progress"
-	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -46,26 +39,30 @@ func rollWorkers(ctx context.Context, f *live.Fleet, plan *rollPlan, o *ops.Roll
 			return err
 		}
 	}
-	var errs []error
-	for _, spec := range predicates.Filter(plan.specs, isWorker) {
-		var err error
-		var fatal bool
-		if i := slices.IndexFunc(plan.karpenter, func(g *live.Group) bool { return g.Spec == spec }); i >= 0 {
-			left[spec.Name], err = rollKarpenter(ctx, f, plan.karpenter[i], plan.changed.Has(spec.Name), o)
-			fatal = !errors.As(err, &drainError{})
-		} else {
-			err = rollOrdinary(ctx, f, plan.ordinary, o, left, func(g *kops.InstanceGroup) bool { return g == spec })
-			fatal = errors.Is(err, &instancegroups.ValidationTimeoutError{}) || errors.Is(err, &instancegroups.DeregisterError{})
+	return withGuards(ctx, f, o, func(ctx context.Context, guards *guarded) error {
+		var errs []error
+		for _, spec := range predicates.Filter(plan.specs, isWorker) {
+			var err error
+			var fatal bool
+			if i := slices.IndexFunc(plan.karpenter, func(g *live.Group) bool { return g.Spec == spec }); i >= 0 {
+				left[spec.Name], err = guards.roll(ctx, plan, plan.karpenter[i])
+				fatal = !errors.As(err, &drainError{})
+			} else {
+				err = rollOrdinary(ctx, f, plan.ordinary, o, left, func(g *kops.InstanceGroup) bool { return g == spec })
+				fatal = errors.Is(err, &instancegroups.ValidationTimeoutError{}) || errors.Is(err, &instancegroups.DeregisterError{})
+			}
+			if err == nil {
+				continue
+			}
+			if !errors.As(err, new(*BadNodesError)) {
+				err = fmt.Errorf("rolling %s: %w", spec.Name, err)
+			}
+			if errs = append(errs, err); fatal || ctx.Err() != nil {
+				break
+			}
 		}
-		if err == nil {
-			continue
-		}
-		errs = append(errs, fmt.Errorf("rolling %s: %w", spec.Name, err))
-		if fatal || ctx.Err() != nil {
-			break
-		}
-	}
-	return errors.Join(errs...)
+		return errors.Join(errs...)
+	})
 }
 
 // markForced marks the claims that a forced run replaces, so that a rerun can tell them from their replacements.
@@ -167,128 +164,4 @@ func (p *rollPlan) execute(ctx context.Context, f *live.Fleet, o *ops.RollOption
 	}
 	err = rollWorkers(ctx, f, p, o, left)
 	return lo.OmitByValues(left, []int{0}), err
-}
-
-// rollOrdinary hands the chosen cloud groups to kOps's roller.
-func rollOrdinary(ctx context.Context, f *live.Fleet, all map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int, chosen func(*kops.InstanceGroup) bool) error {
-	groups := maps.Clone(all)
-	maps.DeleteFunc(groups, func(_ string, g *cloudinstances.CloudInstanceGroup) bool {
-		return !chosen(g.InstanceGroup) || len(g.NeedUpdate) == 0 && !o.Force
-	})
-	if len(groups) == 0 {
-		return nil
-	}
-	roller, err := kopsRoller(ctx, f, o)
-	if err != nil {
-		return err
-	}
-	if o.MaxNodes > 0 {
-		limitGroups(groups, o, left)
-		roller.Force = false
-	}
-	err = live.Interruptible(ctx, func() error { return roller.RollingUpdate(ctx, groups, f.List) })
-	if err == nil && !roller.Interactive {
-		o.Confirm = nil // the user may have answered "always"
-	}
-	return err
-}
-
-func kopsRoller(ctx context.Context, f *live.Fleet, o *ops.RollOptions) (*instancegroups.RollingUpdateCluster, error) {
-	roller := &instancegroups.RollingUpdateCluster{
-		Clientset: f.Clientset, Cluster: f.Cluster, ClusterName: f.Cluster.Name, Cloud: f.KopsCloud, CloudOnly: f.API == nil,
-		Force: o.Force, Interactive: o.Confirm != nil, FailOnDrainError: o.FailOnDrainError, FailOnValidate: o.FailOnValidate,
-		MasterInterval: o.ControlPlaneInterval, NodeInterval: o.NodeInterval, BastionInterval: o.BastionInterval,
-		PostDrainDelay: o.PostDrainDelay, DrainTimeout: o.DrainTimeout, ValidationTimeout: o.ValidationTimeout, ValidateCount: o.ValidateCount,
-		ValidateTickDuration: progress.ReminderInterval, ValidateSuccessDuration: validationInterval,
-	}
-	// On other clouds the roller needs the cloud's own type.
-	if f.Driver != nil {
-		roller.Cloud = f.Cloud(ctx)
-	}
-	// A lone API server cannot be drained once it is out of its load balancer.
-	servers := 0
-	for _, group := range f.Groups() {
-		if role := group.Spec.Role; role == kops.InstanceGroupRoleControlPlane || role == kops.InstanceGroupRoleAPIServer {
-			servers += int(ptr.Deref(group.Spec.MinSize, 1))
-		}
-	}
-	roller.Options.DeregisterControlPlaneNodes = servers > 1
-	if f.API == nil {
-		return roller, nil
-	}
-	var err error
-	roller.K8sClient = f.API.Kube
-	roller.ClusterValidator, err = validation.NewClusterValidator(f.Cluster, roller.Cloud, f.List, nil, nil, 0, f.API.Config, f.API.Kube)
-	return roller, err
-}
-
-// limitGroups shows kOps's roller no more than --max-nodes instances of an InstanceGroup as needing an update.
-func limitGroups(groups map[string]*cloudinstances.CloudInstanceGroup, o *ops.RollOptions, left map[string]int) {
-	taken := map[string]int{}
-	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		group := *groups[key]
-		if o.Force {
-			group.NeedUpdate, group.Ready = slices.Concat(group.NeedUpdate, group.Ready), nil
-		}
-		name := group.InstanceGroup.Name
-		n := min(len(group.NeedUpdate), o.MaxNodes-taken[name])
-		taken[name] += n
-		left[name] += len(group.NeedUpdate) - n
-		group.NeedUpdate, group.Ready = group.NeedUpdate[:n:n], slices.Concat(group.Ready, group.NeedUpdate[n:])
-		groups[key] = &group
-	}
-}
-
-// rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
-func (r *roller) rollCloudOnly(ctx context.Context, old []*live.Machine) (left int, err error) {
-	old = predicates.Filter(old, (*live.Machine).Alive)
-	r.Total = len(old)
-	old = old[:min(len(old), r.allowance())]
-	for len(old) > 0 {
-		n := min(r.pace.AtOnce, len(old))
-		if r.o.Confirm != nil {
-			n = 1
-		}
-		if err := r.Launched.Delete(ctx, live.InstancesOf(old[:n])); err != nil {
-			return 0, err
-		}
-		r.Done += n
-		r.Say("deleted %s without a drain", words.Brief(old[:n], ", "))
-		if err := progress.Sleep(ctx, r.o.NodeInterval); err != nil {
-			return 0, err
-		}
-		if old = old[n:]; len(old) > 0 {
-			if err := r.confirm(); err != nil {
-				return 0, err
-			}
-		}
-	}
-	return r.Total - r.Done, nil
-}
-
-// judgeByCloud finds the machines whose image or boot script is not the published one.
-func judgeByCloud(ctx context.Context, f *live.Fleet, group *live.Group, want *published.Group) error {
-	if want == nil || want.NodeClass == nil {
-		return nil
-	}
-	images := f.Driver.PinnedImages(want.NodeClass)
-	scripts := map[string]string{}
-	for _, m := range predicates.Filter(group.Machines, (*live.Machine).Alive) {
-		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
-			m.Reason = live.ReasonImage
-			continue
-		}
-		script, known := scripts[m.Instance.BootKey]
-		if !known || m.Instance.BootKey == "" {
-			var err error
-			if script, err = f.Launched.BootScript(ctx, *m.Instance); err != nil {
-				return err
-			}
-			scripts[m.Instance.BootKey] = script
-		}
-		if strings.TrimSpace(script) != strings.TrimSpace(want.Script()) {
-			m.Reason = live.ReasonScript
-		}
-	}
-	return nil
 }

@@ -29,16 +29,6 @@ import (
 // find that change and the next together.
 const noticeTimeout = 15 * time.Second
 
-// endSurges takes back every surge in the locked pools, and keeps the old nodes.
-func (lock *groupLock) endSurges(ctx context.Context) error {
-	for _, name := range slices.Sorted(maps.Keys(lock.wanted)) {
-		if _, err := lock.EndSurge(ctx, name, nil, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // EndSurge deletes the old nodes' claims, and whatever else the surge has left the pool with too many of.
 // If one of the fresh nodes that replace them has begun to go, the old ones stay, and it returns false.
 func (lock *groupLock) EndSurge(ctx context.Context, name string, old, fresh []*live.Machine) (replaced bool, err error) {
@@ -161,6 +151,9 @@ func (r *roller) replace(ctx context.Context, st step, check func(fresh []*live.
 		if err == nil {
 			err = check(fresh)
 		}
+		if err == nil {
+			err = r.handOver(ctx, st.old, st.surge == len(st.old))
+		}
 		if err != nil {
 			return err
 		}
@@ -170,6 +163,9 @@ func (r *roller) replace(ctx context.Context, st step, check func(fresh []*live.
 		}
 		if replaced {
 			return r.AwaitGone(ctx, st.old)
+		}
+		if err := r.takeBack(ctx, st.old); err != nil {
+			return err
 		}
 		r.Say("launching again, as %s did not stay", words.Brief(fresh, ", "))
 	}
@@ -332,7 +328,7 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 			halves := claims[name].halves()
 			limit, limited := pool.Spec.Limits[resources.Node]
 			if staying := predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Alive); halves == nil || limited && int64(len(staying)+len(wanted)+len(halves)) > limit.Value() {
-				return "", progress.Permanent(givenUp(name, last, halves != nil))
+				return "", givenUp(name, last, halves != nil)
 			}
 			r.Say("Karpenter could not launch NodeClaim %s, so its pods get two nodes", name)
 			wanted = append(wanted, halves...)
@@ -361,5 +357,41 @@ func givenUp(claim, lastAwaited string, atLimit bool) error {
 	if atLimit {
 		text += ". If the pods need several smaller nodes, raise maxSize to make room for them, or set maxSurge: 0 in rollingUpdate"
 	}
-	return errors.New(text)
+	return failuref("%s", text)
+}
+
+// scriptInterval outlasts the time between an update's writes of a group's nodeup config and of its script.
+const scriptInterval = time.Minute
+
+// watchJoins is Watch, for new nodes. It ends early once the published script has twice been one that no node can join from,
+// as after an update that was killed.
+func (r *roller) watchJoins(ctx context.Context, timeout time.Duration, check func(*live.Group) (string, error)) error {
+	checked, broken := time.Now(), false
+	return r.Watch(ctx, timeout, func(g *live.Group) (string, error) {
+		awaited, err := check(g)
+		if awaited == "" || err != nil || time.Since(checked) < scriptInterval {
+			return awaited, err
+		}
+		checked = time.Now()
+		problems, err := scriptProblems(ctx, r.Fleet, g)
+		if len(problems) > 0 && broken {
+			return "", progress.Permanent(errors.New(problems[0].String()))
+		}
+		broken = len(problems) > 0
+		return awaited, err
+	})
+}
+
+// undoStep gives lone pods back to their ReplicaSets, and then takes back every surge in the locked pools. The old nodes stay.
+func (lock *groupLock) undoStep(ctx context.Context) error {
+	group, err := lock.Look(ctx)
+	if err == nil {
+		err = (&Drainer{Operation: lock.Operation}).takeBack(ctx, group.Machines)
+	}
+	for _, name := range slices.Sorted(maps.Keys(lock.wanted)) {
+		if err == nil {
+			_, err = lock.EndSurge(ctx, name, nil, nil)
+		}
+	}
+	return err
 }

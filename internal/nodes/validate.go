@@ -34,11 +34,15 @@ import (
 // validateCluster runs kOps's validation, and adds what is wrong with Karpenter and its groups.
 // The error is for a check that could not be made.
 func validateCluster(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*validation.ValidationCluster, error) {
-	return validate(ctx, f, o, o.Filter)
+	return validate(ctx, f, o, nil)
 }
 
-// validate makes our own checks only for the groups that ours accepts, since they cost a read from the store each.
-func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, ours func(*kops.InstanceGroup) bool) (*validation.ValidationCluster, error) {
+// validate is for a run on a group if rolling is not nil. It then makes our own checks for that group alone, and none of the rollout itself.
+func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling *kops.InstanceGroup) (*validation.ValidationCluster, error) {
+	ours := o.Filter
+	if rolling != nil {
+		ours = func(g *kops.InstanceGroup) bool { return g == rolling }
+	}
 	if f.API == nil {
 		return nil, live.ErrCloudOnly
 	}
@@ -62,14 +66,17 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, ours fu
 	if ours != nil && len(groups) == 0 {
 		return result, nil
 	}
-	return result, addFailures(ctx, f, result, groups, o.MaxUnreadyNodes)
+	want, err := ReadExpected(ctx, f)
+	if err == nil {
+		err = addFailures(ctx, f, result, want, groups, o.MaxUnreadyNodes)
+	}
+	if err == nil && rolling == nil {
+		err = addRolloutFailures(ctx, f, result, want.Manifest, groups)
+	}
+	return result, err
 }
 
-func addFailures(ctx context.Context, f *live.Fleet, result *validation.ValidationCluster, groups []*live.Group, maxUnready int) error {
-	want, err := ReadExpected(ctx, f)
-	if err != nil {
-		return err
-	}
+func addFailures(ctx context.Context, f *live.Fleet, result *validation.ValidationCluster, want *Expected, groups []*live.Group, maxUnready int) error {
 	deployments, err := checkDeployments(ctx, f, want.Manifest)
 	if err != nil {
 		return err
@@ -197,7 +204,7 @@ func shortPools(g *live.Group, countUnready bool) []Problem {
 	var problems []Problem
 	for _, pool := range g.Pools {
 		have := len(predicates.Filter(g.MachinesOf(pool.Name), func(m *live.Machine) bool { return m.Ready() || countUnready && m.Alive() }))
-		if want := pool.OwnReplicas(); have < want {
+		if want := pool.OwnReplicas() - pool.Extra(); have < want {
 			problems = append(problems, problemWith(pool.Object, "is short: %d of its %d nodes are ready%s", have, want, pool.LaunchHealth()))
 		}
 	}
@@ -260,7 +267,7 @@ func repeat(ctx context.Context, p *progress.Reporter, wait ops.ValidateOptions,
 			return result, err
 		case err != nil:
 			passed = 0
-			p.WaitingFor("an error to pass: " + err.Error())
+			p.WaitingFor("the checks to be possible: " + err.Error())
 		default:
 			passed = 0
 			p.WaitingFor(invalidity(result))
@@ -285,7 +292,7 @@ func AwaitValid(ctx context.Context, op *live.Operation, timeout time.Duration, 
 	}
 	o := ops.ValidateOptions{FilterPods: func(pod *corev1.Pod) bool { return !excused.Has(pod.Spec.NodeName) }, Wait: timeout, Count: count, Interval: validationInterval}
 	result, err := repeat(ctx, op.Reporter, o, validationInterval/2, func() (*validation.ValidationCluster, error) {
-		result, err := validate(ctx, op.Fleet, o, func(g *kops.InstanceGroup) bool { return g == op.Spec })
+		result, err := validate(ctx, op.Fleet, o, op.Spec)
 		if err == nil {
 			result.Failures = predicates.Filter(result.Failures, func(e *validation.ValidationError) bool {
 				return e.Kind != kindPause && (e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane())

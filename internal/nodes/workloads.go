@@ -2,16 +2,15 @@ package nodes
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -31,19 +30,18 @@ type workloadWatch struct {
 	workloads []*workload
 	// brokenDaemons are the DaemonSets whose pod on an old node was not ready.
 	brokenDaemons sets.Set[types.UID]
+	// soak is how long they are to be watched once they are ready again.
+	soak time.Duration
 }
 
 // workload is the controller of some pods.
 type workload struct {
 	kind schema.GroupVersionKind
 	key  client.ObjectKey
-	// owner is set for a controller whose size cannot be read, such as a Job. Its pods are those that name it.
+	// owner is set for a controller whose size cannot be read, such as an operator's. Its pods are those that name it.
 	owner types.UID
-	// desired and ready are its numbers of pods before the step, and broken says that one was not ready.
+	// desired and ready are its numbers of pods before the step.
 	desired, ready int
-	broken         bool
-	// pods are those that it had then.
-	pods sets.Set[types.UID]
 }
 
 func (w *workload) String() string { return w.kind.Kind + " " + w.key.String() }
@@ -52,93 +50,132 @@ func (w *workload) String() string { return w.kind.Kind + " " + w.key.String() }
 type workloadState struct {
 	desired        int
 	ready, unready []*corev1.Pod
+	// object is the controller, if it is one of Kubernetes's own.
+	object *unstructured.Unstructured
 }
 
-// watchWorkloads notes the workloads that have a pod on the machines.
-func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine) (*workloadWatch, error) {
+// watchWorkloads notes the workloads that have a pod on the machines, but for Jobs and the ones to skip.
+func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine, skip sets.Set[string]) (*workloadWatch, error) {
 	w := &workloadWatch{fleet: f, brokenDaemons: sets.New[types.UID]()}
-	seen := sets.New[string]()
-	for _, m := range old {
-		pods, err := f.API.PodsOn(ctx, m.Node)
-		if err != nil {
-			return nil, err
-		}
-		for _, pod := range pods {
-			owner := metav1.GetControllerOf(pod)
-			switch {
-			case owner == nil || podutil.IsOwnedByNode(pod):
-			case podutil.IsOwnedByDaemonSet(pod):
-				if !podutils.IsPodReady(pod) {
-					w.brokenDaemons.Insert(owner.UID)
-				}
-			default:
-				if found := workloadOf(pod, owner); !seen.Has(found.String()) {
-					seen.Insert(found.String())
-					w.workloads = append(w.workloads, found)
-				}
-			}
+	pods, err := f.API.PodsOfAll(ctx, old)
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range pods {
+		if podutil.IsOwnedByDaemonSet(pod) && !podutils.IsPodReady(pod) {
+			w.brokenDaemons.Insert(metav1.GetControllerOf(pod).UID)
 		}
 	}
-	for _, found := range w.workloads {
-		before, err := w.read(ctx, found)
+	reader := newWorkloadReader(f.API)
+	for _, pod := range lo.UniqBy(predicates.Filter(pods, moves), live.WorkloadOf) {
+		if skip.Has(live.WorkloadOf(pod)) {
+			continue
+		}
+		found := workloadOf(pod)
+		before, err := reader.read(ctx, found)
 		if err != nil {
 			return nil, err
 		}
-		found.desired, found.ready, found.broken, found.pods = before.desired, len(before.ready), len(before.unready) > 0, sets.New[types.UID]()
-		for _, pod := range slices.Concat(before.ready, before.unready) {
-			found.pods.Insert(pod.UID)
-		}
+		found.desired, found.ready = before.desired, len(before.ready)
+		w.workloads = append(w.workloads, found)
 	}
 	return w, nil
 }
 
-func workloadOf(pod *corev1.Pod, owner *metav1.OwnerReference) *workload {
+// moves reports whether a pod comes back on another node when its own goes, and is meant to keep running.
+func moves(pod *corev1.Pod) bool {
+	return live.ControllerOf(pod) != nil && !podutil.IsOwnedByDaemonSet(pod) && !live.IsJob(pod)
+}
+
+func workloadOf(pod *corev1.Pod) *workload {
+	owner := live.ControllerOf(pod)
 	w := &workload{kind: schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind), key: client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}}
 	if w.kind.GroupVersion() != appsv1.SchemeGroupVersion {
 		w.owner = owner.UID
-	} else if name, found := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found && owner.Kind == "ReplicaSet" {
-		// A Deployment may move to another ReplicaSet meanwhile.
-		w.kind.Kind, w.key.Name = "Deployment", name
 	}
 	return w
 }
 
+// workloadReader reads workloads as they are at one time. It lists a whole namespace at most once.
+type workloadReader struct {
+	api        *live.API
+	namespaces map[string][]*corev1.Pod
+}
+
+func newWorkloadReader(server *live.API) *workloadReader {
+	return &workloadReader{server, map[string][]*corev1.Pod{}}
+}
+
 // read counts pods, since a controller's status lags behind them. A workload that has gone wants none.
-func (w *workloadWatch) read(ctx context.Context, of *workload) (s workloadState, err error) {
-	selector := labels.Everything()
+func (r *workloadReader) read(ctx context.Context, of *workload) (s workloadState, err error) {
+	pods, listed := r.namespaces[of.key.Namespace]
 	if of.owner == "" {
-		object := &unstructured.Unstructured{}
-		object.SetGroupVersionKind(of.kind)
-		if err := w.fleet.API.Get(ctx, of.key, object); err != nil || object.GetDeletionTimestamp() != nil {
-			return s, client.IgnoreNotFound(err)
+		s.object = &unstructured.Unstructured{}
+		s.object.SetGroupVersionKind(of.kind)
+		if err := r.api.Get(ctx, of.key, s.object); err != nil || s.object.GetDeletionTimestamp() != nil {
+			return workloadState{}, client.IgnoreNotFound(err)
 		}
 		var spec struct {
 			Replicas *int
 			Selector *metav1.LabelSelector
 		}
-		if err := api.Decode(object.Object["spec"], &spec); err != nil {
+		if err := api.Decode(s.object.Object["spec"], &spec); err != nil {
 			return s, fmt.Errorf("decoding %s: %w", of, err)
 		}
-		if selector, err = metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
+		selector, err := metav1.LabelSelectorAsSelector(spec.Selector)
+		if err != nil {
 			return s, fmt.Errorf("reading the selector of %s: %w", of, err)
 		}
+		if pods, err = r.api.Pods(ctx, client.InNamespace(of.key.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+			return s, err
+		}
 		s.desired = ptr.Deref(spec.Replicas, 1)
+	} else if !listed {
+		if pods, err = r.api.Pods(ctx, client.InNamespace(of.key.Namespace)); err != nil {
+			return s, err
+		}
+		r.namespaces[of.key.Namespace] = pods
 	}
-	pods, err := w.fleet.API.Pods(ctx, client.InNamespace(of.key.Namespace), client.MatchingLabelsSelector{Selector: selector})
-	for _, pod := range predicates.Filter(pods, podutil.IsActive) {
-		switch owner := metav1.GetControllerOf(pod); {
-		case owner == nil || of.owner != "" && owner.UID != of.owner:
-		case of.owner == "" && workloadOf(pod, owner).String() != of.String(): // selectors may overlap
-		case podutils.IsPodReady(pod):
-			s.ready = append(s.ready, pod)
-		default:
-			s.unready = append(s.unready, pod)
+	// Selectors may overlap.
+	own := predicates.Filter(pods, func(pod *corev1.Pod) bool { return podutil.IsActive(pod) && live.WorkloadOf(pod) == of.String() })
+	if s.ready, s.unready = lo.FilterReject(own, func(pod *corev1.Pod, _ int) bool { return podutils.IsPodReady(pod) }); of.owner != "" {
+		s.desired = len(own)
+	}
+	return s, nil
+}
+
+// daemons names the DaemonSets whose pod on one of the fresh machines is not ready.
+func (w *workloadWatch) daemons(ctx context.Context, fresh []*live.Machine) (unready []string, _ error) {
+	pods, err := w.fleet.API.PodsOfAll(ctx, fresh)
+	for _, pod := range predicates.Filter(pods, podutil.IsOwnedByDaemonSet) {
+		if !podutils.IsPodReady(pod) && !w.brokenDaemons.Has(metav1.GetControllerOf(pod).UID) {
+			unready = append(unready, live.WorkloadOf(pod)+": "+whyNotReady(pod))
 		}
 	}
-	if of.owner != "" {
-		s.desired = len(s.ready) + len(s.unready)
+	return unready, err
+}
+
+// unreadyWorkloads says which of the workloads are less ready than before.
+func unreadyWorkloads(ctx context.Context, server *live.API, workloads []*workload) (unready []string, _ error) {
+	reader := newWorkloadReader(server)
+	for _, w := range workloads {
+		now, err := reader.read(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		if want := w.wanted(now); len(now.ready) < want {
+			unready = append(unready, fmt.Sprintf("%s has %d of %d ready pods: %s", w, len(now.ready), want, now.whyShort()))
+		}
 	}
-	return s, err
+	return unready, nil
+}
+
+// whyShort blames the newest pod that is not ready.
+func (s workloadState) whyShort() string {
+	if len(s.unready) == 0 {
+		return "its controller has yet to create a pod"
+	}
+	return whyNotReady(slices.MaxFunc(s.unready, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }))
 }
 
 // wanted is how many ready pods a workload must have now: as many as before, less what it has been scaled down by.
@@ -146,97 +183,13 @@ func (w *workload) wanted(now workloadState) int {
 	return min(w.ready, w.desired) - max(w.desired-now.desired, 0)
 }
 
-// workloadReport is the watched pods at one time.
-type workloadReport struct {
-	// Unready says what is less ready than before, workload by workload.
-	Unready []string
-	// pods are those whose restarts count, each with the name of its workload.
-	pods map[*corev1.Pod]string
-}
-
-// Daemons reports on the DaemonSets' pods on the fresh machines.
-func (w *workloadWatch) Daemons(ctx context.Context, fresh []*live.Machine) (*workloadReport, error) {
-	r := &workloadReport{pods: map[*corev1.Pod]string{}}
-	for _, m := range fresh {
-		pods, err := w.fleet.API.PodsOn(ctx, m.Node)
-		if err != nil {
-			return nil, err
-		}
-		for _, pod := range predicates.Filter(pods, podutil.IsActive) {
-			owner := metav1.GetControllerOf(pod)
-			if owner == nil || !podutil.IsOwnedByDaemonSet(pod) || w.brokenDaemons.Has(owner.UID) {
-				continue
-			}
-			r.pods[pod] = "DaemonSet " + pod.Namespace + "/" + owner.Name
-			if !podutils.IsPodReady(pod) {
-				r.Unready = append(r.Unready, r.pods[pod]+": "+whyNotReady(pod))
-			}
-		}
-	}
-	return r, nil
-}
-
-// All reports on the workloads that were moved, and on the daemons.
-func (w *workloadWatch) All(ctx context.Context, fresh []*live.Machine) (*workloadReport, error) {
-	r, err := w.Daemons(ctx, fresh)
-	if err != nil {
-		return nil, err
-	}
-	for _, moved := range w.workloads {
-		now, err := w.read(ctx, moved)
-		if err != nil {
-			return nil, err
-		}
-		isNew := func(pod *corev1.Pod) bool { return !moved.pods.Has(pod.UID) }
-		// A workload that was broken before may restart for reasons of its own.
-		if !moved.broken {
-			for _, pod := range predicates.Filter(slices.Concat(now.ready, now.unready), isNew) {
-				r.pods[pod] = moved.String()
-			}
-		}
-		if want := moved.wanted(now); len(now.ready) < want {
-			cause := "its controller has yet to create a pod"
-			if suspects := slices.Concat(predicates.Filter(now.unready, isNew), now.unready); len(suspects) > 0 {
-				cause = whyNotReady(suspects[0])
-			}
-			r.Unready = append(r.Unready, fmt.Sprintf("%s has %d of %d ready pods: %s", moved, len(now.ready), want, cause))
-		}
-	}
-	return r, nil
-}
-
-// Restarts says which pods have restarted since an earlier report.
-func (r *workloadReport) Restarts(earlier *workloadReport) []string {
-	before := map[types.UID]int32{}
-	for pod := range earlier.pods {
-		before[pod.UID] = restartCount(pod)
-	}
-	var found []string
-	for pod, name := range r.pods {
-		if restartCount(pod) > before[pod.UID] {
-			found = append(found, fmt.Sprintf("%s: pod %s on node %s has restarted", name, pod.Name, pod.Spec.NodeName))
-		}
-	}
-	slices.Sort(found)
-	return found
-}
-
-func restartCount(pod *corev1.Pod) (n int32) {
-	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		n += container.RestartCount
-	}
-	return n
-}
-
 func whyNotReady(pod *corev1.Pod) string {
 	if pod.Spec.NodeName == "" {
 		return "pod " + pod.Name + " has no node" + WhyUnscheduled(pod)
 	}
 	text := fmt.Sprintf("pod %s on node %s is not ready", pod.Name, pod.Spec.NodeName)
-	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
-			return text + " (" + waiting.Reason + ")"
-		}
+	if reason := live.HealthOf(pod, time.Now()).Waiting; reason != "" {
+		return text + " (" + reason + ")"
 	}
 	return text
 }
@@ -249,52 +202,4 @@ func WhyUnscheduled(pod *corev1.Pod) string {
 		}
 	}
 	return ""
-}
-
-// watchRecord is a Watch as a later run needs it.
-//
-//promise:json annotation kops-karpenter/unchecked
-type watchRecord struct {
-	Workloads     []workloadRecord `json:"workloads,omitempty"`
-	BrokenDaemons []types.UID      `json:"brokenDaemons,omitempty"`
-}
-
-type workloadRecord struct {
-	APIVersion string    `json:"apiVersion"`
-	Kind       string    `json:"kind"`
-	Namespace  string    `json:"namespace"`
-	Name       string    `json:"name"`
-	UID        types.UID `json:"uid,omitempty"`
-	Desired    int       `json:"desired"`
-	Ready      int       `json:"ready"`
-	Broken     bool      `json:"broken,omitempty"`
-}
-
-// Record returns what Resume needs.
-func (w *workloadWatch) Record() (string, error) {
-	r := watchRecord{BrokenDaemons: sets.List(w.brokenDaemons)}
-	for _, of := range w.workloads {
-		r.Workloads = append(r.Workloads, workloadRecord{
-			APIVersion: of.kind.GroupVersion().String(), Kind: of.kind.Kind, Namespace: of.key.Namespace, Name: of.key.Name,
-			UID: of.owner, Desired: of.desired, Ready: of.ready, Broken: of.broken,
-		})
-	}
-	data, err := json.Marshal(r)
-	return string(data), err
-}
-
-// resumeWatch carries on with the Watch of an earlier run. It takes every pod of the workloads for one that was moved.
-func resumeWatch(f *live.Fleet, text string) (*workloadWatch, error) {
-	var r watchRecord
-	if err := json.Unmarshal([]byte(text), &r); err != nil {
-		return nil, err
-	}
-	w := &workloadWatch{fleet: f, brokenDaemons: sets.New(r.BrokenDaemons...)}
-	for _, of := range r.Workloads {
-		w.workloads = append(w.workloads, &workload{
-			kind: schema.FromAPIVersionAndKind(of.APIVersion, of.Kind), key: client.ObjectKey{Namespace: of.Namespace, Name: of.Name},
-			owner: of.UID, desired: of.Desired, ready: of.Ready, broken: of.Broken,
-		})
-	}
-	return w, nil
 }

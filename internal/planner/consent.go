@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -38,7 +41,8 @@ func (p *Result) Refusals(consent ops.Consent, compatible func(group string) boo
 			}
 			remedy := `Restore the group and remove it with "delete instancegroup", which drains in steps`
 			if pool.Name != g.Name {
-				remedy = `If "replace -f" erased "scaling: floor" or "spread: zones" from the annotation kops-karpenter/settings, put it back`
+				remedy = lo.Ternary(pool.Name == g.Name+api.BurstSuffix, `If "replace -f" erased "scaling: floor" from the annotation kops-karpenter/settings, put it back`,
+					"Keep the group's size when you take a zone away, so that its nodes move to the other zones first")
 			}
 			report.Error("", fmt.Sprintf("this update would delete NodePool %s and drain %s all at once", pool.Name, nodes),
 				remedy+". To delete the pool now, pass --"+ops.PoolDeletionFlag)
@@ -47,7 +51,12 @@ func (p *Result) Refusals(consent ops.Consent, compatible func(group string) boo
 	if consent.AcceptUnschedulable {
 		return refusals, nil
 	}
-	unschedulable, warnings := p.Forecasts().Findings(false)
+	forecasts := p.Forecasts()
+	if p.planner.Restored != nil {
+		// A rollback must work when little else does.
+		forecasts = forecasts.Made()
+	}
+	unschedulable, warnings := forecasts.Findings(false)
 	return append(refusals, unschedulable...), warnings
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -43,6 +44,10 @@ type Input struct {
 	Live *Live
 	// Instances counts the cloud's instances by pool. It is nil if the cloud was not asked.
 	Instances map[string]int
+	// Rollouts holds each group's setting. It is nil for a rollback, which has no canary.
+	Rollouts map[string]settings.Rollout
+	// Restored holds, for each group of a rollback, when the version that it goes back to was replaced. Older nodes are of that version.
+	Restored map[string]time.Time
 
 	// CannotJoin lists the groups whose stored config is not the one that their script expects.
 	CannotJoin []string
@@ -75,6 +80,9 @@ func Compute(in Input) (*Result, error) {
 		}
 		planner.countRemoved(&group)
 		planner.blameRelease(&group)
+		if group.ReplacesNodes {
+			group.Rollout = string(in.Rollouts[name])
+		}
 		p.Groups = append(p.Groups, group)
 	}
 	return &Result{p, planner}, nil
@@ -202,7 +210,7 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 		if p.replacesUnasked(g.Name, object.GetName(), drifts) {
 			p.replacedUnasked.Insert(g.Name)
 		}
-		effect, causes, spared := p.replacement(pool, drifts)
+		effect, causes, spared := p.replacement(pool, drifts, p.Restored[g.Name])
 		mild = append(mild, spared...)
 		if len(causes) > 0 {
 			g.ReplacesNodes = true
@@ -210,11 +218,21 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 			grave = append(grave, causes...)
 		}
 	}
+	if g.MovesNodes = p.planMove(g, before, after); g.MovesNodes {
+		g.ReplacesNodes, grave = true, append(grave, moveCause)
+		p.wouldReplace.Insert(g.Name)
+		if !p.followsEdit(g.Name, []cause{moveCause}) {
+			p.replacedUnasked.Insert(g.Name)
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(oldPools)) {
 		g.Changes = append(g.Changes, ops.Change{Object: published.Key(oldPools[name]), Kind: ops.Removed})
+		if g.MovesNodes && name != g.Name+api.BurstSuffix {
+			continue
+		}
 		g.Pools = append(g.Pools, p.deletion(name))
 		p.wouldReplace.Insert(g.Name)
-		why := "spread: zones and the group's zones"
+		why := "spread and the group's zones"
 		if name == g.Name+api.BurstSuffix {
 			why = "scaling: floor and its sizes"
 		}
@@ -258,13 +276,12 @@ func (p *planner) countRemoved(g *ops.GroupPlan) {
 	if before, after := p.Old.Manifest.Groups[g.Name], p.New.Manifest.Groups[g.Name]; g.Action != ops.ActionNone && before != nil && after != nil {
 		old := poolsByName(before)
 		for _, pool := range after.NodePools {
-			if was := old[pool.GetName()]; was != nil {
-				running := int(replicas(was))
-				if p.Live != nil {
-					running = min(running, len(p.claims[pool.GetName()]))
-				}
-				removed += max(0, running-int(replicas(pool)))
+			if was := old[pool.GetName()]; was != nil && !g.MovesNodes {
+				removed += max(0, p.runningOf(was)-published.Replicas(pool))
 			}
+		}
+		if g.MovesNodes {
+			removed += max(0, lo.SumBy(before.NodePools, p.runningOf)-lo.SumBy(after.NodePools, published.Replicas))
 		}
 	}
 	if g.RemovesNodes = removed > 0 || !known; removed > 0 && known {
@@ -278,8 +295,6 @@ type Result struct {
 	planner *planner
 }
 
-// These are functions, as a method of Plan would be part of the public API.
-
 // shrinks reports whether a static pool gets fewer replicas, which no budget holds back.
 func shrinks(before, after *published.Group) bool {
 	if before == nil || after == nil {
@@ -287,13 +302,8 @@ func shrinks(before, after *published.Group) bool {
 	}
 	old := poolsByName(before)
 	return slices.ContainsFunc(after.NodePools, func(pool *unstructured.Unstructured) bool {
-		return old[pool.GetName()] != nil && replicas(pool) < replicas(old[pool.GetName()])
+		return published.Replicas(pool) < published.Replicas(old[pool.GetName()])
 	})
-}
-
-func replicas(pool *unstructured.Unstructured) int64 {
-	n, _, _ := unstructured.NestedNumberAsFloat64(pool.Object, "spec", "replicas")
-	return int64(n)
 }
 
 // Forecast has the pods of the groups that lose nodes, or may, forecast by try. specs are the groups after the update.
@@ -305,13 +315,13 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			continue
 		}
 		before, after := p.planner.Old.Manifest.Groups[g.Name], p.planner.New.Manifest.Groups[g.Name]
-		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil}
+		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil, Drifts: g.Rollout != string(settings.RolloutCanary) && !g.MovesNodes}
 		if after != nil {
 			c.Objects = after.Objects()
 		} else if spec := api.GroupNamed(specs, g.Name); spec != nil && !api.IsKarpenter(spec) {
 			c.Ordinary = spec
 		}
-		loses := shrinks(before, after)
+		loses := g.RemovesNodes && !g.MovesNodes && shrinks(before, after)
 		// A paused pool does not count as awaiting a rolling update: resume lets drift go ahead without a forecast.
 		c.AwaitsRollingUpdate = !loses && after != nil && after.Pause() == nil
 		for _, pool := range g.Pools {
@@ -320,12 +330,19 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			}
 			c.Nodes = append(c.Nodes, p.planner.drifted[pool.Name]...)
 		}
+		c.Drifts = c.Drifts && !c.AwaitsRollingUpdate
 		if change.Groups = append(change.Groups, c); loses {
 			losing = append(losing, g.Name)
 		}
 	}
 	if len(losing) > 0 {
 		forecasts := try(change, losing...)
+		for _, c := range change.Groups {
+			if f := forecasts[c.Name]; f != nil {
+				// This holds for a forecast that could not be made too.
+				f.AwaitsRollingUpdate = c.AwaitsRollingUpdate
+			}
+		}
 		for i, g := range p.Groups {
 			p.Groups[i].Forecast = forecasts[g.Name]
 		}

@@ -208,9 +208,6 @@ spec: {replicas: 1, containers: [{name: controller, env: [{name: TOKEN, value: f
 	const want = `GROUP  ACTION          NODES                CAUSE
 web    nodes replaced  1 of 1, 1 at a time  fileAssets changed; hooks changed; sysctlParameters changed; taints changed
 
-Karpenter replaces the nodes of web by drift, which goes on even if pods crash on the new ones.
-For a canary, add the setting rollout: manual, and run rolling-update cluster with --max-nodes or --soak.
-
 Group web
   EC2NodeClass/web
     ~ spec.userData: (not shown)

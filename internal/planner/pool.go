@@ -218,8 +218,8 @@ type comparison struct {
 	mild []cause
 }
 
-// replacement applies drifts to a pool's nodes. It returns the causes that replace some, and those that turn out not to.
-func (p *planner) replacement(pool *poolComparison, drifts []drift) (effect ops.PoolPlan, causes, spared []cause) {
+// replacement applies drifts to a pool's nodes, less those from before the time restored. It returns the causes that replace some, and those that turn out not to.
+func (p *planner) replacement(pool *poolComparison, drifts []drift, restored time.Time) (effect ops.PoolPlan, causes, spared []cause) {
 	claims := p.claims[pool.after.Name]
 	drifted := map[*karpv1.NodeClaim]bool{}
 	for _, d := range drifts {
@@ -228,7 +228,7 @@ func (p *planner) replacement(pool *poolComparison, drifts []drift) (effect ops.
 		}
 		hit := len(claims) == 0 && d.unseen != ruledOut
 		for _, claim := range claims {
-			if d.hits(claim) {
+			if d.hits(claim) && !claim.CreationTimestamp.Time.Before(restored.Truncate(time.Second)) {
 				hit, drifted[claim] = true, true
 			}
 		}
@@ -253,6 +253,8 @@ func (p *planner) replacement(pool *poolComparison, drifts []drift) (effect ops.
 	if p.Live != nil {
 		effect.Nodes, effect.Replaced = new(len(claims)), new(len(drifted))
 		effect.AtOnce = new(min(len(drifted), atOnce(pool.after, claims, p.Live.Now)))
+	} else if p.isEmpty(pool.after.Name) {
+		effect.Nodes, effect.Replaced, effect.AtOnce = new(0), new(0), new(0)
 	}
 	return effect, causes, spared
 }

@@ -23,7 +23,7 @@ func (p *planner) blameRelease(g *ops.GroupPlan) {
 func (p *planner) replacesUnasked(group, pool string, drifts []drift) bool {
 	drifts = predicates.Filter(drifts, func(d drift) bool { return len(d.causes) > 0 })
 	asked, unasked := lo.FilterReject(drifts, func(d drift, _ int) bool { return p.followsEdit(group, d.causes) })
-	if p.Live == nil {
+	if p.Live == nil && !p.isEmpty(pool) {
 		return slices.ContainsFunc(unasked, func(d drift) bool { return d.unseen != ruledOut }) &&
 			!slices.ContainsFunc(asked, func(d drift) bool { return d.unseen == certain })
 	}

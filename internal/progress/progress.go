@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -44,6 +45,7 @@ type Reporter struct {
 	// awaited is the last wait that was announced, and when.
 	awaited   string
 	awaitedAt time.Time
+	last      atomic.Value
 }
 
 // New returns a Reporter whose lines start with the subject. With a nil out it says nothing.
@@ -53,12 +55,13 @@ func New(out ops.Progress, subject string) *Reporter {
 
 // Say writes a line.
 func (p *Reporter) Say(format string, args ...any) {
-	count := ""
+	line, count := fmt.Sprintf(format, args...), ""
+	p.last.Store(line)
 	if p.Total > 0 {
 		count = fmt.Sprintf("%d/%d, ", p.Done, p.Total)
 	}
 	if p.out != nil {
-		p.out.Say(fmt.Sprintf("%s [%s%s] %s", p.subject, count, time.Since(p.start).Round(time.Second), fmt.Sprintf(format, args...)))
+		p.out.Say(fmt.Sprintf("%s [%s%s] %s", p.subject, count, time.Since(p.start).Round(time.Second), line))
 	}
 }
 
@@ -216,4 +219,10 @@ func (p printer) Announce(intent fmt.Stringer) error {
 	}
 	_, err := fmt.Fprint(p.out, intent)
 	return err
+}
+
+// Last returns the last line, without its subject. Any goroutine may call it.
+func (p *Reporter) Last() string {
+	line, _ := p.last.Load().(string)
+	return line
 }

@@ -1,243 +1,148 @@
 package published
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-// historyVersion rises only when an older release would misread the specs or an earlier version.
-const historyVersion = 1
+const (
+	// maxEntries is how many changes the history keeps, and maxRolledBack how many rolled-back versions of a group.
+	maxEntries    = 50
+	maxRolledBack = 10
+)
 
-// Source holds the specs that a group was rendered from, as kOps's versioned JSON. Both are nil if they are not known.
-type Source struct {
-	InstanceGroup json.RawMessage `json:"instanceGroup,omitempty"`
-	Cluster       json.RawMessage `json:"cluster,omitempty"`
-}
-
-// Earlier is what was published for a group before a change that replaces its nodes.
+// History is the last changes to the Karpenter groups. It holds names and digests, and no value of a spec.
 //
-//promise:json file addons/kops-karpenter/earlier/GROUP.json
-type Earlier struct {
-	Version  int       `json:"version"`
-	Replaced time.Time `json:"replaced"`
-	// Objects holds the class and the pools, as YAML.
-	Objects string `json:"objects"`
-	Config  string `json:"config"`
-	Script  string `json:"script"`
-	Source
+//promise:json file addons/kops-karpenter/history.json
+type History struct {
+	Version int         `json:"version"`
+	Entries ops.History `json:"entries"`
+	// LastReplacing is the ID of the last update that replaced nodes.
+	LastReplacing int `json:"lastReplacing,omitempty"`
+	// Undone is when the newest version that a rollback has restored had been replaced.
+	Undone time.Time `json:"undone,omitzero"`
+	// RolledBack holds, by group, the versions that are not published again unasked. They outlast the entries.
+	RolledBack map[string][]RolledBack `json:"rolledBack,omitempty"`
+
+	// Damaged is why the file could not be read. The next change starts a new one.
+	Damaged error `json:"-"`
+	raw     []byte
 }
 
-// Group parses the objects.
-func (e *Earlier) Group(name string) (*Group, error) {
-	manifest, err := ParseManifest([]byte(e.Objects))
-	if err == nil && fi.ValueOf(manifest.Groups[name]).NodeClass == nil {
-		err = errors.New("it holds no NodeClass")
+// RolledBack is a version of a group that a rollback has taken back.
+type RolledBack struct {
+	Digest string    `json:"digest"`
+	Time   time.Time `json:"time"`
+	Cause  string    `json:"cause"`
+}
+
+// ReadHistory returns an empty history if there is none.
+func ReadHistory(ctx context.Context, base vfs.Path) (*History, error) {
+	data, err := readFile(ctx, base.Join(api.HistoryPath))
+	h := &History{raw: data}
+	if data != nil {
+		err = parseVersioned(api.HistoryPath, data, h)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", api.EarlierPath(name), err)
+	if errors.Is(err, errDamaged) {
+		return &History{Damaged: err, raw: data}, nil
 	}
-	return manifest.Groups[name], nil
+	return h, err
 }
 
-// specs says what each published group was rendered from.
-//
-//promise:json file addons/kops-karpenter/specs.json
-type specs struct {
-	Version int                  `json:"version"`
-	Groups  map[string]groupSpec `json:"groups"`
-	// Clusters holds the Cluster by its digest. A partial update leaves more than one.
-	Clusters map[string]json.RawMessage `json:"clusters"`
+// NextID is the ID that the next entry gets.
+func (h *History) NextID() int { return lo.LastOrEmpty(h.Entries).ID + 1 }
+
+// Add appends an entry, and gives it the next ID unless it has one.
+func (h *History) Add(entry ops.HistoryEntry) {
+	entry.ID, entry.Time = cmp.Or(entry.ID, h.NextID()), entry.Time.UTC().Truncate(time.Second)
+	h.Entries = append(h.Entries[max(len(h.Entries)+1-maxEntries, 0):], entry)
 }
 
-type groupSpec struct {
-	// NodeClass is a digest of the class's spec, by which an entry is known to be outdated if Terraform or another program has published since.
-	NodeClass     string          `json:"nodeClass"`
-	InstanceGroup json.RawMessage `json:"instanceGroup"`
-	Cluster       string          `json:"cluster"`
-}
-
-func classDigest(group *Group) string { return digest(fi.ValueOf(group.NodeClass).Object["spec"]) }
-
-func parseHistory(path string, data []byte, into any) error {
-	var header struct{ Version int }
-	if json.Unmarshal(data, &header) == nil && header.Version > historyVersion {
-		return fmt.Errorf("a newer release of kops-karpenter wrote %s (version %d, and this release knows %d). Use that release", path, header.Version, historyVersion)
+// Of returns what an entry says of a group, for the caller to read or change. If the history has lost it, that is a blank.
+func (h *History) Of(id int, group string) *ops.Rollout {
+	entry, _ := lo.Find(h.Entries, func(e ops.HistoryEntry) bool { return e.ID == id })
+	if i := slices.IndexFunc(entry.Groups, func(r ops.Rollout) bool { return r.Group == group }); i >= 0 {
+		return &entry.Groups[i]
 	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%w: %s: %w", errDamaged, path, err)
+	return &ops.Rollout{}
+}
+
+// WasRolledBack reports whether the last change to a group's nodes was a rollback.
+func (h *History) WasRolledBack(group string) bool {
+	for _, entry := range slices.Backward(h.Entries) {
+		if outcome := h.Of(entry.ID, group).Outcome; outcome != "" && (outcome != ops.Applied || entry.Action == ops.HistoryRollback) {
+			return entry.Action == ops.HistoryRollback
+		}
+	}
+	return false
+}
+
+// Ban notes that a version of a group has been rolled back.
+func (h *History) Ban(version *Group, at time.Time, cause string) {
+	h.Allow(version)
+	banned := append(h.RolledBack[version.Name], RolledBack{version.Digest(), at.UTC().Truncate(time.Second), cause})
+	h.RolledBack = lo.Assign(h.RolledBack, map[string][]RolledBack{version.Name: banned[max(len(banned)-maxRolledBack, 0):]})
+}
+
+// Allow undoes Ban.
+func (h *History) Allow(version *Group) {
+	if ban := h.BanOf(version); ban != nil {
+		h.RolledBack[version.Name] = lo.Without(h.RolledBack[version.Name], *ban)
+	}
+}
+
+// BanOf returns when and why a version of a group was rolled back, or nil.
+func (h *History) BanOf(version *Group) *RolledBack {
+	for _, ban := range h.RolledBack[version.Name] {
+		if ban.Digest == version.Digest() {
+			return &ban
+		}
 	}
 	return nil
 }
 
-var errDamaged = errors.New("a file is damaged")
-
-// ReadEarlier returns the earlier version of each group that has one.
-func ReadEarlier(ctx context.Context, base vfs.Path, groups []string) (map[string]*Earlier, error) {
-	listed, err := listFiles(ctx, base, api.EarlierFolder)
-	if err != nil {
-		return nil, err
-	}
-	versions := map[string]*Earlier{}
-	for _, name := range groups {
-		file := listed[api.EarlierPath(name)]
-		if file == nil {
-			continue
+// Digest tells the versions of a group apart by what their nodes are made from. Sizes, budgets and the spread over zones are no part of it.
+func (g *Group) Digest() string {
+	parts := sets.New(classDigest(g))
+	for _, pool := range g.WithoutHold().NodePools {
+		pool = pool.DeepCopy()
+		if getField(pool, fieldReplicas) != nil {
+			SetZones(pool, nil)
 		}
-		data, err := readFile(ctx, file)
-		if data != nil {
-			versions[name] = &Earlier{}
-			err = parseHistory(api.EarlierPath(name), data, versions[name])
-		}
-		if err != nil {
-			return nil, err
-		}
+		parts.Insert(digest(getField(pool, "spec.template")))
 	}
-	return versions, nil
+	return digest(sets.List(parts))
 }
 
-// History is what an update changes in the files that a rollback reads.
-type History struct {
-	// Manifest is what the update publishes, and Sources what the groups that it renders come from.
-	Manifest *Manifest
-	Sources  map[string]Source
-	// Replacing names the groups whose running version is to be kept, and Dropping those whose earlier one is to go.
-	Replacing, Dropping []string
-	// RolledOut reports whether no node is left of a group's earlier version, which was replaced at that time.
-	RolledOut func(group string, replaced time.Time) bool
-	Now       time.Time
+const fieldRequirements = "spec.template.spec.requirements"
+
+// SetZones gives a pool the requirements on the zone that another has, or none if that is nil.
+func SetZones(pool, like *unstructured.Unstructured) {
+	isZone := func(r any, _ int) bool { return fieldpath.Text(r, "key") == corev1.LabelTopologyZone }
+	own, others := lo.FilterReject(fieldpath.List(pool.Object, fieldRequirements), isZone)
+	if wanted := lo.Filter(fieldpath.List(fi.ValueOf(like).Object, fieldRequirements), isZone); !reflect.DeepEqual(own, wanted) {
+		setField(pool, fieldRequirements, append(others, wanted...))
+	}
 }
 
-// WantHistory adds to the changes what a later rollback needs.
-func (s *State) WantHistory(ctx context.Context, base vfs.Path, h History) error {
-	paths := []string{api.SpecsPath}
-	for _, name := range slices.Concat(h.Replacing, h.Dropping) {
-		paths = append(paths, api.EarlierPath(name))
-	}
-	read, err := readFiles(ctx, base, paths)
-	if err != nil {
-		return err
-	}
-	maps.Copy(s.files, read)
-	// A damaged file must not stop an update, which replaces it.
-	var stored specs
-	if err := parseHistory(api.SpecsPath, read[api.SpecsPath], &stored); err != nil && !errors.Is(err, errDamaged) {
-		return err
-	}
-	for _, name := range h.Dropping {
-		s.want(api.EarlierPath(name), nil)
-	}
-	for _, name := range h.Replacing {
-		if err := s.keepRunning(name, stored, h); err != nil {
-			return err
-		}
-	}
-	data, err := stored.updated(h).bytes()
-	s.want(api.SpecsPath, data)
-	return err
-}
-
-// keepRunning makes a group's running version its earlier one, unless nodes of the last earlier one are still there to go back to.
-func (s *State) keepRunning(name string, stored specs, h History) error {
-	path, running := api.EarlierPath(name), s.Baseline().Groups[name]
-	if s.Configs[name] == nil || running.NodeClass == nil || reflect.DeepEqual(running, h.Manifest.Groups[name]) {
-		// No node can join from what is running, or the update only sets back an edit in the cluster.
-		return nil
-	}
-	// What a roll has changed in the pools for a while is no part of the version.
-	running = &Group{Name: name, NodeClass: running.NodeClass, NodePools: slices.Clone(running.NodePools)}
-	for i, pool := range running.NodePools {
-		running.NodePools[i] = WithoutOverride(pool)
-	}
-	objects, err := addon.MarshalObjects(running.Objects())
-	if err != nil {
-		return err
-	}
-	var last Earlier
-	if err := parseHistory(path, s.files[path], &last); err != nil && !errors.Is(err, errDamaged) {
-		return err
-	}
-	next := Earlier{Version: historyVersion, Replaced: h.Now.UTC(), Objects: string(objects), Config: string(s.Configs[name]), Script: string(s.files[api.ScriptPath(name)])}
-	if hash, _ := ConfigHash(next.Script); hash != HashOfConfig(s.Configs[name]) {
-		// An update was killed after it had written the script.
-		next.Script = running.Script()
-	}
-	if lastGroup, err := last.Group(name); err == nil && reflect.DeepEqual(lastGroup, running) {
-		// The same change is being made again, after a run that was killed or a change that was taken back by hand.
-		next.Source = last.Source
-	} else if err == nil && !h.RolledOut(name, last.Replaced) {
-		return nil
-	}
-	if source := stored.sourceOf(running); source.InstanceGroup != nil {
-		next.Source = source
-	}
-	data, err := json.Marshal(next)
-	s.want(path, data)
-	return err
-}
-
-func (s specs) updated(h History) specs {
-	next := specs{Version: historyVersion, Groups: map[string]groupSpec{}, Clusters: map[string]json.RawMessage{}}
-	for name, group := range h.Manifest.Groups {
-		source, rendered := h.Sources[name]
-		if entry, known := s.Groups[name]; known && !rendered {
-			next.Groups[name], next.Clusters[entry.Cluster] = entry, s.Clusters[entry.Cluster]
-		} else if source.InstanceGroup != nil {
-			key := digest(source.Cluster)
-			next.Groups[name], next.Clusters[key] = groupSpec{NodeClass: classDigest(group), InstanceGroup: source.InstanceGroup, Cluster: key}, source.Cluster
-		}
-	}
-	return next
-}
-
-func (s specs) bytes() ([]byte, error) {
-	if len(s.Groups) == 0 {
-		return nil, nil
-	}
-	return json.Marshal(s)
-}
-
-// WantStoredChannel announces the wanted manifest in the channel as it is stored, for a run that touches no other addon.
-func (s *State) WantStoredChannel() error {
-	manifest, changes := s.Changes[api.ManifestPath]
-	if !changes {
-		manifest = s.Stored.Raw
-	}
-	channel, err := WithManifest(s.files[api.ChannelPath], manifest)
-	if err == nil {
-		s.WantChannel(channel)
-	}
-	return err
-}
-
-// ReadSources returns what the manifest's groups were rendered from, where that is known.
-func ReadSources(ctx context.Context, base vfs.Path, manifest *Manifest) (map[string]Source, error) {
-	data, err := readFile(ctx, base.Join(api.SpecsPath))
-	if err != nil {
-		return nil, err
-	}
-	var stored specs
-	if err := parseHistory(api.SpecsPath, data, &stored); err != nil && !errors.Is(err, errDamaged) {
-		return nil, err
-	}
-	return lo.MapValues(manifest.Groups, func(group *Group, _ string) Source { return stored.sourceOf(group) }), nil
-}
-
-func (s specs) sourceOf(group *Group) Source {
-	if entry := s.Groups[group.Name]; entry.NodeClass == classDigest(group) {
-		return Source{InstanceGroup: entry.InstanceGroup, Cluster: s.Clusters[entry.Cluster]}
-	}
-	return Source{}
+// WantHistory adds the history to the changes.
+func (s *State) WantHistory(h *History) {
+	h.Version, s.files[api.HistoryPath] = historyVersion, h.raw
+	s.want(api.HistoryPath, []byte(words.JSON(h)))
 }

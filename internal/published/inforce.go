@@ -1,8 +1,6 @@
 package published
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -15,9 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/kops/util/pkg/vfs"
+	"k8s.io/kops/upup/pkg/fi"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
@@ -97,7 +94,10 @@ func overridesOf(pool *unstructured.Unstructured) (overrides map[string]overridd
 	return overrides
 }
 
-func noDisruption() map[string]any { return map[string]any{"nodes": "0"} }
+// noDisruption stops drift and consolidation. It names them, so that Karpenter goes on repairing nodes.
+func noDisruption() map[string]any {
+	return map[string]any{"nodes": "0", "reasons": []any{"Drifted", "Empty", "Underutilized"}}
+}
 
 // setAnnotation removes the annotation if the value is empty.
 func setAnnotation(object *unstructured.Unstructured, key, value string) {
@@ -134,12 +134,16 @@ func setField(object *unstructured.Unstructured, field string, value any) {
 
 // PauseOf returns the pause of the first of the pools that has one, or nil.
 func PauseOf[Pool metav1.Object](pools ...Pool) *ops.Pause {
+	return annotated[ops.Pause](api.PausedAnnotation, pools)
+}
+
+func annotated[T any, Pool metav1.Object](annotation string, pools []Pool) *T {
 	for _, pool := range pools {
-		if text := pool.GetAnnotations()[api.PausedAnnotation]; text != "" {
-			pause := &ops.Pause{}
-			// A pause is in force even if it does not say whose it is.
-			_ = json.Unmarshal([]byte(text), pause)
-			return pause
+		if text := pool.GetAnnotations()[annotation]; text != "" {
+			value := new(T)
+			// It is in force even if it does not say whose it is.
+			_ = json.Unmarshal([]byte(text), value)
+			return value
 		}
 	}
 	return nil
@@ -147,14 +151,15 @@ func PauseOf[Pool metav1.Object](pools ...Pool) *ops.Pause {
 
 // InForce is all that changes a rendered NodePool for a while. The pool itself records it, whether it is published or live.
 type InForce struct {
-	// Pause is a budget of no nodes ahead of the pool's own: Karpenter follows the strictest.
+	// A Pause or a Hold is a budget of no nodes ahead of the pool's own: Karpenter follows the strictest.
 	Pause *ops.Pause
+	Hold  *Hold
 	Override
 }
 
 // InForceOn returns what a pool records.
 func InForceOn(pool *unstructured.Unstructured) InForce {
-	f, overrides := InForce{Pause: PauseOf(pool)}, overridesOf(pool)
+	f, overrides := InForce{Pause: PauseOf(pool), Hold: HoldOf(pool)}, overridesOf(pool)
 	_, f.NoDisruption = overrides[fieldBudgets]
 	var was, set int
 	if o := overrides[fieldReplicas]; json.Unmarshal(o.Was, &was) == nil && json.Unmarshal(o.Set, &set) == nil {
@@ -169,20 +174,25 @@ func InForceOn(pool *unstructured.Unstructured) InForce {
 // Apply makes the pool what it is when this, and nothing else, is in force on its rendering.
 func (f InForce) Apply(pool *unstructured.Unstructured) {
 	restore(pool)
-	if paused := PauseOf(pool) != nil; paused || f.Pause != nil {
+	hold := HoldOf(pool)
+	if was, is := hold != nil || PauseOf(pool) != nil, f.Hold != nil || f.Pause != nil; was || is {
 		budgets, set := getField(pool, fieldBudgets).([]any)
 		if !set {
 			budgets = []any{map[string]any{"nodes": "10%"}} // Karpenter's default
 		}
-		if paused && len(budgets) > 0 && reflect.DeepEqual(budgets[0], noDisruption()) {
+		// A pause of v0.2 names no reasons.
+		if was && len(budgets) > 0 && (reflect.DeepEqual(budgets[0], noDisruption()) || reflect.DeepEqual(budgets[0], map[string]any{"nodes": "0"})) {
 			budgets = budgets[1:]
 		}
-		annotation := ""
-		if f.Pause != nil {
-			budgets, annotation = append([]any{noDisruption()}, budgets...), words.JSON(f.Pause)
+		if is {
+			budgets = append([]any{noDisruption()}, budgets...)
 		}
 		setField(pool, fieldBudgets, budgets)
-		setAnnotation(pool, api.PausedAnnotation, annotation)
+		setAnnotation(pool, api.PausedAnnotation, lo.Ternary(f.Pause == nil, "", words.JSON(f.Pause)))
+		setAnnotation(pool, api.RolloutAnnotation, lo.Ternary(f.Hold == nil, "", words.JSON(f.Hold)))
+	}
+	if more := fi.ValueOf(f.Hold).Extra - fi.ValueOf(hold).Extra; more != 0 {
+		setField(pool, fieldReplicas, int64(max(Replicas(pool)+more, 0)))
 	}
 
 	overrides := map[string]overriddenField{}
@@ -207,79 +217,16 @@ func (f InForce) Apply(pool *unstructured.Unstructured) {
 	}
 }
 
-// Apply makes this the pool's only override. A pause stays.
-func (o Override) Apply(pool *unstructured.Unstructured) { InForce{PauseOf(pool), o}.Apply(pool) }
+// Apply makes this the pool's only override. All else that is in force stays.
+func (o Override) Apply(pool *unstructured.Unstructured) {
+	InForce{PauseOf(pool), HoldOf(pool), o}.Apply(pool)
+}
 
-// SetPause pauses a pool, or resumes it if pause is nil. An override stays.
+// SetPause pauses a pool, or resumes it if pause is nil. All else that is in force stays.
 func SetPause(pool *unstructured.Unstructured, pause *ops.Pause) {
-	InForce{pause, InForceOn(pool).Override}.Apply(pool)
-}
-
-// EditPools changes NodePools of the addon that the cluster runs on, and announces that in the channel.
-// Channels may apply the addon again at any minute, so a change to a live pool lasts only if it is published too.
-func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstructured)) error {
-	stored, err := ReadManifest(ctx, l.base)
-	if err != nil || stored.Raw == nil {
-		return err
-	}
-	s, err := Inspect(ctx, l.base, stored, Update{})
-	if err != nil {
-		return err
-	}
-	if s.Announced == nil {
-		return errUnannounced
-	}
-	// The other documents keep their bytes: stock kOps's scripts would not survive being written again.
-	separator := []byte("\n---\n")
-	documents, changed := bytes.Split(s.Announced.Raw, separator), false
-	for i, document := range documents {
-		if !bytes.Contains(document, []byte("kind: "+api.KindNodePool)) {
-			continue
-		}
-		objects, err := addon.ParseObjects(document)
-		if err != nil {
-			return err
-		}
-		if len(objects) != 1 || objects[0].GetKind() != api.KindNodePool {
-			continue
-		}
-		pool, before := objects[0], objects[0].DeepCopy()
-		edit(pool)
-		if s.Record.describe(pool); reflect.DeepEqual(pool, before) {
-			continue
-		}
-		text, err := addon.MarshalObjects(objects)
-		if err != nil {
-			return err
-		}
-		documents[i], changed = bytes.Replace(document, bytes.TrimSpace(document), bytes.TrimSpace(text), 1), true
-	}
-	// A killed run may have written the manifest but not the channel. Write again if the edit changes that stored copy, since the next update starts from it.
-	for _, group := range stored.Groups {
-		for _, pool := range group.NodePools {
-			edited := pool.DeepCopy()
-			edit(edited)
-			changed = changed || !reflect.DeepEqual(edited, pool)
-		}
-	}
-	if !changed {
-		return nil
-	}
-	if err := s.announce(bytes.Join(documents, separator), ""); err != nil {
-		return err
-	}
-	return l.Publish(ctx, s)
-}
-
-// describe brings the entry of a pool up to date, if the record has one.
-func (r *Record) describe(pool *unstructured.Unstructured) {
-	if r == nil || pool.GetLabels()[api.GroupLabel] == "" {
-		return
-	}
-	if digests := r.Groups[OwnerOf(pool)][Key(pool)]; digests != nil {
-		clear(digests)
-		digests.add("spec", pool.Object["spec"])
-	}
+	f := InForceOn(pool)
+	f.Pause = pause
+	f.Apply(pool)
 }
 
 // Pause returns who paused the group and when, or nil if it is not paused. The group may be nil.
@@ -311,10 +258,4 @@ func (m *Manifest) PauseNotes() []string {
 		notes = append(notes, fmt.Sprintf(`Drift, consolidation and rolling updates of %s were %s, and wait for "resume cluster".`, strings.Join(byPause[pause], ", "), pause))
 	}
 	return notes
-}
-
-// AnnouncedHash returns the hash that the channel gives for the addon, or "" if it lists none.
-func AnnouncedHash(ctx context.Context, base vfs.Path) (string, error) {
-	channel, err := readFile(ctx, base.Join(api.ChannelPath))
-	return announcedHash(channel), err
 }

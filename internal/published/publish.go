@@ -54,7 +54,7 @@ func (l *Lock) Publish(ctx context.Context, s *State) error {
 	if t.err == nil && len(s.Changes) > 0 {
 		t.err = l.Check(ctx)
 	}
-	for _, name := range []string{api.ManifestPath, api.RecordPath, api.SpecsPath, api.ChannelPath} {
+	for _, name := range []string{api.ManifestPath, api.RecordPath, api.SpecsPath, api.HistoryPath, api.ChannelPath} {
 		if s.Changes[name] != nil {
 			t.write(ctx, s.Changes, name)
 		}

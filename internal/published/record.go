@@ -1,6 +1,7 @@
 package published
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -9,7 +10,9 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/util/pkg/vfs"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -145,4 +148,13 @@ func compareDigests(was, is Digests) *ops.Loss {
 		return nil
 	}
 	return &ops.Loss{Fields: fields}
+}
+
+// ReadRecord returns nil if there is none.
+func ReadRecord(ctx context.Context, base vfs.Path) (*Record, error) {
+	data, err := readFile(ctx, base.Join(api.RecordPath))
+	if err != nil {
+		return nil, err
+	}
+	return parseRecord(data)
 }

@@ -75,7 +75,7 @@ func FuzzSettings(f *testing.F) {
 		}
 		_, g, findings := load(nil, annotations{api.SettingsAnnotation: text})
 		checkFindings(t, findings)
-		if g.Rollout != RolloutDrift && g.Rollout != RolloutManual || g.Scaling != ScalingFixed && g.Scaling != ScalingFloor {
+		if g.Rollout != RolloutCanary && g.Rollout != RolloutDrift && g.Rollout != RolloutManual || g.Scaling != ScalingFixed && g.Scaling != ScalingFloor {
 			t.Errorf("got %+v", g)
 		}
 	})

@@ -300,3 +300,15 @@ func (g Group) PatchedRequirements() []any {
 
 // PatchesRequirements reports whether a patch has a say in which nodes the group gets.
 func (g Group) PatchesRequirements() bool { return len(g.PatchedRequirements()) > 0 }
+
+// PatchesExclude reports whether a patch of the NodePools requires that a node lacks the label.
+func (g Group) PatchesExclude(label string) bool {
+	entry := map[string]any{"key": label, "operator": "DoesNotExist"}
+	return slices.ContainsFunc(g.poolPatches, func(p patch) bool {
+		if p.operation == nil {
+			return contains(fieldpath.List(p.merge, "spec.template.spec.requirements"), entry)
+		}
+		entries, _ := p.operation.Value.([]any)
+		return contains(append(entries, p.operation.Value), entry)
+	})
+}

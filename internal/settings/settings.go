@@ -18,7 +18,9 @@ import (
 type Rollout string
 
 const (
-	// RolloutDrift lets Karpenter replace them at once. It is the default.
+	// RolloutCanary has the update try every workload on a new node, and go back if one fails, before Karpenter replaces the rest. It is the default.
+	RolloutCanary Rollout = "canary"
+	// RolloutDrift lets Karpenter replace them at once.
 	RolloutDrift Rollout = "drift"
 	// RolloutManual makes them wait for a rolling update.
 	RolloutManual Rollout = "manual"
@@ -38,9 +40,9 @@ const (
 type Spread string
 
 const (
-	// SpreadAny leaves the zones to Karpenter, in one pool. It is the default.
+	// SpreadAny leaves the zones to Karpenter, in one pool.
 	SpreadAny Spread = "any"
-	// SpreadZones gives each zone a pool, with sizes at most 1 apart.
+	// SpreadZones gives each zone a pool, with sizes at most 1 apart. It is the default, except under a Compatibility.
 	SpreadZones Spread = "zones"
 )
 
@@ -127,7 +129,7 @@ func Annotations(annotations map[string]string) []string {
 
 func (g *Group) read(d *decoder, object string, annotations map[string]string, more readers) {
 	if g.setBy == nil {
-		g.Rollout, g.Scaling, g.setBy = RolloutDrift, ScalingFixed, map[string]string{}
+		g.Rollout, g.Scaling, g.Spread, g.setBy = RolloutCanary, ScalingFixed, SpreadZones, map[string]string{}
 	}
 	for _, key := range Annotations(annotations) {
 		at := place{object, Field(key, "")}
@@ -153,7 +155,7 @@ func (g *Group) read(d *decoder, object string, annotations map[string]string, m
 func (g *Group) fields(d *decoder) readers {
 	return readers{
 		"rollout": func(at place, value any) {
-			g.Rollout = Rollout(d.choice(at, value, string(RolloutDrift), string(RolloutManual)))
+			g.Rollout = Rollout(d.choice(at, value, string(RolloutCanary), string(RolloutDrift), string(RolloutManual)))
 		},
 		"scaling": func(at place, value any) {
 			g.Scaling = Scaling(d.choice(at, value, string(ScalingFixed), string(ScalingFloor)))

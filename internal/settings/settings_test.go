@@ -50,11 +50,11 @@ images: {arm64: a, amd64: b}
 accept: [spec.maxPrice]
 operator: {image: example.com/operator}`}
 	inherited := Group{
-		Rollout: RolloutManual, Scaling: ScalingFloor, FollowImage: true, Compatibility: CompatibilityKops137,
+		Rollout: RolloutManual, Scaling: ScalingFloor, Spread: SpreadZones, FollowImage: true, Compatibility: CompatibilityKops137,
 		Images: map[string]string{"arm64": "a", "amd64": "b"}, Accept: []string{"spec.maxPrice"},
 	}
 	overridden := Group{
-		Rollout: RolloutDrift, Scaling: ScalingFixed,
+		Rollout: RolloutDrift, Scaling: ScalingFixed, Spread: SpreadZones,
 		Images: map[string]string{"arm64": "c"}, Accept: []string{"spec.maxPrice", "spec.cpuCredits"},
 	}
 	own := "{rollout: drift, scaling: null, followImage: false, compatibility: none, images: {arm64: c, amd64: null}, accept: [spec.cpuCredits]}"

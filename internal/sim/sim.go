@@ -198,7 +198,7 @@ func (w *World) Request(drivers cloud.Registry, options ops.UpdateOptions) updat
 	r.Now = func() time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC) }
 	// No failure heals by waiting.
 	r.Retries = func(cloudup.Target) kopsgraph.Retries { return kopsgraph.Retries{} }
-	r.Read, r.EditTasks = readLocal, keepInMemory
+	r.Read, r.EditTasks, r.User = readLocal, keepInMemory, "simulation"
 	r.Instances = func(context.Context, cloud.Driver, fi.Cloud, string) ([]provider.Instance, error) { return nil, nil }
 	return r
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/kops/pkg/client/simple/vfsclientset"
 	"k8s.io/kops/pkg/clouds"
 	"k8s.io/kops/pkg/kopscodecs"
+	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup"
 	"k8s.io/kops/util/pkg/vfs/acls"
 
@@ -75,9 +76,8 @@ func NewCluster(clientset simple.Clientset, drivers cloud.Registry, options Clus
 		} else if group.Spec.Role.HasNode() {
 			options.Nodes.apply(&group.Spec)
 		}
-		// Ordinary nodes would be in a group a zone.
-		if size := group.Spec.MinSize; api.IsKarpenter(group) && size != nil && *size > 0 && len(options.Zones) > 1 {
-			metav1.SetMetaDataAnnotation(&group.ObjectMeta, api.SettingsAnnotation, "spread: zones\n")
+		if api.IsKarpenter(group) {
+			group.Spec.MaxSize = new(cmp.Or(fi.ValueOf(group.Spec.MinSize), defaultMaxSize))
 		}
 	}
 

@@ -12,6 +12,9 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
 
+// defaultMaxSize caps a new dynamic group, so that a runaway workload cannot run up the bill without end.
+const defaultMaxSize int32 = 20
+
 // GroupOptions describe a new InstanceGroup.
 type GroupOptions struct {
 	Name, Role, Manager string
@@ -56,7 +59,7 @@ func NewGroup(cluster *kops.Cluster, others []*kops.InstanceGroup, cloud fi.Clou
 	}
 	if manager == kops.InstanceManagerKarpenter {
 		// A default machine type would take the choice away from Karpenter.
-		group.Spec.Image, group.Spec.Subnets = populated.Spec.Image, populated.Spec.Subnets
+		group.Spec.Image, group.Spec.Subnets, group.Spec.MaxSize = populated.Spec.Image, populated.Spec.Subnets, new(defaultMaxSize)
 	} else {
 		group = populated
 	}

@@ -8,13 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/kopscodecs"
 	"k8s.io/kops/upup/pkg/fi"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -48,6 +46,8 @@ type planned struct {
 	observed
 	planner.Result
 	refusals finding.List
+	// newCA holds the groups whose nodes go once the control plane has rolled with other CA certificates.
+	newCA sets.Set[string]
 }
 
 // announce works out the plan, shows it, and fails if it needs consent that was not given.
@@ -68,12 +68,15 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	if err != nil {
 		return current, err
 	}
-	advice, err := review(ctx, p, in.Old.Manifest)
+	advice, newCA, err := review(ctx, p, in.Old.Manifest)
 	if err != nil {
 		return current, err
 	}
-	current = planned{observed: seen, Result: *result}
-	current.Notes = slices.Concat(seen.notes, advice.Notes, lo.Map(seen.edits, editNote))
+	current = planned{observed: seen, Result: *result, newCA: newCA}
+	if p.history.Damaged != nil {
+		seen.notes = append(seen.notes, fmt.Sprintf("The history starts anew, and no longer knows which versions were rolled back, as %v.", p.history.Damaged))
+	}
+	current.Notes = slices.Concat(seen.notes, advice.Notes, holdNotes(p, current), lo.Map(seen.edits, editNote))
 	current.Overwritten = seen.state.Record.Overwritten(p.stored, p.managers())
 
 	isNews := earlier == nil || !sameEffect(earlier.Plan, current.Plan)
@@ -81,10 +84,10 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		switch {
 		case !isNews:
 			return earlier.Forecasts()
-		case p.NoCluster:
+		case p.NoCluster || p.failure != nil:
 			return nil
-		case seen.unreachable != nil:
-			return ops.UnknownForecasts(errors.New("the cluster could not be asked"), losing...)
+		case seen.live == nil:
+			return ops.UnknownForecasts(cmp.Or(seen.unreachable, errors.New("the API server was not asked")), losing...)
 		}
 		return forecast.OfCluster(ctx, &live.Fleet{Driver: p.driver, Cluster: change.Cluster, KopsCloud: p.Cloud, API: p.API}, change, losing...)
 	})
@@ -104,6 +107,7 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		ig := api.GroupNamed(p.addon.input.Nodes.Groups, name)
 		return ig != nil && p.addon.input.Renderer.Compatible(ig)
 	})
+	refusals = append(refusals, checkRolledBack(p, in.Old.Manifest)...)
 	current.refusals, p.findings = refusals, append(p.findings, warnings...)
 	// A change that must wait for the control plane is only a note in a preview. An error would stop reconcile, which rolls the control plane first.
 	if !p.dryRun() && len(refusals)+len(advice.TooEarly) > 0 {
@@ -113,8 +117,9 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 }
 
 // review asks the driver what the changes to the groups' classes need or cause elsewhere, and notes which groups are paused.
-func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Advice, error) {
+func review(ctx context.Context, p *Prepared, old *published.Manifest) (_ cloud.Advice, newCA sets.Set[string], _ error) {
 	var changes []cloud.ClassChange
+	newCA = sets.New[string]()
 	storedCA := sync.OnceValues(func() (string, error) { return caCertificates(ctx, p) })
 	for _, group := range p.addon.Manifest.SortedGroups() {
 		change := cloud.ClassChange{Group: group.Name, New: group.NodeClass}
@@ -125,7 +130,7 @@ func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Ad
 				// The update leaves the group out, and the control plane gets the new certificates all the same.
 				certificates, err := storedCA()
 				if err != nil {
-					return cloud.Advice{}, err
+					return cloud.Advice{}, nil, err
 				}
 				was = trustedCA(was)
 				change.CAChanges = was != "" && certificates != "" && was != certificates
@@ -134,11 +139,13 @@ func review(ctx context.Context, p *Prepared, old *published.Manifest) (cloud.Ad
 				change.CAChanges = was != "" && was != is
 			}
 		}
-		changes = append(changes, change)
+		if changes = append(changes, change); change.CAChanges {
+			newCA.Insert(group.Name)
+		}
 	}
 	advice, err := p.driver.ReviewChanges(ctx, p.graph.Graph, changes)
 	advice.Notes = append(advice.Notes, p.addon.Manifest.PauseNotes()...)
-	return advice, err
+	return advice, newCA, err
 }
 
 // caCertificates returns the certificates that a script would trust if it were rendered now.
@@ -174,34 +181,6 @@ func trustedCA(script string) string {
 	return fi.ValueOf(published.ParseBootConfig(script).ConfigServer).CACertificates
 }
 
-// driftDelay is how long channels and Karpenter may take to mark the nodes that a change has put out of date.
-const driftDelay = 5 * time.Minute
-
-// keepHistory adds to what stage 2 writes the specs of this update, and the running version of each group whose nodes it replaces.
-func keepHistory(ctx context.Context, p *Prepared, current planned) (err error) {
-	h := published.History{Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: current.WouldReplace(), Now: p.Now()}
-	cluster, err := kopscodecs.ToVersionedJSON(p.Cluster)
-	for _, ig := range p.InstanceGroups {
-		if err == nil && p.addon.Configs[ig.Name] != nil {
-			source := published.Source{Cluster: cluster}
-			source.InstanceGroup, err = kopscodecs.ToVersionedJSON(ig)
-			h.Sources[ig.Name] = source
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("keeping the spec for a rollback: %w", err)
-	}
-	h.RolledOut = func(group string, replaced time.Time) bool {
-		// Where the nodes cannot be seen, the version that is known to have run is the safer one to keep.
-		return current.live != nil && !slices.ContainsFunc(current.live.Claims, func(claim *karpv1.NodeClaim) bool {
-			unmarked := claim.CreationTimestamp.Time.Before(replaced) && h.Now.Sub(replaced) < driftDelay
-			return claim.DeletionTimestamp == nil && fi.ValueOf(claim.Spec.NodeClassRef).Name == group &&
-				(unmarked || api.ClaimIs(claim, karpv1.ConditionTypeDrifted))
-		})
-	}
-	return current.state.WantHistory(ctx, p.graph.Base, h)
-}
-
 // fromOtherRelease returns planner.Input's OtherRelease.
 func fromOtherRelease(ctx context.Context, p *Prepared, old *published.Manifest) (map[string][]string, error) {
 	groups := lo.Filter(p.InstanceGroups, func(ig *kops.InstanceGroup, _ int) bool {
@@ -216,7 +195,7 @@ func fromOtherRelease(ctx context.Context, p *Prepared, old *published.Manifest)
 			return nil, fmt.Errorf("a newer release of kops-karpenter has published group %s (rendering %d, and this release has %d). Use that release", ig.Name, theirs, ours)
 		}
 	}
-	if len(groups) == 0 || p.addonOnly {
+	if len(groups) == 0 || p.restored != nil {
 		return nil, nil
 	}
 	sources, err := published.ReadSources(ctx, p.graph.Base, old)

@@ -28,7 +28,7 @@ func Compare(ctx context.Context, before, after *Prepared, snapshot *forecast.Sn
 		AddressesChange: driver.AddressCount(before.graph.Graph) != driver.AddressCount(after.graph.Graph),
 	}
 	if after.addon != nil {
-		in.Default = after.addon.input.Validator.Default
+		in.Default, in.Rollouts = after.addon.input.Validator.Default, after.addon.input.rollouts()
 	}
 	if snapshot != nil {
 		in.Live = &planner.Live{Claims: snapshot.NodeClaims, Now: snapshot.Time}

@@ -2,13 +2,13 @@ package update
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,53 +17,19 @@ import (
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/kops/pkg/kopscodecs"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 )
 
 // maxKubeletSkew is how many minor versions a kubelet may be behind the API server.
 const maxKubeletSkew = 3
-
-// earlierSpec returns the stored group with the spec, labels and annotations that it had in the earlier version, or nil if they are not known.
-func earlierSpec(stored *kops.InstanceGroup, earlier *published.Earlier) (*kops.InstanceGroup, error) {
-	if earlier.InstanceGroup == nil {
-		return nil, nil
-	}
-	object, _, err := kopscodecs.Decode(earlier.InstanceGroup, nil)
-	old, ok := object.(*kops.InstanceGroup)
-	if err != nil || !ok {
-		return nil, fmt.Errorf("reading the InstanceGroup in %s: %w", api.EarlierPath(stored.Name), cmp.Or(err, errors.New("it is of another kind")))
-	}
-	restored := stored.DeepCopy()
-	restored.Spec, restored.Labels, restored.Annotations = old.Spec, old.Labels, old.Annotations
-	return restored, nil
-}
-
-// raisePodLimits makes the earlier pools' limits on pods hold as many nodes as they are meant to while nodes of the published
-// version, which may take more pods, are still there. Karpenter would otherwise find no room to replace those.
-func raisePodLimits(earlier, current *published.Group) error {
-	limit := func(pool *unstructured.Unstructured, name string) int {
-		value, _ := strconv.Atoi(fieldpath.Text(pool.Object, "spec.limits."+name)) // A limit that a patch wrote with a unit stays.
-		return value
-	}
-	for _, pool := range earlier.NodePools {
-		i := slices.IndexFunc(current.NodePools, func(other *unstructured.Unstructured) bool { return other.GetName() == pool.GetName() })
-		if i < 0 || limit(pool, "pods") == 0 || limit(current.NodePools[i], "nodes") == 0 {
-			continue
-		}
-		if pods := limit(current.NodePools[i], "pods") / limit(current.NodePools[i], "nodes") * limit(pool, "nodes"); pods > limit(pool, "pods") {
-			if err := unstructured.SetNestedField(pool.Object, strconv.Itoa(pods), "spec", "limits", "pods"); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
 
 // rollbackInput is an earlier version of a group, and the cluster as it is now.
 type rollbackInput struct {
@@ -147,4 +113,74 @@ func changedSince(earlier json.RawMessage, object runtime.Object) ([]string, err
 		fields = append(fields, fieldpath.Differences(path, fieldpath.Get(was, path), fieldpath.Get(is, path))...)
 	}
 	return fields, nil
+}
+
+// parseGroup returns nil for a spec that is not known.
+func parseGroup(data json.RawMessage) (*kops.InstanceGroup, error) {
+	if data == nil {
+		return nil, nil
+	}
+	object, _, err := kopscodecs.Decode(data, nil)
+	group, ok := object.(*kops.InstanceGroup)
+	if err != nil || !ok {
+		return nil, fmt.Errorf("reading a kept InstanceGroup: %w", cmp.Or(err, errors.New("it is of another kind")))
+	}
+	return group, nil
+}
+
+// withEarlierNodes returns a group with all that its nodes are made from as it was earlier. Its sizes, its pace and its settings stay.
+func withEarlierNodes(now, earlier *kops.InstanceGroup) *kops.InstanceGroup {
+	restored, kept := now.DeepCopy(), now.Spec.DeepCopy()
+	restored.Spec, restored.Annotations = *earlier.Spec.DeepCopy(), settings.WithEarlierNodes(now.Annotations, earlier.Annotations)
+	spec := &restored.Spec
+	spec.MinSize, spec.MaxSize, spec.RollingUpdate = kept.MinSize, kept.MaxSize, kept.RollingUpdate
+	spec.Autoscale, spec.AutoscalePriority, spec.InstanceProtection = kept.Autoscale, kept.AutoscalePriority, kept.InstanceProtection
+	if spec.MixedInstancesPolicy != nil && kept.MixedInstancesPolicy != nil {
+		spec.MixedInstancesPolicy.OnDemandBase = kept.MixedInstancesPolicy.OnDemandBase
+	}
+	return restored
+}
+
+// withEarlierTemplates returns today's pools, each of which launches the nodes that an earlier one did, and the earlier class.
+func withEarlierTemplates(today, earlier *published.Group) *published.Group {
+	isStatic := func(pool *unstructured.Unstructured) bool { return fieldpath.Get(pool.Object, "spec.replicas") != nil }
+	restored := &published.Group{Name: today.Name, NodeClass: earlier.NodeClass}
+	for _, own := range today.NodePools {
+		pool := own.DeepCopy()
+		restored.NodePools = append(restored.NodePools, pool)
+		alike := predicates.Filter(earlier.NodePools, func(old *unstructured.Unstructured) bool { return isStatic(old) == isStatic(pool) })
+		if len(alike) == 0 {
+			continue
+		}
+		// A static group's pools differ in their zones alone.
+		_ = unstructured.SetNestedField(pool.Object, fieldpath.Get(alike[0].Object, "spec.template"), "spec", "template") // A rendered pool has a spec.
+		if isStatic(pool) {
+			published.SetZones(pool, own)
+		}
+	}
+	return restored
+}
+
+func checkVersion(ctx context.Context, fresh *Prepared, v version) (finding.List, error) {
+	name := v.group.Name
+	in := rollbackInput{
+		Earlier: v.Earlier, Group: v.group, Cluster: fresh.Cluster, Fresh: fresh.addon.Manifest.Groups[name], FreshConfig: fresh.addon.Configs[name], ImageErrors: map[string]error{},
+	}
+	keyset, err := fresh.graph.Keystore.FindKeyset(ctx, fi.CertificateIDCA)
+	if err == nil {
+		in.CA, err = fi.ValueOf(fi.ValueOf(keyset).Primary).Certificate.AsString()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's CA: %w", err)
+	}
+	catalog, err := fresh.driver.Catalog(ctx, fresh.Cloud, fresh.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	for _, image := range fresh.driver.PinnedImages(v.group.NodeClass) {
+		if _, err := catalog.Image(ctx, image); err != nil {
+			in.ImageErrors[image] = err
+		}
+	}
+	return checkRollback(in)
 }

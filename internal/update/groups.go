@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 
@@ -37,6 +38,8 @@ type renderInput struct {
 	Stored *published.Manifest
 	// Static holds the groups that are taken to have a static pool even if their maxSize is 0 and none is stored.
 	Static map[string]bool
+	// NoCanary is render.Input's.
+	NoCanary bool
 }
 
 // Addon is what an update publishes for Karpenter.
@@ -69,7 +72,7 @@ func (in renderInput) render(ig *kops.InstanceGroup, a *Addon) (err error) {
 	objects := func(ig *kops.InstanceGroup) (*render.Output, error) {
 		return in.Renderer.Group(render.Input{
 			Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(a.Scripts[ig.Name]), SSHPublicKeys: in.Nodes.SSHPublicKeys,
-			Published: in.objectsOf(ig.Name),
+			Published: in.objectsOf(ig.Name), NoCanary: in.NoCanary,
 		})
 	}
 	out, err := objects(ig)
@@ -169,4 +172,13 @@ func (in renderInput) publishedAs(object *unstructured.Unstructured) *unstructur
 		}
 	}
 	return nil
+}
+
+// rollouts returns each group's setting, as it acts. The renderer has reported what is wrong with the annotations.
+func (in renderInput) rollouts() map[string]settings.Rollout {
+	defaults, _ := settings.ForCluster(in.Cluster)
+	return lo.SliceToMap(api.KarpenterGroups(in.InstanceGroups), func(ig *kops.InstanceGroup) (string, settings.Rollout) {
+		options, _ := defaults.ForGroup(ig)
+		return ig.Name, lo.Ternary(in.NoCanary && options.Rollout == settings.RolloutCanary, settings.RolloutManual, options.Rollout)
+	})
 }

@@ -63,8 +63,6 @@ type observed struct {
 func observe(ctx context.Context, p *Prepared, earlier *observed) (seen observed, in planner.Input, err error) {
 	if earlier != nil {
 		seen.facts, seen.unreachable = earlier.facts, earlier.unreachable
-	} else if p.API == nil {
-		seen.unreachable = errors.New("there is no way to reach the cluster")
 	}
 	if seen.state, err = inspect(ctx, p); err != nil {
 		return seen, in, err
@@ -77,25 +75,34 @@ func observe(ctx context.Context, p *Prepared, earlier *observed) (seen observed
 	}
 	in = planner.Input{
 		Driver: p.driver, Default: p.addon.input.Validator.Default, CannotJoin: seen.state.CannotJoin, OldIsUnannounced: seen.state.Announced == nil,
-		Old: planner.Side{Manifest: withEdits(running, seen.edits), Configs: seen.state.Configs}, New: p.side(),
+		Old: planner.Side{Manifest: withEdits(running, seen.edits).WithoutHolds(), Configs: seen.state.Configs}, New: p.side(),
+		Rollouts: lo.Ternary(p.restored == nil, p.addon.input.rollouts(), nil), Restored: p.restored,
 	}
+	// A hold is no part of a change.
+	in.New.Manifest = in.New.Manifest.WithoutHolds()
 	if seen.facts, err = p.driver.PlanFacts(ctx, p.Cloud, planner.Ask(p.driver, in.Old.Manifest, in.New.Manifest), seen.facts); err != nil {
 		return seen, in, err
 	}
 	if in.OtherRelease, err = fromOtherRelease(ctx, p, running); err != nil {
 		return seen, in, err
 	}
-	if earlier == nil && !p.addonOnly && len(running.Groups) > 0 && p.Target != stock.TargetTerraform {
+	if earlier == nil && p.restored == nil && len(running.Groups) > 0 && p.Target != stock.TargetTerraform {
 		if in.AddressesChange, err = p.driver.AddressesWillChange(ctx, p.graph.Graph); err != nil {
 			return seen, in, err
 		}
 	}
 	claims, instances := in.Needs()
-	if claims {
+	if claims && p.API != nil {
 		seen.readClaims(ctx, p, running)
 	}
-	if instances {
+	if instances || claims && seen.live == nil && !p.NoCluster {
 		in.Instances = seen.countInstances(ctx, p)
+	}
+	if mayRun := in.Instances == nil || len(in.Instances) > 0; claims && p.API == nil && seen.unreachable == nil && mayRun {
+		if seen.unreachable = errors.New("there is no way to reach the API server"); p.Reach != nil {
+			p.API, seen.unreachable = p.Reach()
+		}
+		seen.readClaims(ctx, p, running)
 	}
 	in.Facts, in.Live = seen.facts, seen.live
 	return seen, in, nil
@@ -146,6 +153,9 @@ func setBack(ctx context.Context, p *Prepared, edits []live.Comparison) error {
 	}
 	for _, edit := range edits {
 		want := p.successor(edit.Published)
+		if err := holdLive(ctx, p, p.addon.Manifest.Groups[published.OwnerOf(want)]); err != nil {
+			return err
+		}
 		// Karpenter writes the object's status all the time.
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			seen, err := p.API.Object(ctx, want.GroupVersionKind(), want.GetName())

@@ -1,30 +1,25 @@
 package update
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	channels "k8s.io/kops/channels/pkg/api"
 	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/featureflag"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
-	"k8s.io/kops/upup/pkg/fi/fitasks"
-	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/planner"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
@@ -33,8 +28,7 @@ import (
 // Prepared is all of an update that can be had without writing. Its Cluster and InstanceGroups stay as the user wrote them.
 type Prepared struct {
 	Request
-	// stored is the addon as it was published when the update began.
-	stored *published.Manifest
+	past
 	// findings are those of the steps before the groups are rendered.
 	findings finding.List
 
@@ -44,8 +38,10 @@ type Prepared struct {
 	// addon is nil for a cluster without Karpenter.
 	addon     *rendered
 	publisher publisher
-	// addonOnly says that stage 1 will not run.
-	addonOnly bool
+	// restored is nil but in a rollback, which runs no stage 1. It holds when each group's earlier version was replaced.
+	restored map[string]time.Time
+	// failure is set if the rollback follows a canary that has failed.
+	failure *Failure
 }
 
 // rendered is the addon, and what it takes to render it again.
@@ -60,19 +56,23 @@ type rendered struct {
 
 // Prepare checks the spec, has kOps build its graph, and renders and admits the addon. For bad input the error is a finding.List.
 func Prepare(ctx context.Context, request Request) (*Prepared, error) {
-	request, stored, err := read(ctx, request)
+	request, found, err := read(ctx, request)
 	if err != nil {
 		return nil, err
 	}
+	return prepare(ctx, request, found)
+}
+
+func prepare(ctx context.Context, request Request, found past) (_ *Prepared, err error) {
 	driver, unknown := request.Drivers.For(request.Cluster)
 	if unknown != nil {
 		if err := checkUnknownCloud(unknown, request.Cluster, request.InstanceGroups).Err(); err != nil {
 			return nil, err
 		}
 		request.Cloud, err = cloud.Connect(request.Cloud, request.Cluster)
-		return &Prepared{Request: request, stored: stored}, err
+		return &Prepared{Request: request, past: found}, err
 	}
-	p, findings, err := build(ctx, request, driver, stored)
+	p, findings, err := build(ctx, request, driver, found)
 	// An error is most likely a consequence of what the findings say.
 	if err := cmp.Or(findings.Sorted().Err(), err); err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func Prepare(ctx context.Context, request Request) (*Prepared, error) {
 }
 
 // build goes as far as it can, so that all findings come at once.
-func build(ctx context.Context, r Request, driver cloud.Driver, stored *published.Manifest) (*Prepared, finding.List, error) {
+func build(ctx context.Context, r Request, driver cloud.Driver, before past) (*Prepared, finding.List, error) {
 	renderer, findings := checkSpec(driver, r.Cluster, r.InstanceGroups)
 	if renderer == nil && findings.HasErrors() {
 		return nil, findings, nil
@@ -96,7 +96,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 		Driver: driver, Cloud: r.Cloud, VFS: r.Clientset.VFSContext(), Renderer: renderer,
 		Cluster: r.Cluster, InstanceGroups: r.InstanceGroups, Selects: r.Selects,
 	})
-	findings = slices.Concat(findings, checkDisabling(r.Cluster, stored), checkFilter(r.Cluster, r.InstanceGroups, r.GroupFilter), found.Findings)
+	findings = slices.Concat(findings, checkDisabling(r.Cluster, before.stored), checkFilter(r.Cluster, r.InstanceGroups, r.GroupFilter), found.Findings)
 	if err != nil {
 		return nil, findings, err
 	}
@@ -109,13 +109,13 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 	if r.EditTasks != nil {
 		r.EditTasks(graph.Tasks)
 	}
-	if r.Cluster.Spec.Karpenter.IsEnabled() && stored.Raw == nil {
+	if r.Cluster.Spec.Karpenter.IsEnabled() && before.stored.Raw == nil {
 		issuer, err := checkIssuer(ctx, graph.Model.Cluster, graph.Base)
 		if findings = append(findings, issuer...); err != nil {
 			return nil, findings, err
 		}
 	}
-	p := &Prepared{Request: r, stored: stored, findings: findings, driver: driver, graph: graph}
+	p := &Prepared{Request: r, past: before, findings: findings, driver: driver, graph: graph}
 	if r.Cluster.Spec.Karpenter.IsEnabled() {
 		p.addon, findings, err = buildAddon(ctx, p, renderer, found)
 		p.findings = append(p.findings, findings...)
@@ -127,7 +127,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, stored *publishe
 func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, found lookups) (_ *rendered, findings finding.List, err error) {
 	a := rendered{input: renderInput{
 		Driver: p.driver, Cluster: p.Cluster, Completed: p.graph.Model.Cluster, InstanceGroups: p.InstanceGroups, Filter: p.GroupFilter,
-		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static,
+		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static, NoCanary: p.Target == stock.TargetTerraform,
 	}}
 	if a.channel, err = p.graph.TakeChannel(); err != nil {
 		return nil, nil, err
@@ -149,7 +149,8 @@ func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, fou
 	if err != nil {
 		return nil, findings, err
 	}
-	p.driver.GrantKarpenter(p.graph.Graph, current.Manifest.NodeClasses())
+	// A rollback changes no rights, so those that an earlier version needs have to stay.
+	p.driver.GrantKarpenter(p.graph.Graph, append(current.Manifest.NodeClasses(), p.classes()...))
 	return current, findings, nil
 }
 
@@ -169,25 +170,6 @@ func (a *rendered) with(other *Addon) *rendered {
 	next.Addon = other
 	next.files = sync.OnceValues(func() (addonFiles, error) { return serialize(a.input.Cluster.Name, other) })
 	return &next
-}
-
-// read takes the published addon before the groups, so that a run that read an older spec also saw an older addon.
-func read(ctx context.Context, r Request) (Request, *published.Manifest, error) {
-	if r.Clientset == nil || r.Cluster == nil {
-		return r, nil, errors.New("the options need a Clientset and a Cluster")
-	}
-	base, err := r.Clientset.ConfigBaseFor(r.Cluster)
-	if err != nil {
-		return r, nil, fmt.Errorf("finding the cluster's folder in the state store: %w", err)
-	}
-	stored, err := published.ReadManifest(ctx, base)
-	if err == nil && !r.dryRun() && r.SpecDigest == "" {
-		r.SpecDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
-	}
-	if err == nil && r.InstanceGroups == nil {
-		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)
-	}
-	return r, stored, err
 }
 
 // Findings returns all findings, the gravest first.
@@ -290,78 +272,6 @@ func Render(ctx context.Context, r Request, withFiles bool) (*ops.RenderResult, 
 		result.Files, err = prepared.Files(ctx)
 	}
 	return result, err
-}
-
-// addonFile is a file of the addon in the state store.
-type addonFile struct {
-	// Task names its ManagedFile task.
-	Task, Location string
-	Contents       []byte
-}
-
-// addonFiles holds files in the order in which they must be written.
-type addonFiles []addonFile
-
-// serialize returns the files that depend on no other addon: all but the channel.
-func serialize(clusterName string, a *Addon) (addonFiles, error) {
-	var files addonFiles
-	for _, name := range slices.Sorted(maps.Keys(a.Configs)) {
-		files = append(files,
-			addonFile{kopsgraph.ConfigTaskName(name), api.ConfigPath(name), a.Configs[name]},
-			addonFile{kopsgraph.ScriptTaskName(name), api.ScriptPath(name), a.Scripts[name]})
-	}
-	manifest, err := a.Manifest.Bytes()
-	if err != nil {
-		return nil, err
-	}
-	files = append(files, addonFile{clusterName + "-addons-" + api.AddonName + "-" + api.AddonID, api.ManifestPath, manifest})
-	record, err := published.NewRecord(a.Manifest).Bytes()
-	if record != nil {
-		files = append(files, addonFile{clusterName + "-addons-kops-karpenter-record", api.RecordPath, record})
-	}
-	return files, err
-}
-
-// WithChannel adds the bootstrap channel, which lists the addon by its entry. The other addons' tasks must have run.
-func (f addonFiles) WithChannel(ctx context.Context, channel *kopsgraph.Channel, entry *channels.AddonSpec) (addonFiles, error) {
-	contents, err := channel.Bytes(ctx)
-	if err == nil {
-		contents, err = published.WithEntry(contents, entry, f.ByLocation()[api.ManifestPath])
-	}
-	if err != nil {
-		return nil, fmt.Errorf("building the bootstrap channel: %w", err)
-	}
-	return append(slices.Clip(f), addonFile{channel.TaskName(), api.ChannelPath, contents}), nil
-}
-
-// ByLocation returns the files' contents by their place in the cluster's folder.
-func (f addonFiles) ByLocation() published.Files {
-	contents := published.Files{}
-	for _, file := range f {
-		contents[file.Location] = file.Contents
-	}
-	return contents
-}
-
-// Inspect compares the store with the files. managers tells for each group whether Karpenter manages it.
-func (f addonFiles) Inspect(ctx context.Context, base vfs.Path, stored *published.Manifest, managers map[string]bool) (*published.State, error) {
-	// A record that is not among the files is removed.
-	wanted := published.Files{api.RecordPath: nil}
-	maps.Copy(wanted, f.ByLocation())
-	return published.Inspect(ctx, base, stored, published.Update{Files: wanted, Groups: managers})
-}
-
-// AsTasks runs a ManagedFile task for each file, for a target or a lifecycle that leaves the writing to another.
-func (f addonFiles) AsTasks(ctx context.Context, g *kopsgraph.Graph, target fi.CloudupTarget, lifecycle fi.Lifecycle) error {
-	// The groups' files come first, then the manifest and its record, and last the channel.
-	steps := make([][]*fitasks.ManagedFile, 3)
-	for _, file := range f {
-		step := map[string]int{api.ManifestPath: 1, api.RecordPath: 1, api.ChannelPath: 2}[file.Location]
-		steps[step] = append(steps[step], &fitasks.ManagedFile{
-			Name: &file.Task, Location: &file.Location, Lifecycle: lifecycle, Contents: fi.NewBytesResource(bytes.Clone(file.Contents)),
-		})
-	}
-	return g.RunFiles(ctx, target, steps)
 }
 
 // Assets returns kOps's list of the container images and the files that a cluster downloads, with those of the addon.

@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/samber/lo"
+	"unicode"
 )
 
 // Count returns a number with its noun, as in "1 node" or "2 nodes".
@@ -70,4 +73,22 @@ func Number[N int | int32](n *N, _ int) string {
 		return ""
 	}
 	return fmt.Sprint(*n)
+}
+
+// Printable escapes what a terminal would act on, for text that someone else has written.
+func Printable(text string) string {
+	if !strings.ContainsFunc(text, unicode.IsControl) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:=@,+-]+$`)
+
+// Shell quotes a word for a command that a user may paste.
+func Shell(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -26,6 +26,8 @@ type PodExplanation struct {
 	Reason string `json:"reason,omitempty"`
 	// Node is the one that a live pod runs on.
 	Node string `json:"node,omitempty"`
+	// Problem says what is wrong with it there.
+	Problem string `json:"problem,omitempty"`
 	// Places are where the pods that have no node would run.
 	Places []Place `json:"places,omitempty"`
 	// Groups says for each group whether it could take one pod.
@@ -38,6 +40,8 @@ func (e *PodExplanation) String() string {
 	kind, name, _ := strings.Cut(e.Name, "/")
 	fmt.Fprintf(&text, "%s %s/%s ", kind, e.Namespace, name)
 	switch {
+	case e.Problem != "":
+		fmt.Fprintf(&text, "is on node %s.\n%s\n\nIf it had to move:\n", e.Node, e.Problem)
 	case e.Node != "":
 		fmt.Fprintf(&text, "runs on node %s. If it had to move:\n", e.Node)
 	case e.Schedulable == nil:

@@ -85,26 +85,34 @@ func (p Pods) Subject() string {
 	return fmt.Sprintf("%s of %s %s/%s", words.Count(p.Pods, "pod"), kind, p.Namespace, name)
 }
 
-// Findings returns an error for each group whose pods would find no node. It is a warning if the group's nodes
-// await a rolling update, unless the caller is rolling them.
+// Findings returns an error for each group whose pods would find no node, or that has no forecast at all. It is a warning
+// if the group's nodes await a rolling update, unless the caller is rolling them.
 func (r Forecasts) Findings(rolling bool) (refusals, warnings finding.List) {
 	for _, name := range slices.Sorted(maps.Keys(r)) {
 		g := r[name]
-		if len(g.Unschedulable) == 0 {
+		cause, remedy := "", "Change the group or the workload"
+		switch others := len(g.Unschedulable) - 1; {
+		case g.Moved == nil:
+			cause, remedy = "it is not known whether its pods would find a node: "+g.Unknown[0].Reason, "Mend that"
+		case others > 0:
+			cause = fmt.Sprintf("%s would find no node (the forecast lists %d more): %s", g.Unschedulable[0].Subject(), others, g.Unschedulable[0].Reason)
+		case others == 0:
+			cause = g.Unschedulable[0].Subject() + " would find no node: " + g.Unschedulable[0].Reason
+		default:
 			continue
 		}
-		first := g.Unschedulable[0]
-		cause := first.Subject() + " would find no node"
-		if others := len(g.Unschedulable) - 1; others > 0 {
-			cause += fmt.Sprintf(" (the forecast lists %d more)", others)
-		}
 		if g.AwaitsRollingUpdate && !rolling {
-			warnings.For(api.KindInstanceGroup, name).Warning("", "once its nodes are replaced, "+cause+": "+first.Reason, "Until that is mended, rolling-update will refuse")
+			warnings.For(api.KindInstanceGroup, name).Warning("", "once its nodes are replaced, "+cause, "Until that is mended, rolling-update will refuse")
 		} else {
-			refusals.For(api.KindInstanceGroup, name).Error("", cause+": "+first.Reason, "Change the group or the workload, or pass --"+UnschedulableFlag)
+			refusals.For(api.KindInstanceGroup, name).Error("", cause, remedy+", or pass --"+UnschedulableFlag)
 		}
 	}
 	return refusals, warnings
+}
+
+// Made returns the forecasts less those that could not be made.
+func (r Forecasts) Made() Forecasts {
+	return lo.PickBy(r, func(_ string, f *Forecast) bool { return f.Moved != nil })
 }
 
 // maxListed is how many workloads of a kind the text names for a group. JSON has them all.

@@ -26,7 +26,7 @@ type Pause struct {
 }
 
 func (p Pause) String() string {
-	return fmt.Sprintf("paused by %s at %s", cmp.Or(p.By, "an unknown user"), p.At.UTC().Format(time.RFC3339))
+	return fmt.Sprintf("paused by %s at %s", cmp.Or(words.Printable(p.By), "an unknown user"), p.At.UTC().Format(time.RFC3339))
 }
 
 // StatusUnknown is the status of a Karpenter instance when the API server was not asked.
@@ -104,7 +104,7 @@ type RollOptions struct {
 	Roles  []kops.InstanceGroupRole
 	// MaxNodes is the most nodes to replace in each group. Zero is no limit.
 	MaxNodes int
-	// Soak is how long the workloads that a step has moved are watched once they are ready.
+	// Soak is how long the workloads are watched after each step. Without it, only a group that an update has held gets a minute after its first step and its last.
 	Soak                time.Duration
 	AcceptUnschedulable bool
 	// StepOptions is nil for kOps's defaults.
@@ -178,7 +178,7 @@ func (p *Pauses) String() string {
 	for _, name := range slices.Sorted(maps.Keys(p.Groups)) {
 		row := []string{name, "no", "", ""}
 		if pause := p.Groups[name]; pause != nil {
-			row = []string{name, "yes", pause.By, pause.At.Format(time.RFC3339)}
+			row = []string{name, "yes", words.Printable(pause.By), pause.At.Format(time.RFC3339)}
 		}
 		rows = append(rows, row)
 	}

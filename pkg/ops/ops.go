@@ -39,6 +39,7 @@ const (
 	ReplacementFlag   = "accept-replacement"
 	PoolDeletionFlag  = "accept-pool-deletion"
 	UnschedulableFlag = "accept-unschedulable"
+	RolledBackFlag    = "accept-rolled-back"
 )
 
 // Consent is what the user has agreed to beyond the update itself.
@@ -47,8 +48,10 @@ type Consent struct {
 	AcceptReplacement bool
 	// AcceptPoolDeletion lets the update delete a NodePool that has nodes, or whose nodes cannot be counted.
 	AcceptPoolDeletion bool
-	// AcceptUnschedulable lets the update take nodes away although the forecast says that pods would find no other.
+	// AcceptUnschedulable lets the update take nodes away although the forecast says that pods would find no other, or no forecast can be made.
 	AcceptUnschedulable bool
+	// AcceptRolledBack lets the update publish a version of a group that has been rolled back.
+	AcceptRolledBack bool
 }
 
 // AsWarnings words refusals for a preview.
@@ -95,6 +98,10 @@ type UpdateOptions struct {
 	ControlPlaneRunningVersion string
 	// IgnoreKubeletVersionSkew lets kubelets get ahead of the control plane.
 	IgnoreKubeletVersionSkew bool
+	// Soak is how long a canary watches the workloads after each step. Without it, that is a minute after a group's first step and after its last.
+	Soak time.Duration
+	// Wait keeps the update watching until Karpenter has replaced the last old node.
+	Wait bool
 
 	Consent
 }
@@ -117,6 +124,8 @@ type UpdateResult struct {
 	Plan *Plan
 	// Refusals holds the errors with which a real update would end for want of consent. Only a dry run has any.
 	Refusals finding.List
+	// Rollouts says, for each group that the update has held or found held, how far it got.
+	Rollouts []Rollout
 	// Objects are the NodeClasses and NodePools in the addon.
 	Objects []*unstructured.Unstructured
 	// Changed reports whether a dry run found anything to change.
@@ -131,7 +140,7 @@ type UpdateResult struct {
 // RollbackOptions says which groups go back. Without Yes, nothing is written.
 type RollbackOptions struct {
 	Yes bool
-	// Groups is empty for all that have an earlier version.
+	// Groups is empty for those of the last update that replaced nodes.
 	Groups []string
 	Consent
 }
@@ -140,6 +149,8 @@ type RollbackOptions struct {
 type ReconcileOptions struct {
 	Yes                bool
 	AllowKopsDowngrade bool
+	// Soak is as in UpdateOptions.
+	Soak time.Duration
 	Consent
 	// StepOptions is nil for kOps's defaults.
 	*StepOptions

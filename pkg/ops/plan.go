@@ -37,6 +37,10 @@ type GroupPlan struct {
 	// ReplacesNodes says that Karpenter will find nodes drifted. Where that depends on the nodes and they could not be
 	// seen, it says that it may.
 	ReplacesNodes bool `json:"replacesNodes"`
+	// Rollout is the setting that says who replaces them: canary, drift or manual.
+	Rollout string `json:"rollout,omitempty"`
+	// MovesNodes says that static nodes move between zones. The new ones start before any goes.
+	MovesNodes bool `json:"movesNodes,omitempty"`
 	// RemovesNodes says that nodes go and are not replaced, because a pool is deleted or a static pool shrinks.
 	// NodesRemoved is how many, and nil where that is not known.
 	RemovesNodes bool `json:"removesNodes,omitempty"`
@@ -152,3 +156,6 @@ func (p *Plan) AwaitsRollingUpdate() bool {
 func (p *Plan) Forecasts() Forecasts {
 	return lo.FilterSliceToMap(p.Groups, func(g GroupPlan) (string, *Forecast, bool) { return g.Name, g.Forecast, g.Forecast != nil })
 }
+
+// ReplacesRunning reports whether a pool's plan replaces a node that is running, or may be.
+func (p PoolPlan) ReplacesRunning() bool { return !p.Deleted && (p.Replaced == nil || *p.Replaced > 0) }

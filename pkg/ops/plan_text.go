@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/diff"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
@@ -194,9 +195,11 @@ func (w *printer) warnings(p *Plan) {
 		}
 		w.line(plain, "  %s: %s", loss.Object, what)
 	}
-	if drifting := p.drifting(); len(drifting) > 0 {
-		w.line(plain, "Karpenter replaces the nodes of %s by drift, which goes on even if pods crash on the new ones.", words.Brief(drifting, ", "))
-		w.line(plain, "For a canary, add the setting rollout: manual, and run rolling-update cluster with --max-nodes or --soak.")
+	if groups := p.replacedBy("canary"); len(groups) > 0 {
+		w.line(plain, "The update first tries every workload of %s on new nodes, and goes back if one fails there.", words.Brief(groups, ", "))
+	}
+	if groups := p.replacedBy("drift"); len(groups) > 0 {
+		w.line(plain, "Under rollout: drift, Karpenter replaces the nodes of %s even if pods crash on the new ones.", words.Brief(groups, ", "))
 	}
 	for _, note := range p.Notes {
 		w.line(plain, "%s", note)
@@ -204,18 +207,6 @@ func (w *printer) warnings(p *Plan) {
 	if w.Len() > start {
 		w.line(plain, "")
 	}
-}
-
-// drifting names the groups whose nodes Karpenter will replace by itself.
-func (p *Plan) drifting() (names []string) {
-	for _, g := range p.Groups {
-		if slices.ContainsFunc(g.Pools, func(pool PoolPlan) bool {
-			return !pool.Deleted && !pool.Held && (pool.Replaced == nil || *pool.Replaced > 0)
-		}) {
-			names = append(names, g.Name)
-		}
-	}
-	return names
 }
 
 func (w *printer) diff(changes []Change) {
@@ -250,4 +241,11 @@ func (w *printer) diff(changes []Change) {
 		}
 		w.line(color, "    %s %s: %s", sign, c.Path, value)
 	}
+}
+
+// replacedBy names the groups with that rollout whose running nodes go without a rolling update.
+func (p *Plan) replacedBy(rollout string) []string {
+	return lo.FilterMap(p.Groups, func(g GroupPlan, _ int) (string, bool) {
+		return g.Name, g.Rollout == rollout && slices.ContainsFunc(g.Pools, func(pool PoolPlan) bool { return pool.ReplacesRunning() && !pool.Held })
+	})
 }

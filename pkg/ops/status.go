@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitchellh/go-wordwrap"
+	"github.com/samber/lo"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
@@ -20,6 +21,8 @@ type Status struct {
 	Total  GroupStatus   `json:"total"`
 	// Prices is left out if no group has a cost.
 	Prices *Prices `json:"prices,omitempty"`
+	// Rollouts holds the groups whose nodes are being replaced, or are held for that.
+	Rollouts []RolloutStatus `json:"rollouts,omitempty"`
 	// Attention holds what an operator should look into, and Notes why a figure is missing.
 	Attention []string `json:"attention"`
 	Notes     []string `json:"notes,omitempty"`
@@ -55,13 +58,24 @@ func (s *Status) String() string {
 		notes = append(notes, priceNote(s.Prices.Source, s.Prices.Date))
 	}
 	fmt.Fprintf(&text, "\n%s\n", wordwrap.WrapString(strings.Join(append(notes, s.Notes...), "\n"), screenWidth))
+	list := func(title string, lines []string) {
+		fmt.Fprintf(&text, "\n%s:\n", title)
+		for _, line := range lines {
+			// A command gets a line of its own, so that it can be copied.
+			sentence, command, found := strings.Cut(line, ": kops-karpenter ")
+			if line = wordwrap.WrapString(sentence, screenWidth-2); found {
+				line += ":\n  kops-karpenter " + command
+			}
+			fmt.Fprintf(&text, "- %s\n", strings.ReplaceAll(line, "\n", "\n  "))
+		}
+	}
+	if len(s.Rollouts) > 0 {
+		list("Rollouts", lo.Map(s.Rollouts, func(r RolloutStatus, _ int) string { return r.String() }))
+	}
 	if len(s.Attention) == 0 {
 		return text.String() + "\nNothing needs attention.\n"
 	}
-	text.WriteString("\nNeeds attention:\n")
-	for _, line := range s.Attention[:min(len(s.Attention), maxAttention)] {
-		fmt.Fprintf(&text, "- %s\n", strings.ReplaceAll(wordwrap.WrapString(line, screenWidth-2), "\n", "\n  "))
-	}
+	list("Needs attention", s.Attention[:min(len(s.Attention), maxAttention)])
 	if more := len(s.Attention) - maxAttention; more > 0 {
 		fmt.Fprintf(&text, "- And %d more, which \"status -o yaml\" lists.\n", more)
 	}

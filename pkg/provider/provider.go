@@ -31,6 +31,8 @@ type Traits struct {
 	NodeClass schema.GroupKind
 	// CPULabel, MemoryLabel and FamilyLabel are the requirement keys for vCPUs, MiB and the instance family.
 	CPULabel, MemoryLabel, FamilyLabel string
+	// AcceleratorLabels are the requirement keys that only the types with a GPU or another accelerator have.
+	AcceleratorLabels []string
 	// MaxPoolName is the longest name that a NodePool can have, and DotsInNames says whether it can hold a dot.
 	MaxPoolName int
 	DotsInNames bool

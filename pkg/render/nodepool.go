@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -31,8 +32,8 @@ type poolValues struct {
 	Requirements          []requirement
 	Taints, StartupTaints []corev1.Taint
 
-	// sizeFloor is the tail of Requirements that keeps a pool from the smallest type on sale.
-	sizeFloor []requirement
+	// sizeFloor and noAccelerators are the last of Requirements. They keep a pool from the smallest types, and from those with an accelerator.
+	sizeFloor, noAccelerators []requirement
 }
 
 // pools works out the group's pools.
@@ -48,17 +49,18 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
 	common := append(r.requirements(g), class.Requirements...)
 	staticCapacity, dynamicCapacity := capacities(g, size, class)
+	dynamic.noAccelerators = r.noAccelerators(g, common)
 	if !size.hasStatic() || size.burst {
 		dynamic.sizeFloor = r.dynamicSizeFloor(g, common)
 	}
-	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity}, dynamic.sizeFloor)
+	dynamic.Requirements = slices.Concat(common, []requirement{dynamicCapacity}, dynamic.sizeFloor, dynamic.noAccelerators)
 	if !size.hasStatic() {
 		return []poolValues{dynamic}
 	}
 
 	static := dynamic
 	static.Replicas, static.Weight, static.sizeFloor = &size.static, 0, r.sizeFloor(g, common)
-	static.Requirements = slices.Concat(common, []requirement{staticCapacity}, static.sizeFloor)
+	static.Requirements = slices.Concat(common, []requirement{staticCapacity}, static.sizeFloor, static.noAccelerators)
 	if size.most != nil {
 		// Drift starts a replacement before it drains a node, and stalls for good if the limit leaves no room.
 		static.MaxNodes = new(size.static + int64(nodesOf(drift, int(size.static))))
@@ -93,7 +95,10 @@ func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published
 	}
 	out.Findings = append(out.Findings, r.groups[v.Group].PatchNodePool(r.traits.Fields, pool)...)
 	dropPermanentStartupTaints(pool)
-	if settleSizeFloor(pool, v.sizeFloor) {
+	// An exclusion that the user has written stays, whatever else the patches choose.
+	ours := predicates.Filter(v.noAccelerators, func(ours requirement) bool { return !r.groups[v.Group].PatchesExclude(ours.Key) })
+	settleDefaults(pool, ours, choosesAccelerators)
+	if settleDefaults(pool, v.sizeFloor, choosesSize) {
 		r.dropSharedCores(pool)
 		if v.Replicas != nil {
 			g.Report.Note("spec.machineType", "is unset, so the static nodes are of the cheapest type with at least 2 CPUs and 4 GiB of memory",

@@ -86,6 +86,8 @@ type Input struct {
 	Facts         provider.Facts
 	Script        string
 	SSHPublicKeys [][]byte
+	// NoCanary says that no command will see the change through, as under Terraform. "rollout: canary" then acts as "manual".
+	NoCanary bool
 	// Published holds the group's objects as they are published, or is nil. A static pool stays one while maxSize is 0,
 	// and a limit allows for the nodes that were launched from them.
 	Published *Output
@@ -114,6 +116,9 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	}
 	if _, ok := in.Facts.Images[ig.Spec.Image]; !ok {
 		return nil, fmt.Errorf("group %s: the facts lack its image %q", ig.Name, ig.Spec.Image)
+	}
+	if in.NoCanary && options.Rollout == settings.RolloutCanary {
+		options.Rollout = settings.RolloutManual
 	}
 	out, patched := &Output{}, sets.New[string]()
 	compatible := r.Compatible(ig)

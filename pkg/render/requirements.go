@@ -4,16 +4,20 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -138,4 +142,25 @@ func checkBounds(field string, limits kops.MinMaxSpec, unit int64, report findin
 	} else if limits.Min != nil && limits.Min.Cmp(*limits.Max) > 0 {
 		report.Error(field+".max", "is below min", "")
 	}
+}
+
+// settleDefaults withdraws our default requirements from a pool whose patches make that choice, and reports whether the pool keeps them.
+func settleDefaults(pool *unstructured.Unstructured, defaults []requirement, chooses func(requirement) bool) bool {
+	items := fieldpath.List(pool.Object, requirementsPath)
+	var others []any
+	var chosen bool
+	for _, item := range items {
+		var r requirement
+		fields, _ := item.(map[string]any)
+		// A malformed requirement stays, for admission to report.
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &r) == nil &&
+			slices.ContainsFunc(defaults, func(ours requirement) bool { return reflect.DeepEqual(ours, r) }) {
+			continue
+		}
+		others, chosen = append(others, item), chosen || chooses(r)
+	}
+	if chosen {
+		set(pool.Object, others, requirementsPath)
+	}
+	return !chosen && len(others) < len(items)
 }

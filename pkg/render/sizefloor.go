@@ -1,13 +1,11 @@
 package render
 
 import (
-	"reflect"
 	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
@@ -39,31 +37,6 @@ func (r *Renderer) dynamicSizeFloor(g *provider.Group, requirements []requiremen
 		return nil
 	}
 	return r.sizeFloor(g, requirements)
-}
-
-// settleSizeFloor withdraws the floor from a pool whose patches choose a size, and reports whether the pool keeps it.
-func settleSizeFloor(pool *unstructured.Unstructured, floor []requirement) bool {
-	if len(floor) == 0 {
-		return false
-	}
-	path := []string{"spec", "template", "spec", "requirements"}
-	items, _, _ := unstructured.NestedSlice(pool.Object, path...)
-	var others []any
-	var chosen bool
-	for _, item := range items {
-		var r requirement
-		fields, _ := item.(map[string]any)
-		// A malformed requirement stays, for admission to report.
-		if runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &r) == nil &&
-			slices.ContainsFunc(floor, func(ours requirement) bool { return reflect.DeepEqual(ours, r) }) {
-			continue
-		}
-		others, chosen = append(others, item), chosen || choosesSize(r)
-	}
-	if chosen {
-		_ = unstructured.SetNestedSlice(pool.Object, others, path...) // The path was just read.
-	}
-	return !chosen && len(others) < len(items)
 }
 
 // dropSharedCores completes the floor, which a shared-core type can meet on paper. It follows the patches, so that an exclusion of theirs does not undo it.

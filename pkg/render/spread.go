@@ -2,8 +2,8 @@ package render
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,16 +24,22 @@ func (r *Renderer) spread(g *provider.Group, s site, pool *unstructured.Unstruct
 		return one
 	}
 	zones, known := s.zonesOf(wanted)
+	asked := options.SetBy("spread") != ""
+	const listZones = "List the zones in a requirement on " + corev1.LabelTopologyZone + ", in the annotation " + api.NodePoolAnnotation
 	switch {
-	case options.Spread == settings.SpreadZones && !known:
-		g.Report.Error(field, "the group's zones are not known, since a patch selects its subnets",
-			"List the zones in a requirement on "+corev1.LabelTopologyZone+", in the annotation "+api.NodePoolAnnotation)
+	case options.Spread != settings.SpreadZones || g.Compatible && !asked:
 		return one
-	case options.SetBy("spread") == "" && len(zones) > 1 && replicas > 1 && !g.Compatible:
-		g.Report.Warning(field, fmt.Sprintf("nothing keeps the group's %d static nodes in all of %s: they may all be in one zone", replicas, strings.Join(zones, ", ")),
-			"Add the setting spread: zones, or spread: any if that is as meant")
+	case !known && asked:
+		g.Report.Error(field, "the group's zones are not known, since a patch selects its subnets", listZones)
 		return one
-	case options.Spread != settings.SpreadZones || len(zones) < 2:
+	case !known && replicas > 1:
+		g.Report.Warning(field, "the group's static nodes may all be in one zone, since a patch selects its subnets", listZones+", or add the setting spread: any")
+		return one
+	case len(zones) < 2:
+		return one
+	case !asked && slices.ContainsFunc(zones[1:], func(zone string) bool { return len(pool.GetName()+"-"+zone) > r.traits.MaxPoolName }):
+		g.Report.Warning(field, "the group's static nodes may all be in one zone, since its name leaves no room for a zone in a NodePool's name",
+			`Give it a shorter name with "migrate --new-name", or add the setting spread: any`)
 		return one
 	}
 

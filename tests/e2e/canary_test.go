@@ -53,7 +53,7 @@ func TestBadImageCostsOneNodeOfTen(t *testing.T) {
 	killed.WaitFor(" to go: ")
 	killed.Kill()
 	expireLease(t, l, "ingress")
-	t.Log(g.expectRollToStop().Says("An earlier run made that step").Output())
+	t.Log(g.expectRollToStop().Output())
 	c.expectCost(1, 1)
 
 	t.Log("a rollback and a roll replace only that one")
@@ -81,7 +81,7 @@ func TestPauseHaltsDrift(t *testing.T) {
 	// With a tighter budget on the workload, drift would stall by itself once one pod crashes.
 	g.deployEdge(g.size, "100%")
 	c, update := g.publishBadImage()
-	t.Log(update.Says("rollout: manual").Output())
+	t.Log(update.Says("rollout: drift").Output())
 	stop := l.FollowChannel()
 	l.Wait("drift to replace two nodes", func() error {
 		if n := len(g.kept(c.first)); n > g.size-2 {

@@ -112,7 +112,8 @@ func TestUpgradeAndCapacity(t *testing.T) {
 	l := lab.New(t)
 	l.StartAWS()
 	const steady = `metadata: {annotations: {kops-karpenter/nodepool: "spec: {disruption: {consolidateAfter: Never}}"}}`
-	spec := l.Spec().Patch("ingress", "metadata: {annotations: null}")
+	spec := l.Spec().Patch(lab.ClusterName, `metadata: {annotations: {kops-karpenter/settings: "rollout: drift"}}`).
+		Patch("ingress", `{metadata: {annotations: {kops-karpenter/settings: "spread: any"}}, spec: {subnets: [a, b]}}`)
 	publishAsFirstRelease(t, l, spec)
 	l.Boot()
 	deployCPU(l, "small", "general", "10m", 1)
@@ -149,7 +150,7 @@ func TestUpgradeAndCapacity(t *testing.T) {
 
 	t.Log("a pod that fits only without kube-proxy")
 	spec.Copy("general", "capped").Patch("capped", "spec: {machineType: c5.large, maxSize: 3}").Patch("capped", steady)
-	spec.Copy("general", "quorum").Patch("quorum", `{metadata: {annotations: {kops-karpenter/settings: "spread: zones"}}, spec: {machineType: c5.large, minSize: 2, maxSize: 2}}`)
+	spec.Copy("general", "quorum").Patch("quorum", "spec: {machineType: c5.large, minSize: 2, maxSize: 2}")
 	update().Omits("nodes replaced")
 	l.Settle()
 	deployCPU(l, "large", "capped", "1850m", 1)

@@ -37,10 +37,10 @@ func TestDropInOnAWS(t *testing.T) {
 		--dns none --control-plane-size m5.large --image ` + lab.AMI)
 	karpenter := strings.Fields("--instance-manager karpenter --discovery-store s3://discovery")
 
-	// Flags make the same specs as in stock.
-	sameAsStock(t, l, slices.Concat(create, karpenter, strings.Fields("--node-size c5.large,m5.large --dry-run -o json"))...)
-	// But static nodes are kept in all zones.
-	l.Run(slices.Concat(create, karpenter, strings.Fields("--node-count 2 --dry-run -o yaml"))...).OK().Says("minSize: 2", "spread: zones")
+	// Flags make the same specs as in stock, but for a limit on a Karpenter group's nodes.
+	args := slices.Concat(create, karpenter, strings.Fields("--node-size c5.large,m5.large --dry-run -o yaml"))
+	lifecycleSame(t, "the specs", strings.Split(l.Kops(args...).OK().Stdout, "\n"), strings.Split(strings.Replace(l.Run(args...).OK().Says("  maxSize: 20\n").Stdout, "  maxSize: 20\n", "", 1), "\n"))
+	l.Run(slices.Concat(create, karpenter, strings.Fields("--node-count 2 --dry-run -o yaml"))...).OK().Says("minSize: 2", "maxSize: 2")
 	sameAsStock(t, l, slices.Concat(create, strings.Fields(`--dry-run -o yaml --node-size c5.large --node-count 3 --topology private
 		--networking calico --set spec.networking.calico.bpfEnabled=true --unset spec.sshAccess --master-volume-size 40
 		--node-volume-type gp2 --node-tenancy dedicated --node-security-groups sg-1,sg-2 --associate-public-ip=false

@@ -111,7 +111,7 @@ func TestUpdateSurvivesFaults(t *testing.T) {
 
 	t.Log("Stock kOps takes the addon back, and can delete the cluster with our files in its store")
 	l.Run("update", "cluster", "--detailed-exitcode").OK()
-	l.Kops(faultUpdate...).OK()
+	l.Kops(append(faultUpdate, "--allow-kops-downgrade")...).OK()
 	l.Run(faultUpdate...).Exits(1).Says("Stock kOps has overwritten", "NodePool/ingress: spec.disruption.budgets", "--accept-replacement")
 	l.Kops("delete", "cluster", "--unregister", "--yes").OK()
 	if keys := l.StateKeys(); len(keys) > 0 {

@@ -16,6 +16,7 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,6 +26,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
@@ -103,6 +105,7 @@ func newForecastOutcome(t *testing.T, l *lab.Lab, cases []*forecastCase) *foreca
 	}
 	o.ticker.Namespace, o.ticker.Name = "default", "waiting"
 	l.Kube.Apply(`{apiVersion: v1, kind: Pod, metadata: {namespace: default, name: waiting}, spec: {nodeSelector: {case: none}, containers: [{name: a, image: a}]}}`)
+	o.keepStaticReplacements()
 	l.Kubelet.JoinOnly(func(providerID string) bool { _, booted := o.booted.Load(providerID); return booted })
 	return o
 }
@@ -282,4 +285,24 @@ func (o *forecastOutcome) step(c *forecastCase, going int, claims []karpv1.NodeC
 		return errors.New("kube-scheduler may try a pod again")
 	}
 	return nil
+}
+
+// keepStaticReplacements shuts out a race in Karpenter 1.15, which no forecast could foresee. As a static pool drifts, Karpenter
+// may for an instant count both the old node and its replacement, and delete the replacement as one too many.
+func (o *forecastOutcome) keepStaticReplacements() {
+	static := lo.FilterMap(o.cases, func(c *forecastCase, _ int) (string, bool) { return c.name, c.scaling != dynamicScaling })
+	o.l.Kube.Apply(fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: keep-replacements}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [karpenter.sh], apiVersions: [v1], resources: [nodeclaims], operations: [DELETE]}]
+  validations:
+  - expression: '!(oldObject.metadata.labels["karpenter.sh/nodepool"] in %s) || oldObject.?status.?nodeName.hasValue()'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: keep-replacements}
+spec: {policyName: keep-replacements, validationActions: [Deny]}`, words.JSON(static)))
 }

@@ -34,8 +34,8 @@ func TestForecast(t *testing.T) {
 	l := lab.New(t)
 	l.StartAWS().SellOnly(forecastTypes()...)
 	spec := l.Spec().Patch("ingress", `metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}`)
-	// Karpenter's trial launches for each NodeClass would take most of the time.
-	spec.Patch(lab.ClusterName, `metadata: {annotations: {kops-karpenter/settings: "controller: {env: {DISABLE_DRY_RUN: 'true'}}"}}`)
+	// The cases are left to Karpenter, in one static pool each. Its trial launches for each NodeClass would take most of the time.
+	spec.Patch(lab.ClusterName, `metadata: {annotations: {kops-karpenter/settings: "{rollout: drift, spread: any, controller: {env: {DISABLE_DRY_RUN: 'true'}}}"}}`)
 	var cases []*forecastCase
 	for i := range *forecastCases {
 		c := newForecastCase(i, *forecastSeed)

@@ -135,7 +135,7 @@ func (c change) expectUndone() {
 func (g ingressGroup) expectRollToStop() lab.Result {
 	g.t.Helper()
 	return g.Run(rollCommand("--instance-group=ingress", "--validation-timeout=30s")...).Exits(1).Says(
-		fmt.Sprintf("Deployment default/edge has %d of %d ready pods", g.size-1, g.size), "(CrashLoopBackOff)",
+		"Deployment default/edge ran on the old nodes, and fails on the new ones: pod edge-",
 		"rollback cluster --name "+lab.ClusterName+" --instance-group ingress --yes")
 }
 

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -29,9 +28,8 @@ import (
 )
 
 var (
-	raceSeed   = flag.Uint64("seed", 1, "the seed of TestPairsOfCommands")
+	raceSeed   = flag.Uint64("seed", 1, "the seed of TestPairsOfCommands and TestEachWorkloadIsProven")
 	raceRounds = flag.Int("rounds", 10, "how many pairs TestPairsOfCommands runs")
-	rollNodes  = flag.Int("nodes", 30, "the size of the group in BenchmarkRoll")
 )
 
 // leaseOutlasted is longer than a group's Lease and the cluster's lock hold without being renewed.
@@ -90,7 +88,11 @@ func TestPairsOfCommands(t *testing.T) {
 	expectPoolsUnchanged := rememberPools(t, l, "ingress")
 	fewestReady := watchReadyPods(t, l)
 	roll := rollCommand("--instance-group=ingress", "--validation-timeout=3m")
-	newSysctl := func() string { return fmt.Sprintf("spec: {sysctlParameters: [vm.swappiness=%d]}", random.IntN(100)) }
+	changes := 0
+	newSysctl := func() string {
+		changes++
+		return fmt.Sprintf("spec: {sysctlParameters: [vm.swappiness=%d]}", changes)
+	}
 
 	commands := map[string]func() []string{
 		"update": func() []string {
@@ -144,7 +146,7 @@ func TestPairsOfCommands(t *testing.T) {
 		// Either may fail, and must end.
 		t.Logf("%s\n%s", first.Wait().Output(), second.Wait().Output())
 
-		l.Run("update", "cluster", "--yes").OK()
+		l.Run("update", "cluster", "--yes", "--accept-rolled-back").OK()
 		l.Run("resume", "cluster", "--yes").OK()
 		l.Run(roll...).OK()
 		stop()
@@ -175,38 +177,4 @@ func watchReadyPods(t *testing.T, l *lab.Lab) func() int {
 		}
 	}, 200*time.Millisecond)
 	return func() int { return int(fewest.Load()) }
-}
-
-// BenchmarkRoll replaces a static group once by Karpenter's drift and once by a rolling update, both three nodes at a time.
-// Each is timed from the apply of the change until the last old instance has gone.
-func BenchmarkRoll(b *testing.B) {
-	l := lab.New(b)
-	l.StartAWS()
-	g := bootIngress(b, l, *rollNodes, "drift")
-	g.deployEdge(g.size, "3")
-	changes := 0
-	replace := func(rollout string, run func()) time.Duration {
-		changes++
-		old := runningIDs(l, "ingress")
-		g.publish(fmt.Sprintf(`{metadata: {annotations: {kops-karpenter/settings: "rollout: %s"}}, spec: {rollingUpdate: {maxSurge: 3}, sysctlParameters: [vm.swappiness=%d]}}`, rollout, changes))
-		l.ApplyChannel()
-		start := time.Now()
-		run()
-		l.Wait("the old instances to go", func() error {
-			if slices.ContainsFunc(runningIDs(l, "ingress"), func(id string) bool { return slices.Contains(old, id) }) {
-				return errors.New("some are left")
-			}
-			return nil
-		})
-		took := time.Since(start)
-		l.Settle()
-		return took
-	}
-	for b.Loop() {
-		drift := replace("drift", func() {})
-		roll := replace("manual", func() { l.Run(rollCommand("--instance-group=ingress")...).OK() })
-		b.ReportMetric(drift.Seconds(), "drift-s")
-		b.ReportMetric(roll.Seconds(), "roll-s")
-		b.ReportMetric(roll.Seconds()/drift.Seconds(), "roll/drift")
-	}
 }

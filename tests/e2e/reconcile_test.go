@@ -37,7 +37,7 @@ func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
 		}
 	}
 
-	reconcile := []string{"reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1"}
+	reconcile := []string{"reconcile", "cluster", "--yes", "--use-kubeconfig", "--control-plane-interval=1s", "--node-interval=0", "--validate-count=1", "--soak=1s"}
 
 	t.Log("an edit of the Cluster stops a run, and is kept")
 	l.Run("replace", "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.4, sysctlParameters: [vm.swappiness=1]}").File()).OK()

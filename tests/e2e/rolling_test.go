@@ -57,13 +57,13 @@ func TestChangePlanRollValidate(t *testing.T) {
 	expectPoolsUnchanged()
 
 	t.Log("a budget blocks the drain")
-	const budget = "apiVersion: policy/v1\nkind: PodDisruptionBudget\nmetadata: {name: keep-web, namespace: default}\nspec: {selector: {matchLabels: {app: web}}, minAvailable: %d}"
-	l.Kube.Apply(fmt.Sprintf(budget, 1))
+	const budget = "apiVersion: policy/v1\nkind: PodDisruptionBudget\nmetadata: {name: keep-web, namespace: default}\nspec: {selector: {matchLabels: {app: web}}, maxUnavailable: %d}"
+	l.Kube.Apply(fmt.Sprintf(budget, 0))
 	l.Run(rollCommand("--instance-group=general", "--drain-timeout=2s")...).Exits(1).
 		Says("pod default/web-", "is protected by PodDisruptionBudget default/keep-web")
 	expectRunning(t, l, "general", general)
 	expectPoolsUnchanged()
-	l.Kube.Apply(fmt.Sprintf(budget, 0))
+	l.Kube.Apply(fmt.Sprintf(budget, 1))
 
 	t.Log("nodes never join")
 	l.Kubelet.StopJoins()
@@ -111,7 +111,7 @@ func TestChangePlanRollValidate(t *testing.T) {
 	edge.rollBackABadImage()
 }
 
-// TestUpgradeFromStock takes over a running cluster of stock kOps's making, and rolls it while Karpenter acts on drift too.
+// TestUpgradeFromStock takes over a running cluster of stock kOps's making, and replaces its nodes.
 func TestUpgradeFromStock(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -127,8 +127,7 @@ func TestUpgradeFromStock(t *testing.T) {
 	l.Run("rolling-update", "cluster", "--use-kubeconfig").OK().Says("No rolling-update required")
 
 	l.Run("update", "cluster", "--yes").Exits(1).Says("compatibility: kops-1.37")
-	l.Run("update", "cluster", "--yes", "--accept-replacement").OK()
-	roll := l.Start(rollCommand("--instance-group=ingress")...)
+	roll := l.Start("update", "cluster", "--yes", "--accept-replacement", "--soak=1s")
 	roll.WaitFor("waiting for the cluster to hold what was published")
 	l.ApplyChannel()
 	roll.Wait().OK().Omits("old node first")

@@ -12,12 +12,12 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
-// shorterWaits is all that the test adds to the page's commands. Of two values for a flag, the later counts.
+// shorterWaits is all that the test adds to the page's commands.
 var shorterWaits = map[string][]string{
 	"rolling-update": {"--node-interval=0", "--validate-count=1"},
-	"reconcile":      {"--control-plane-interval=1s", "--node-interval=0", "--validate-count=1"},
+	"reconcile":      {"--control-plane-interval=1s", "--node-interval=0", "--validate-count=1", "--soak=3s"},
 	"validate":       {"--interval=1s"},
-	"--soak":         {"--soak=3s"},
+	"update":         {"--soak=3s"},
 }
 
 // runbooks types the commands of docs/operate/runbooks.md, block by block.

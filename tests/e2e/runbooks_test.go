@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -37,8 +38,8 @@ func TestRunbooks(t *testing.T) {
 	env["HTTPS_PROXY"] = l.ServeLoadBalancer()
 
 	r := readRunbooks(t, l, env)
+	r.patchTheImage(ingress)
 	r.badRollout(ingress)
-	r.canary(ingress)
 	ingress.deployEdge(1, "1")
 	r.cutTheBill()
 	r.upgradeKubernetes()
@@ -46,39 +47,31 @@ func TestRunbooks(t *testing.T) {
 	r.pendingPods()
 }
 
-func (r *runbooks) badRollout(ingress ingressGroup) {
-	heal := r.Kubelet.Crash(lab.Pods{MachineImage: lab.NewerAMI}, 0)
-	defer heal()
+func (r *runbooks) patchTheImage(ingress ingressGroup) {
 	c := ingress.beginChange()
-	ingress.publish("spec: {image: " + lab.NewerAMI + "}")
-	// The workload's PodDisruptionBudget keeps Karpenter from the second node, however long the test takes to pause it.
-	r.Wait("Karpenter to replace a node", func() error {
-		if kept := ingress.kept(c.first); len(kept) != 1 {
-			return fmt.Errorf("%v are left of %v", kept, c.first)
-		}
-		return nil
-	})
-
-	r.open("A bad rollout", map[string]string{"GROUP": "ingress"})
-	r.next("NeedsUpdate", "UpToDate")
-	r.next()
-	r.Settle()
-	c.expectCost(1, 2)
-	r.expectNewerImages(0)
-}
-
-func (r *runbooks) canary(ingress ingressGroup) {
-	c := ingress.beginChange()
-	r.open("Patch the image with a canary", map[string]string{"GROUP": "ingress", "IMAGE": lab.NewerAMI})
-	r.next("nodes replaced", "held until rolling-update")
-	c.expectCost(0, 0)
-	r.next()
-	c.expectCost(1, 1)
-	r.expectNewerImages(1)
-	r.next()
+	r.open("Patch the image", map[string]string{"GROUP": "ingress", "IMAGE": lab.NewerAMI})
+	r.next("nodes replaced", "ingress: every node is up to date")
 	c.expectCost(2, 2)
 	r.expectNewerImages(2)
 	r.Settle()
+}
+
+// badRollout has a workload that fails only once the canary has passed.
+func (r *runbooks) badRollout(ingress ingressGroup) {
+	r.Run("edit", "instancegroup", "ingress", "--set=spec.image="+lab.AMI).OK()
+	r.Run("update", "cluster", "--yes", "--soak=1s", "--wait").OK()
+	defer r.Kubelet.Crash(lab.Pods{MachineImage: lab.AMI, Namespace: "default"}, 0)()
+	r.Wait("the workload to fail", func() error {
+		return lo.Ternary(strings.Contains(r.Run("status").Stdout, "Deployment default/edge ran on the old nodes"), nil, errors.New("status does not name it"))
+	})
+
+	c := ingress.beginChange()
+	r.open("A bad rollout", nil)
+	r.next("kops-karpenter rollback cluster", "image changed")
+	r.next()
+	r.Settle()
+	c.expectCost(2, 2)
+	r.expectNewerImages(2)
 }
 
 func (r *runbooks) expectNewerImages(want int) {

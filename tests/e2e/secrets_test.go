@@ -29,7 +29,7 @@ func plantMarkers(spec *lab.Spec, version string) {
 	patch(lab.ClusterName, `{
 		metadata: {annotations: {
 			owner: hush-annotation-$,
-			kops-karpenter/settings: "controller: {env: {MY_SECRET_KEY: hush-controller-$, LOG_OUTPUT_PATHS: /hush-path-$}}"}},
+			kops-karpenter/settings: "{rollout: drift, controller: {env: {MY_SECRET_KEY: hush-controller-$, LOG_OUTPUT_PATHS: /hush-path-$}}}"}},
 		spec: {`+onEveryNode+`,
 			egressProxy: {httpProxy: {host: "me:hush-proxy-$@proxy.example.com", port: 3128}},
 			etcdClusters: [
@@ -82,7 +82,7 @@ func noCommandPrintsSecrets(t *testing.T, l *lab.Lab, spec *lab.Spec) {
 	}
 	run(1, "delete", "instancegroup", "ingress").Says("would find no node")
 	run(2, "validate", "cluster", "--use-kubeconfig")
-	for _, line := range []string{"get assets", "delete cluster", "edit instancegroup ingress --set spec.maxSize=9"} {
+	for _, line := range []string{"get assets", "get history -o yaml", "delete cluster", "edit instancegroup ingress --set spec.maxSize=9"} {
 		run(0, strings.Fields(line)...)
 	}
 	if r := l.Run("render").OK(); marker.MatchString(r.Stderr) {

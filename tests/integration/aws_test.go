@@ -78,8 +78,9 @@ func TestAWSNetworkAndLaunch(t *testing.T) {
 
 func TestAWSSizesAndPurchase(t *testing.T) {
 	const split = "spec.mixedInstancesPolicy.onDemand"
+	onePool := "cluster: {" + setting("spread: any") + "}"
 	runCases(t, "aws", []renderCase{
-		row("sizes", `{fixed: {spec: {minSize: 2, maxSize: 10}}, zero: {spec: {minSize: 0, maxSize: 10}},
+		row("sizes", `{`+onePool+`, fixed: {spec: {minSize: 2, maxSize: 10}}, zero: {spec: {minSize: 0, maxSize: 10}},
 			exact: {spec: {minSize: 3, maxSize: 3, machineType: m5.large}}, floor: {`+setting("scaling: floor")+`, spec: {minSize: 2, maxSize: 10}}}`,
 			has("NodePool/fixed replicas", "2"), warns("spec.maxSize", "will not grow"),
 			has("NodePool/zero replicas", "null"), has("NodePool/zero limits", `{nodes: "10", pods: "1100"}`),
@@ -96,7 +97,7 @@ func TestAWSSizesAndPurchase(t *testing.T) {
 			requires("general", "instance-memory Gte", `["3815"]`), requires("general", "instance-memory Lte", `["15258"]`),
 			requires("general", "instance-family NotIn", "[t3]"), requires("general", "instance-type NotIn", "[m5.metal]"),
 			requires("general", "instance-type In", "null"), warns("spec.machineType", "not used")),
-		row("spot", `{capped: {spec: {maxPrice: "0.05"}}, split: {spec: {mixedInstancesPolicy: {onDemandBase: 2, onDemandAboveBase: 90}}},
+		row("spot", `{`+onePool+`, capped: {spec: {maxPrice: "0.05"}}, split: {spec: {mixedInstancesPolicy: {onDemandBase: 2, onDemandAboveBase: 90}}},
 			policy: {spec: {maxPrice: "0.05", mixedInstancesPolicy: {instances: [m5.large]}}},
 			floor: {`+setting("scaling: floor")+`, spec: {mixedInstancesPolicy: {onDemandBase: 2, onDemandAboveBase: 0}}}}`,
 			requires("general", "capacity-type In", "[on-demand]"), requires("capped", "capacity-type In", "[spot]"), warns("spec.maxPrice", "no price cap"),
@@ -106,7 +107,7 @@ func TestAWSSizesAndPurchase(t *testing.T) {
 		row("lifetime", `{general: {spec: {maxInstanceLifetime: 48h}}, short: {spec: {maxInstanceLifetime: 90m}}}`,
 			has("NodePool/general template.spec.expireAfter", "48h"), has("NodePool/short template.spec.expireAfter", "1h30m"),
 			has("NodePool/ingress template.spec.expireAfter", "Never"), notes("spec.maxInstanceLifetime", "budgets")),
-		row("budgets", `{one: {spec: {rollingUpdate: {maxUnavailable: 1}}}, surge: {spec: {rollingUpdate: {maxUnavailable: 0, maxSurge: 2}}},
+		row("budgets", `{`+onePool+`, one: {spec: {rollingUpdate: {maxUnavailable: 1}}}, surge: {spec: {rollingUpdate: {maxUnavailable: 0, maxSurge: 2}}},
 			none: {spec: {rollingUpdate: {maxUnavailable: 0}}}, sum: {spec: {rollingUpdate: {maxUnavailable: 2, maxSurge: 3}}},
 			share: {spec: {minSize: 10, maxSize: 10, rollingUpdate: {maxUnavailable: 25%}}}, mix: {spec: {minSize: 10, rollingUpdate: {maxUnavailable: 25%, maxSurge: 1}}},
 			even: {spec: {minSize: 4, rollingUpdate: {maxUnavailable: 50%}}}, odd: {`+setting("scaling: floor")+`, spec: {minSize: 3, maxSize: 9, rollingUpdate: {maxUnavailable: 50%}}},
@@ -145,7 +146,7 @@ func TestAWSBadInput(t *testing.T) {
 
 // Render takes any valid spec, whatever it says exists and wherever its state is.
 func TestRenderTakesAnyAWSSpec(t *testing.T) {
-	rendered := has("NodePool/ingress replicas", "2")
+	rendered := has("NodePool/ingress replicas", "1")
 	runCases(t, "aws", []renderCase{
 		row("China, public DNS, default channel", `{general: {spec: {image: null}}, cluster: {spec: {channel: null, topology: {dns: {type: Public}}, api: {loadBalancer: null, dns: {}},
 			kubernetesVersion: 1.32.99, configBase: "do://space/shop", subnets: [{name: a, zone: cn-north-1a, type: Public}, {name: b, zone: cn-north-1b, type: Public}]}}}`, rendered),

@@ -6,6 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -163,7 +166,10 @@ func TestSpread(t *testing.T) {
 			has("NodePool/general-us-east-1b replicas", "2"), requires("general-us-east-1b", "/zone In", "[us-east-1b]"),
 			has("NodePool/general-us-east-1b disruption.budgets[0].nodes", `"2"`), has("NodePool/general-us-east-1b template.spec.nodeClassRef.name", "general"),
 			has("NodePool/floor-us-east-1b replicas", "0"), has("NodePool/floor-us-east-1b limits.nodes", `"1"`), requires("floor-burst", "/zone In", "null"),
-			warns(spreadField, "InstanceGroup/unsaid"), warns(spreadField, "without static nodes"), spares("single"), spares("ingress")),
+			has("NodePool/unsaid replicas", "2"), has("NodePool/unsaid-us-east-1b replicas", "2"), has("NodePool/single replicas", "4"), warns(spreadField, "without static nodes"), spares("single"), spares("ingress")),
+		row("one pool", `{general: {`+setting("spread: any")+`, spec: {minSize: 4}}, adopted: {`+setting("compatibility: kops-1.37")+`, spec: {minSize: 4}},
+			`+strings.Repeat("n", 60)+`: {spec: {minSize: 4}}}`,
+			has("NodePool/general replicas", "4"), has("NodePool/adopted replicas", "4"), warns(spreadField, "its name leaves no room")),
 	})
 	runCases(t, "gce", []renderCase{
 		row("GCE", `ingress: {`+zones+`, spec: {zones: [us-central1-b, us-central1-a]}}`, quiet,
@@ -181,7 +187,7 @@ func TestStaticGroupGoesToZeroAndBack(t *testing.T) {
 	for _, step := range []struct {
 		change   string
 		replicas int64
-	}{{zero, 0}, {"{}", 2}} {
+	}{{zero, 0}, {"{}", 1}} {
 		w.load(example(t, "aws", step.change))
 		replaces, _ := planFor(w.apply(cloudup.ApplyOptions{}).Plan, "ingress")
 		if got := fieldpath.Get(w.manifest().Groups["ingress"].NodePools[0].Object, "spec.replicas"); got != step.replicas || replaces {
@@ -198,5 +204,19 @@ func TestGPUMarksFollowAPatch(t *testing.T) {
 	if hash := must(published.ConfigHash(w.manifest().Groups["general"].Script())); hash != published.HashOfConfig([]byte(config)) ||
 		!strings.Contains(config, "nvidia.com/gpu:NoSchedule") || !strings.Contains(config, "kops.k8s.io/gpu") {
 		t.Errorf("the script does not lead to a config with the GPU marks:\n%s", config)
+	}
+}
+
+func TestOnlyAGroupThatAsksGetsAccelerators(t *testing.T) {
+	for _, cloud := range []string{"aws", "gce"} {
+		prefix, family := map[string]string{"aws": onAWS, "gce": onGCE}[cloud], map[string]string{"aws": "g5", "gce": "g2"}[cloud]
+		result := must(cloudup.Render(t.Context(), example(t, cloud, `{static: {spec: {minSize: 1}}, sized: {`+requiring(prefix+`cpu In "4"`)+`},
+			family: {`+requiring(prefix+"family In "+family)+`}, counted: {`+requiring(prefix+"gpu-count Exists")+`}}`)))
+		for name, group := range published.NewManifest(result.Objects).Groups {
+			requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(must(api.As[karpv1.NodePool](group.NodePools[0])).Spec.Template.Spec.Requirements...)
+			if allowed, want := requirements.Get(prefix+"gpu-count").Has("1"), !slices.Contains([]string{"general", "static", "sized"}, name); allowed != want {
+				t.Errorf("on %s, %s may buy a GPU: %t", cloud, name, allowed)
+			}
+		}
 	}
 }

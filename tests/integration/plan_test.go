@@ -50,7 +50,7 @@ func TestDiffIsTheUpdatesPlan(t *testing.T) {
 		{"aws", `{}`, `ssh: true`, "general:replace ingress:replace", "the SSH keys changed"},
 		{"aws", `{}`, thirdSubnet, "general:replace ingress:replace", "the API's addresses are about to change"},
 		{"aws", floorOnIngress, `general: null`, "general:delete ingress:delete", "pool ingress-burst is no longer wanted (scaling: floor and its sizes decide that)"},
-		{"gce", `{}`, `{general: {spec: {zones: [us-central1-a]}}, ingress: {spec: {zones: [us-central1-a, us-central1-b]}}}`, "general:replace ingress:update", "zones changed"},
+		{"gce", `{}`, `{general: {spec: {zones: [us-central1-a]}}, ingress: {spec: {zones: [us-central1-a, us-central1-b]}}}`, "general:replace ingress:replace", "static nodes move between zones"},
 		{"gce", `{}`, `ingress: {spec: {additionalUserData: [{name: a.sh, type: text/x-shellscript, content: "true"}]}}`, "general:none ingress:replace", "additionalUserData changed"},
 	} {
 		t.Run(c.cloud, func(t *testing.T) {
@@ -163,6 +163,7 @@ func TestAServerWithoutKarpenterCountsNoNodes(t *testing.T) {
 	w.group("ingress").Spec.MinSize = new(int32(1))
 	request := w.Request(drivers.All(), ops.UpdateOptions{})
 	request.API, request.NoCluster = must(live.Connect(&rest.Config{Host: server.URL})), false
+	request.Instances = running("ingress", "ingress-us-east-1b")
 	p := must(update.Apply(t.Context(), request)).Plan
 	if !p.LosesNodes() || !strings.Contains(strings.Join(p.Notes, " "), "Nodes were not counted") {
 		t.Errorf("the plan is\n%s", p)

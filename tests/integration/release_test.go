@@ -50,12 +50,13 @@ func TestReleasedState(t *testing.T) {
 			if recording {
 				writeReleasedState(t, w, state)
 			}
-			files := readTree(t, state)
-			for location, content := range files {
-				w.put(location, content)
-			}
+			files := w.putState(state)
 
 			released := must(published.ParseManifest([]byte(files[api.ManifestPath])))
+			if files[api.EarlierPath("ingress")] != "" {
+				rollBackReleasedState(t, w)
+				w.putState(state)
+			}
 			if w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun}).Plan.LosesNodes() {
 				w.refuses(cloudup.ApplyOptions{}, "--accept-replacement")
 			}
@@ -72,11 +73,23 @@ func TestReleasedState(t *testing.T) {
 			if again := w.apply(cloudup.ApplyOptions{Target: stock.TargetDryRun}); again.Changed {
 				t.Errorf("a second update has changes: %s", actions(again.Plan))
 			}
-			if files[api.EarlierPath("ingress")] != "" {
-				rollBackReleasedState(t, w)
-			}
 		})
 	}
+}
+
+// putState makes the store hold what a release wrote, and returns that.
+func (w *world) putState(dir string) map[string]string {
+	files := readTree(w.t, dir)
+	base := must(w.Clientset.ConfigBaseFor(w.Cluster))
+	for location := range w.files() {
+		if location == api.HistoryPath || location == api.SpecsPath || strings.HasPrefix(location, api.EarlierFolder+"/") {
+			must(0, base.Join(location).Remove(w.t.Context()))
+		}
+	}
+	for location, content := range files {
+		w.put(location, content)
+	}
+	return files
 }
 
 const earlierSysctl = "vm.swappiness=7"
@@ -103,7 +116,7 @@ func writeReleasedState(t *testing.T, w *world, dir string) {
 	files[api.ChannelPath] = string(must(published.WithManifest([]byte(files[api.ChannelPath]), []byte(files[api.ManifestPath]))))
 	err := os.RemoveAll(dir)
 	for location, content := range files {
-		kept := slices.Contains([]string{api.ManifestPath, api.ChannelPath, api.RecordPath, api.SpecsPath}, location) ||
+		kept := slices.Contains([]string{api.ManifestPath, api.ChannelPath, api.RecordPath, api.SpecsPath, api.HistoryPath}, location) ||
 			strings.HasPrefix(location, api.GroupsPath+"/") || strings.HasPrefix(location, api.EarlierFolder+"/")
 		if path := filepath.Join(dir, location); kept && err == nil {
 			if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
@@ -125,9 +138,7 @@ func releasedWorld(t *testing.T, cloud string) (w *world, reset func()) {
 	w.apply(cloudup.ApplyOptions{})
 	reset = func() {
 		w.load(parseSpec(t, text))
-		for location, content := range readTree(t, dir+"/state") {
-			w.put(location, content)
-		}
+		w.putState(dir + "/state")
 	}
 	reset()
 	return w, reset

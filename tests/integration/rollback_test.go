@@ -65,11 +65,15 @@ func (w *storedWorld) request(target stock.Target) update.Request {
 
 // change stores the example with changes, and applies it.
 func (w *storedWorld) change(changes ...string) {
+	w.store(changes...)
+	must(update.Apply(w.t.Context(), w.request(stock.TargetDirect)))
+}
+
+func (w *storedWorld) store(changes ...string) {
 	w.load(example(w.t, w.cloudName, changes...))
 	for _, ig := range w.InstanceGroups {
 		must(w.Clientset.InstanceGroupsFor(w.Cluster).Update(w.t.Context(), ig.DeepCopy(), metav1.UpdateOptions{}))
 	}
-	must(update.Apply(w.t.Context(), w.request(stock.TargetDirect)))
 }
 
 func (w *storedWorld) published() (files []string) {

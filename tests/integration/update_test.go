@@ -84,6 +84,7 @@ func TestRenderedFilesAreThoseOfAnUpdate(t *testing.T) {
 			applied := w.files()
 			// A render leaves out what only a rollback reads.
 			delete(applied, api.SpecsPath)
+			delete(applied, api.HistoryPath)
 			if diff := cmp.Diff(applied, rendered); diff != "" {
 				t.Errorf("-applied +rendered:\n%s", diff)
 			}

@@ -21,7 +21,7 @@ type Spec struct {
 }
 
 // Spec returns the example of the lab's cloud: the Cluster, the group "control-plane", the dynamic Karpenter group "general",
-// and the static one "ingress" with two tainted nodes.
+// and the static one "ingress" with two tainted nodes. That is in one zone, so that it has one NodePool.
 func (l *Lab) Spec() *Spec {
 	l.t.Helper()
 	return l.SpecNamed(ClusterName)
@@ -34,7 +34,11 @@ func (l *Lab) SpecNamed(name string) *Spec {
 	l.must(err)
 	example, err := os.ReadFile(filepath.Join(root, "docs", "examples", l.cloud.example()))
 	l.must(err)
-	return (&Spec{lab: l, name: name}).Add(strings.ReplaceAll(string(example), ClusterName, name))
+	spec := (&Spec{lab: l, name: name}).Add(strings.ReplaceAll(string(example), ClusterName, name))
+	if l.AWS != nil {
+		spec.Patch("ingress", "spec: {subnets: [a]}")
+	}
+	return spec
 }
 
 // Add appends the objects of a YAML stream.

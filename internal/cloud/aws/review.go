@@ -30,7 +30,7 @@ func (Driver) ReviewChanges(ctx context.Context, g *cloud.Graph, changes []cloud
 	if slices.ContainsFunc(changes, func(c cloud.ClassChange) bool { return c.CAChanges }) {
 		advice.Notes = append(advice.Notes, "The cluster's CA certificates change. Karpenter compares nodes with the certificates that it read when it started, "+
 			"so rolling the control plane replaces the nodes of every Karpenter group. Updating the groups replaces them a second time. "+
-			`To replace them once, set "rollout: manual" until both are done.`)
+			`"reconcile cluster --yes" holds the groups until both are done, and so replaces them once.`)
 	}
 	known := map[string]bool{}
 	for _, change := range changes {

@@ -26,6 +26,7 @@ func (Provider) Traits() provider.Traits {
 	return provider.Traits{
 		NodeClass: schema.GroupKind{Group: "karpenter.k8s.aws", Kind: "EC2NodeClass"},
 		CPULabel:  awsv1.LabelInstanceCPU, MemoryLabel: awsv1.LabelInstanceMemory, FamilyLabel: awsv1.LabelInstanceFamily,
+		AcceleratorLabels: []string{awsv1.LabelInstanceGPUCount, awsv1.LabelInstanceAcceleratorCount},
 		// The name becomes the value of a label.
 		MaxPoolName: validation.LabelValueMaxLength, DotsInNames: true,
 		OtherDisruptions: []string{"Empty", "Underutilized", "Unhealthy"},

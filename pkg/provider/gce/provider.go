@@ -26,10 +26,11 @@ func (Provider) Traits() provider.Traits {
 		NodeClass: schema.GroupKind{Group: apiGroup, Kind: "GCENodeClass"},
 		CPULabel:  apiGroup + "/instance-cpu", MemoryLabel: apiGroup + "/instance-memory", FamilyLabel: apiGroup + "/instance-family",
 		// A VM is named karpenter-<pool>-<5 characters>, in at most 63.
-		MaxPoolName:      47,
-		OtherDisruptions: []string{"Empty", "Underutilized"},
-		Fields:           table,
-		Types:            naming(),
+		MaxPoolName:       47,
+		AcceleratorLabels: []string{apiGroup + "/instance-gpu-count"},
+		OtherDisruptions:  []string{"Empty", "Underutilized"},
+		Fields:            table,
+		Types:             naming(),
 	}
 }
 

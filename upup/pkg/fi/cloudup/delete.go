@@ -13,7 +13,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
-	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -41,10 +40,12 @@ func (c *Client) DeleteInstanceGroup(ctx context.Context, o ops.DeleteGroupOptio
 		return nil, err
 	}
 	karpenter, hasNodes := api.IsKarpenter(group), deletion.Instances == nil || *deletion.Instances > 0
-	// For any other group the API server serves only the forecast, which can do without it.
+	// For any other group the API server serves only the forecast.
 	if !o.CloudOnly && (karpenter || f.RunsKarpenter() && group.Spec.Role.HasNode()) {
-		switch err := c.reachForDeletion(ctx, f); {
-		case err == nil || !karpenter:
+		switch err := c.connect(ctx, f); {
+		case err == nil:
+		case !karpenter:
+			hasNodes = nodes.HasInstances(f, group)
 		case hasNodes || ctx.Err() != nil:
 			return nil, fmt.Errorf("%w. With --cloudonly, the group is deleted without a drain", err)
 		default:
@@ -68,16 +69,6 @@ func (c *Client) DeleteInstanceGroup(ctx context.Context, o ops.DeleteGroupOptio
 		progress.Say(ctx, "warning: the NodePool is left for kops-channels to prune. Until then, a Karpenter that is running can launch more instances, which go with the pool.")
 	}
 	return deletion, nil
-}
-
-// reachForDeletion also tries the kubeconfig, since kOps's command needs no API server and so scripts pass no flag for one.
-func (c *Client) reachForDeletion(ctx context.Context, f *live.Fleet) error {
-	err := c.reach(ctx, f)
-	if err == nil || c.namesWay() || c.Access.OverrideAPIServer != "" || c.reachByContext(ctx, f) != nil {
-		return err
-	}
-	progress.Say(ctx, "Reaching the API server by the kubeconfig's context %s.", c.ClusterName)
-	return nil
 }
 
 // DeleteCluster stops the control plane, deletes every instance that Karpenter launched, then the other cloud resources,

@@ -57,6 +57,7 @@ func ExampleRender() {
 	// NodePool general
 	// EC2NodeClass ingress
 	// NodePool ingress
+	// NodePool ingress-us-east-1b
 }
 
 // scriptBuilder returns what kOps's own builders are given. A graph that is to be run also needs

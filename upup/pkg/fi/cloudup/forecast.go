@@ -1,6 +1,7 @@
 package cloudup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -46,7 +48,7 @@ func (c *Client) survey(ctx context.Context) (*Snapshot, *live.Fleet, []forecast
 	return &Snapshot{s, f.Driver}, f, groups, nil
 }
 
-// Status sums up the named groups, or all that have nodes, and says what needs attention.
+// Status sums up the named groups, or all that have nodes, and says which rollouts are under way and what needs attention. That includes all that Validate finds.
 func (c *Client) Status(ctx context.Context, groups ...string) (*ops.Status, error) {
 	s, f, all, err := c.survey(ctx)
 	if err == nil {
@@ -55,18 +57,28 @@ func (c *Client) Status(ctx context.Context, groups ...string) (*ops.Status, err
 	if err != nil {
 		return nil, err
 	}
-	return forecast.StatusOf(ctx, s.cluster, s.driver, slices.DeleteFunc(all, func(g forecast.Inventory) bool {
+	status, err := forecast.StatusOf(ctx, s.cluster, s.driver, slices.DeleteFunc(all, func(g forecast.Inventory) bool {
 		return !slices.Contains(groups, g.Name) && (len(groups) > 0 || api.GroupNamed(f.Groups(), g.Name).IsBastion())
 	}), len(groups) == 0)
-}
-
-// ExplainPod is Snapshot.ExplainPod for the cluster as it is now.
-func (c *Client) ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error) {
-	s, err := c.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.ExplainPod(ctx, namespace, name)
+	return status, nodes.AddChecks(ctx, f, status, groups)
+}
+
+// ExplainPod is Snapshot.ExplainPod for the cluster as it is now. It also says if the pod's workload fails on new nodes only.
+func (c *Client) ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error) {
+	s, f, _, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e, err := s.ExplainPod(ctx, namespace, name)
+	if err != nil || e.Node == "" {
+		return e, err
+	}
+	problem, err := nodes.PodProblem(ctx, f, types.NamespacedName{Namespace: namespace, Name: name})
+	e.Problem = cmp.Or(problem, e.Problem)
+	return e, err
 }
 
 // ExplainNode is Snapshot.ExplainNode for the cluster as it is now.

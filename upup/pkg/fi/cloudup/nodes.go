@@ -15,18 +15,46 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/migrate"
 	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/rollout"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // RollingUpdate replaces the nodes that are out of date: bastions and the control plane first, then the workers group by group.
 // It returns the groups as they were before. After a failure or an interrupt, another call carries on.
+// It also carries on with the canary of a group that an update has held, and goes back if that fails.
 func (c *Client) RollingUpdate(ctx context.Context, o ops.RollOptions) (*ops.Roll, error) {
-	ctx, f, err := c.open(ctx, needs{cloud: true, api: !o.CloudOnly})
+	ctx, f, err := c.open(ctx, needs{cloud: true})
 	if err != nil {
 		return nil, err
 	}
-	return nodes.Roll(ctx, f, o)
+	if !o.CloudOnly && c.connect(ctx, f) != nil {
+		return nil, fmt.Errorf("%w. With --cloudonly, nodes are replaced without it, and without a drain", f.Unreachable)
+	}
+	roll, err := nodes.Roll(ctx, f, o)
+	_, err = rollout.AfterFailure(ctx, c.requestOn(f), err)
+	return roll, err
+}
+
+// History returns the last changes to the Karpenter groups, the oldest first. It needs only the state store.
+func (c *Client) History(ctx context.Context) (ops.History, error) {
+	ctx, f, err := c.open(ctx, needs{})
+	if err != nil {
+		return nil, err
+	}
+	history, err := published.ReadHistory(ctx, f.Base)
+	if err != nil {
+		return nil, err
+	}
+	return append(ops.History{}, history.Entries...), history.Damaged
+}
+
+// requestOn returns the request for an update of the fleet's cluster.
+func (c *Client) requestOn(f *live.Fleet) update.Request {
+	r := update.NewRequest(drivers.All(), ops.UpdateOptions{})
+	r.Clientset, r.Cluster, r.Cloud, r.API = c.Clientset, f.Cluster, f.KopsCloud, f.API
+	return r
 }
 
 // Pause stops the drift, the consolidation and the rolling updates of Karpenter groups, until Resume. It needs no cloud.
@@ -48,19 +76,18 @@ func (c *Client) setPause(ctx context.Context, o ops.PauseOptions, pause *ops.Pa
 	if err != nil || !o.Yes {
 		return pauses, err
 	}
-	// The kubeconfig comes first, since a certificate needs the cloud for the API server's address.
-	unreachable := c.reachByContext(ctx, f)
-	if unreachable != nil && !c.namesWay() {
-		unreachable = c.reach(ctx, f)
-	}
+	unreachable := c.connect(ctx, f)
 	if err := nodes.SetPause(ctx, f, o.Groups, pause); err != nil {
 		return nil, err
 	}
 	if unreachable != nil {
-		return nil, fmt.Errorf("the change is published, and takes effect when kops-channels next looks, within a minute if it runs. The API server could not be reached to make it at once: %w", unreachable)
+		return nil, fmt.Errorf("the change is published, and takes effect when kops-channels next looks, within a minute if it runs. To make it at once, the API server is needed, but %w", unreachable)
 	}
 	if pauses, err = nodes.Pauses(ctx, f, o.Groups); err == nil && pause != nil {
 		pauses.Leaving, err = nodes.Leaving(ctx, f, slices.Sorted(maps.Keys(pauses.Groups)))
+	} else if err == nil {
+		// A group that is held stays so.
+		err = f.NotePauses(ctx)
 	}
 	return pauses, err
 }
@@ -68,7 +95,10 @@ func (c *Client) setPause(ctx context.Context, o ops.PauseOptions, pause *ops.Pa
 // Validate makes kOps's checks of nodes and critical pods, and those of Karpenter and its groups.
 // The error is for checks that could not be made. A cluster that is not healthy has Failures.
 func (c *Client) Validate(ctx context.Context, o ops.ValidateOptions) (*ops.Validation, error) {
-	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
+	ctx, f, err := c.open(ctx, needs{cloud: true})
+	if err == nil {
+		o.Wait, err = c.awaitAPI(ctx, f, o.Wait)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +121,7 @@ func (c *Client) Instances(ctx context.Context, o ops.ListOptions) ([]ops.Instan
 		return nil, err
 	}
 	if !o.CloudOnly {
-		if err := c.reach(ctx, f); err != nil {
+		if err := c.connect(ctx, f); err != nil {
 			progress.Say(ctx, "warning: nodes, NodeClaims and drift are not shown: %v", err)
 		}
 	}
@@ -111,7 +141,5 @@ func (c *Client) Migrate(ctx context.Context, o ops.MigrateOptions) (*ops.Migrat
 	if err != nil {
 		return nil, err
 	}
-	r := update.NewRequest(drivers.All(), ops.UpdateOptions{})
-	r.Clientset, r.Cluster, r.Cloud, r.API = c.Clientset, f.Cluster, f.KopsCloud, f.API
-	return migrate.Run(ctx, r, o)
+	return migrate.Run(ctx, c.requestOn(f), o)
 }

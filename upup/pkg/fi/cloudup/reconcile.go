@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
@@ -13,16 +14,18 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // Reconcile updates and rolls the control plane, and then the nodes, so that no kubelet gets ahead of the control plane.
 // It returns the preview of the whole change, which is all that it makes without Yes.
 func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.UpdateResult, error) {
-	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: stock.TargetDirect, AllowKopsDowngrade: o.AllowKopsDowngrade, Consent: o.Consent})
+	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: stock.TargetDirect, AllowKopsDowngrade: o.AllowKopsDowngrade, Soak: o.Soak, Consent: o.Consent}, true)
 	if err != nil {
 		return nil, err
 	}
+	r.AwaitsRoll = true
 	// A refusal must come now, and not between the control plane and the nodes.
 	preview := r
 	preview.Target, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, true
@@ -33,7 +36,7 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 	if result.Plan != nil && !o.AcceptUnschedulable {
 		// The nodes of a group with "rollout: manual" are rolled too.
 		refusals, _ := result.Plan.Forecasts().Findings(true)
-		result.Refusals = append(result.Refusals, refusals...).Sorted()
+		result.Refusals = finding.List(lo.Uniq(append(result.Refusals, refusals...))).Sorted()
 	}
 	switch {
 	case !o.Yes:
@@ -42,6 +45,17 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 		return nil, append(result.Findings, result.Refusals...)
 	}
 	progress.From(ctx).Findings(result.Findings)
+	if result.Changed {
+		// Karpenter must not act on a part of the change, as it would when it restarts on a control plane with another CA.
+		ctx, f, err := c.open(ctx, needs{})
+		if err == nil {
+			f.API = r.API
+			err = nodes.HoldAll(ctx, f)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("holding the Karpenter groups: %w", err)
+		}
+	}
 	r.API = nil
 	return result, reconciliation{c, r, o.StepOptions}.run(ctx)
 }
@@ -98,12 +112,16 @@ func (r reconciliation) updateControlPlane(ctx context.Context) error {
 }
 
 func (r reconciliation) awaitAPI(ctx context.Context) error {
-	ctx, f, err := r.client.open(ctx, needs{cloud: true, api: true})
+	ctx, f, err := r.client.open(ctx, needs{cloud: true})
+	if err != nil {
+		return err
+	}
+	left, err := r.client.awaitAPI(ctx, f, 10*time.Minute)
 	if err != nil {
 		return err
 	}
 	result, err := nodes.Validate(ctx, f, ops.ValidateOptions{
-		Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }, Wait: 10 * time.Minute, Interval: 10 * time.Second,
+		Filter: runsControlPlane, FilterPods: func(*corev1.Pod) bool { return false }, Wait: left, Interval: 10 * time.Second,
 	})
 	if err != nil {
 		return fmt.Errorf("waiting for the Kubernetes API: %w", err)
@@ -115,7 +133,7 @@ func (r reconciliation) awaitAPI(ctx context.Context) error {
 }
 
 func (r reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRole) error {
-	o := ops.RollOptions{Yes: true, Roles: roles, AcceptUnschedulable: r.update.AcceptUnschedulable, StepOptions: r.steps}
+	o := ops.RollOptions{Yes: true, Roles: roles, Soak: r.update.Soak, AcceptUnschedulable: r.update.AcceptUnschedulable, StepOptions: r.steps}
 	roll, err := r.client.RollingUpdate(ctx, o)
 	if err != nil {
 		return err
@@ -123,10 +141,10 @@ func (r reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRol
 	return progress.From(ctx).Announce(ops.Verdict(roll.Verdict(r.client.ClusterName, o)))
 }
 
-// updateAll reaches the API server as the rolling update did, so that it does not depend on a kubeconfig.
+// updateAll reaches the API server anew, since the control plane may now have another CA.
 func (r reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
 	u := &r.update
-	if u.API, err = r.client.connect(ctx, u.Cluster, u.Cloud); err != nil {
+	if u.API, err = r.client.reach(ctx, u.Cluster, u.Cloud); err != nil {
 		return err
 	}
 	if u.ControlPlaneRunningVersion, err = u.API.ControlPlaneVersion(ctx, u.Cluster); err != nil {

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/assets"
 	"k8s.io/kops/pkg/client/simple"
@@ -18,6 +19,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/rollout"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
@@ -38,7 +40,7 @@ type ApplyOptions struct {
 	InstanceGroups []*kops.InstanceGroup
 	// Cloud is built from the Cluster if it is nil.
 	Cloud fi.Cloud
-	// RESTConfig reaches the cluster, so that the plan can look at its nodes. It may be nil.
+	// RESTConfig reaches the API server. If it is nil, an update that takes running nodes away makes a short-lived certificate, as kOps does.
 	RESTConfig *rest.Config
 	ops.UpdateOptions
 
@@ -59,7 +61,20 @@ func Apply(ctx context.Context, o ApplyOptions) (_ *ApplyResult, err error) {
 	if r.API, err = live.Connect(o.RESTConfig); err != nil {
 		return nil, err
 	}
-	return update.Apply(progress.Printing(ctx, o.Out, o.Announce), r)
+	r.Reach = sync.OnceValues(func() (*live.API, error) {
+		server, err := (&Client{Clientset: o.Clientset}).reachByCertificate(ctx, o.Cluster, o.Cloud)
+		return server, unreachable(err)
+	})
+	ctx = progress.Printing(ctx, o.Out, o.Announce)
+	if err := checkSoak(o.Soak); err != nil {
+		return nil, err
+	}
+	result, err := update.Apply(ctx, r)
+	return rollout.Finish(ctx, r, result, err)
+}
+
+func checkSoak(soak time.Duration) error {
+	return lo.Ternary(soak < 0, errors.New("--soak must not be negative"), nil)
 }
 
 // Update brings the cloud and the state store in line with the cluster's spec. It is a dry run by default.
@@ -67,21 +82,27 @@ func Apply(ctx context.Context, o ApplyOptions) (_ *ApplyResult, err error) {
 // Whatever can be refused is refused before the first write. Then it announces its plan, and locks the cluster against other runs.
 // Stage 1 runs kOps's tasks, less those of the Karpenter groups. Stage 2 publishes these groups' configs and scripts,
 // then the addon, then the channel. A cluster on another cloud that does not use Karpenter is left to kOps.
-func (c *Client) Update(ctx context.Context, o ops.UpdateOptions) (*ops.UpdateResult, error) {
-	ctx, r, err := c.request(ctx, o)
+//
+// A group whose running nodes the change replaces is published held, unless its setting rollout says otherwise. Update then tries each
+// of its workloads on a new node, and leaves the other nodes to Karpenter. If one fails, it goes back, and returns the result and an error.
+func (c *Client) Update(ctx context.Context, o ops.UpdateOptions) (result *ops.UpdateResult, err error) {
+	ctx, r, err := c.request(ctx, o, true)
 	switch {
 	case err != nil:
 		return nil, err
 	case o.Objects != nil:
-		return update.ApplyObjects(ctx, r, c.ClusterName)
+		result, err = update.ApplyObjects(ctx, r, c.ClusterName)
+	default:
+		r.AskRunningVersion(ctx)
+		result, err = update.Apply(ctx, r)
 	}
-	r.AskRunningVersion(ctx)
-	return update.Apply(ctx, r)
+	return rollout.Finish(ctx, r, result, err)
 }
 
-// Rollback publishes again what Karpenter groups had before the last update that replaced their nodes, and stores the specs that they had then.
+// Rollback publishes again what the nodes of Karpenter groups were made from before the last update that replaced them,
+// and stores that in their specs. Sizes, budgets and settings stay as they are.
 func (c *Client) Rollback(ctx context.Context, o ops.RollbackOptions) (*ops.UpdateResult, error) {
-	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: lo.Ternary(o.Yes, stock.TargetDirect, stock.TargetDryRun), Consent: o.Consent})
+	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: lo.Ternary(o.Yes, stock.TargetDirect, stock.TargetDryRun), Consent: o.Consent}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +111,7 @@ func (c *Client) Rollback(ctx context.Context, o ops.RollbackOptions) (*ops.Upda
 
 // Render is RenderFiles for the stored spec, with the facts of the real cloud. It writes nothing.
 func (c *Client) Render(ctx context.Context) (*RenderResult, error) {
-	ctx, r, err := c.request(ctx, ops.UpdateOptions{})
+	ctx, r, err := c.request(ctx, ops.UpdateOptions{}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -100,29 +121,34 @@ func (c *Client) Render(ctx context.Context) (*RenderResult, error) {
 
 // Assets lists the container images and the files that the cluster downloads. An entry may come more than once.
 func (c *Client) Assets(ctx context.Context) ([]*assets.ImageAsset, []*assets.FileAsset, error) {
-	ctx, r, err := c.request(ctx, ops.UpdateOptions{IgnoreKubeletVersionSkew: true})
+	ctx, r, err := c.request(ctx, ops.UpdateOptions{IgnoreKubeletVersionSkew: true}, false)
 	if err != nil {
 		return nil, nil, err
 	}
 	return update.Assets(ctx, r)
 }
 
-// planTimeout bounds each request of an update to the API server, without which it can go on.
-const planTimeout = 15 * time.Second
-
-// request prepares an update. As in kOps, an update makes no credential of its own.
-func (c *Client) request(ctx context.Context, o ops.UpdateOptions) (_ context.Context, r update.Request, err error) {
+// request prepares an update. One that takes no node away can do without the API server.
+func (c *Client) request(ctx context.Context, o ops.UpdateOptions, withAPI bool) (_ context.Context, r update.Request, err error) {
 	r = update.NewRequest(drivers.All(), o)
 	r.Clientset, r.Cloud = c.Clientset, c.Cloud
-	if r.API, err = c.connectByContext(planTimeout); err != nil {
-		klog.V(2).Infof("The cluster cannot be reached: %v", err)
-	}
 	// The digest is taken before any spec is read, so that the update notices every change after that.
-	if err = nil; r.Target != stock.TargetDryRun && c.Clientset != nil {
+	if err = checkSoak(o.Soak); err == nil && r.Target != stock.TargetDryRun && c.Clientset != nil {
 		r.SpecDigest, err = store.Digest(ctx, c.Clientset, c.ClusterName)
 	}
-	if err == nil && (o.Objects == nil || c.Clientset == nil) {
-		r.Cluster, err = c.Cluster(ctx)
+	if err == nil {
+		// The Objects may be those of a new cluster.
+		if r.Cluster, err = c.Cluster(ctx); o.Objects != nil && apierrors.IsNotFound(err) {
+			err = nil
+		}
 	}
-	return progress.With(ctx, c.Progress), r, err
+	if err != nil {
+		return ctx, r, err
+	}
+	cluster := r.Cluster
+	if r.Reach = sync.OnceValues(func() (*live.API, error) { return c.reach(ctx, cluster, c.Cloud) }); withAPI {
+		// Whoever needs the API server asks Reach why there is none.
+		r.API, _ = r.Reach()
+	}
+	return progress.With(ctx, c.Progress), r, nil
 }

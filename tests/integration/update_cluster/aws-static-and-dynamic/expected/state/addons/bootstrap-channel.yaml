@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: adeef3f33555f08203493fe951785a744444f55899c46f252b1f2671782b22cb
+    manifestHash: ea82c37687272088553d360ec688e95722dd40bd518dc4a37eace68c755edaed
     name: karpenter.sh
     prune:
       kinds:

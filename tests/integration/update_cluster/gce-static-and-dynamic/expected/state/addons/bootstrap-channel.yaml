@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: afae1d36856d16333a02a154131b231a13447f55dfd51aef9175c2162a7d3ada
+    manifestHash: 9a70237ef370875299afa6368ed1344f4a493d41c21a68a8e3cf616beee147a6
     name: karpenter.sh
     prune:
       kinds:

@@ -2,7 +2,7 @@ apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -265,6 +265,10 @@ spec:
         operator: Gte
         values:
         - "4096"
+      - key: karpenter.k8s.aws/instance-gpu-count
+        operator: DoesNotExist
+      - key: karpenter.k8s.aws/instance-accelerator-count
+        operator: DoesNotExist
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready
@@ -273,7 +277,7 @@ apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -503,7 +507,7 @@ spec:
       - Unhealthy
     consolidateAfter: 1m
     consolidationPolicy: WhenEmptyOrUnderutilized
-  replicas: 2
+  replicas: 1
   template:
     metadata:
       labels:
@@ -533,6 +537,74 @@ spec:
         operator: In
         values:
         - on-demand
+      - key: topology.kubernetes.io/zone
+        operator: In
+        values:
+        - us-east-1a
+      startupTaints:
+      - effect: NoSchedule
+        key: node.cilium.io/agent-not-ready
+      taints:
+      - effect: NoSchedule
+        key: tier
+        value: ingress
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: ingress
+  name: ingress-us-east-1b
+spec:
+  disruption:
+    budgets:
+    - nodes: "1"
+      reasons:
+      - Drifted
+    - nodes: 10%
+      reasons:
+      - Empty
+      - Underutilized
+      - Unhealthy
+    consolidateAfter: 1m
+    consolidationPolicy: WhenEmptyOrUnderutilized
+  replicas: 1
+  template:
+    metadata:
+      labels:
+        kops.k8s.io/instancegroup: ingress
+        node-role.kubernetes.io/node: ""
+        tier: ingress
+    spec:
+      expireAfter: Never
+      nodeClassRef:
+        group: karpenter.k8s.aws
+        kind: EC2NodeClass
+        name: ingress
+      requirements:
+      - key: kubernetes.io/os
+        operator: In
+        values:
+        - linux
+      - key: kubernetes.io/arch
+        operator: In
+        values:
+        - amd64
+      - key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+        - c5.large
+      - key: karpenter.sh/capacity-type
+        operator: In
+        values:
+        - on-demand
+      - key: topology.kubernetes.io/zone
+        operator: In
+        values:
+        - us-east-1b
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready

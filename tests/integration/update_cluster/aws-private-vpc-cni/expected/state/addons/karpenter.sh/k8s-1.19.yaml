@@ -2,7 +2,7 @@ apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops

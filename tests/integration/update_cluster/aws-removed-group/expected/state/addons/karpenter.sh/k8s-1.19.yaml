@@ -2,7 +2,7 @@ apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -265,6 +265,10 @@ spec:
         operator: Gte
         values:
         - "4096"
+      - key: karpenter.k8s.aws/instance-gpu-count
+        operator: DoesNotExist
+      - key: karpenter.k8s.aws/instance-accelerator-count
+        operator: DoesNotExist
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready

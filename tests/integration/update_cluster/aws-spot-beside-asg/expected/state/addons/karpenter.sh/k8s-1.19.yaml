@@ -2,7 +2,7 @@ apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops
@@ -220,7 +220,7 @@ metadata:
 spec:
   disruption:
     budgets:
-    - nodes: "2"
+    - nodes: "1"
       reasons:
       - Drifted
     - nodes: 10%
@@ -231,8 +231,8 @@ spec:
     consolidateAfter: 1m
     consolidationPolicy: WhenEmptyOrUnderutilized
   limits:
-    nodes: "4"
-  replicas: 2
+    nodes: "2"
+  replicas: 1
   template:
     metadata:
       labels:
@@ -262,6 +262,72 @@ spec:
         operator: In
         values:
         - on-demand
+      - key: topology.kubernetes.io/zone
+        operator: In
+        values:
+        - us-east-1a
+      startupTaints:
+      - effect: NoSchedule
+        key: node.cilium.io/agent-not-ready
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: spot
+  name: spot-us-east-1b
+spec:
+  disruption:
+    budgets:
+    - nodes: "1"
+      reasons:
+      - Drifted
+    - nodes: 10%
+      reasons:
+      - Empty
+      - Underutilized
+      - Unhealthy
+    consolidateAfter: 1m
+    consolidationPolicy: WhenEmptyOrUnderutilized
+  limits:
+    nodes: "2"
+  replicas: 1
+  template:
+    metadata:
+      labels:
+        kops.k8s.io/instancegroup: spot
+        node-role.kubernetes.io/node: ""
+    spec:
+      expireAfter: Never
+      nodeClassRef:
+        group: karpenter.k8s.aws
+        kind: EC2NodeClass
+        name: spot
+      requirements:
+      - key: kubernetes.io/os
+        operator: In
+        values:
+        - linux
+      - key: kubernetes.io/arch
+        operator: In
+        values:
+        - amd64
+      - key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+        - m5.large
+        - m6i.large
+      - key: karpenter.sh/capacity-type
+        operator: In
+        values:
+        - on-demand
+      - key: topology.kubernetes.io/zone
+        operator: In
+        values:
+        - us-east-1b
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready

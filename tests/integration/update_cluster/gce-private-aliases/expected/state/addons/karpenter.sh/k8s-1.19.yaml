@@ -2,7 +2,7 @@ apiVersion: karpenter.k8s.gcp/v1alpha1
 kind: GCENodeClass
 metadata:
   annotations:
-    kops-karpenter/rendering: "2"
+    kops-karpenter/rendering: "3"
   labels:
     addon.kops.k8s.io/name: karpenter.sh
     app.kubernetes.io/managed-by: kops

@@ -1,0 +1,91 @@
+package nodes
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
+	"k8s.io/kubectl/pkg/util/podutils"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+)
+
+// coverage says which of a group's workloads have yet to run on a node that is up to date.
+type coverage struct {
+	// untested holds, by node, the workloads that run well there and have not yet done so on a new node. Jobs are not among them.
+	untested map[string]sets.Set[string]
+	// jobs are those on old nodes, and broken the nodes on which a pod fails.
+	jobs, broken sets.Set[string]
+}
+
+// cover reads the group's pods, and notes in r.tested the workloads that are ready on a node that is up to date.
+func (r *roller) cover(ctx context.Context, g *live.Group) (*coverage, error) {
+	pods, err := r.API.PodsOfAll(ctx, g.Machines)
+	old := live.NodeNames(predicates.Filter(g.Machines, (*live.Machine).Outdated))
+	c := &coverage{untested: map[string]sets.Set[string]{}, jobs: sets.New[string](), broken: sets.New[string]()}
+	for _, pod := range pods {
+		if !old.Has(pod.Spec.NodeName) && podutils.IsPodReady(pod) {
+			r.tested.Insert(live.WorkloadOf(pod))
+		}
+	}
+	for _, pod := range pods {
+		node, name := pod.Spec.NodeName, live.WorkloadOf(pod)
+		if live.HealthOf(pod, time.Now()).Troubled() || !podutils.IsPodReady(pod) {
+			c.broken.Insert(node)
+		}
+		switch {
+		case !old.Has(node) || name == "" || r.tested.Has(name) || r.Stranded.Has(name):
+		case live.IsJob(pod):
+			c.jobs.Insert(name)
+		case moves(pod) && podutils.IsPodReady(pod):
+			c.untested[node] = c.untested[node].Union(sets.New(name))
+		}
+	}
+	return c, err
+}
+
+func (c *coverage) of(m *live.Machine) sets.Set[string] { return c.untested[fi.ValueOf(m.Node).Name] }
+
+// names returns all the workloads that are untested, Jobs included.
+func (c *coverage) names() []string {
+	return sets.List(lo.Reduce(lo.Values(c.untested), func(all, own sets.Set[string], _ int) sets.Set[string] { return all.Union(own) }, c.jobs))
+}
+
+// order puts first the machines that test the most workloads that neither the taken one nor those before them do. Of equals the oldest comes first.
+func (c *coverage) order(machines []*live.Machine, taken ...*live.Machine) (ordered []*live.Machine) {
+	covered := sets.New[string]()
+	for _, m := range taken {
+		covered = covered.Union(c.of(m))
+	}
+	gain := func(m *live.Machine) int { return c.of(m).Difference(covered).Len() }
+	for len(machines) > 0 {
+		best := lo.MaxBy(machines, func(a, b *live.Machine) bool { return gain(a) > gain(b) })
+		if gain(best) == 0 {
+			break
+		}
+		ordered, machines, covered = append(ordered, best), lo.Without(machines, best), covered.Union(c.of(best))
+	}
+	return append(ordered, machines...)
+}
+
+// brokenFirst puts first the machines that are not ready, or on which a pod fails.
+func (c *coverage) brokenFirst(machines []*live.Machine) []*live.Machine {
+	broken, others := lo.FilterReject(machines, func(m *live.Machine, _ int) bool { return !m.Ready() || c.broken.Has(m.Node.Name) })
+	return append(broken, others...)
+}
+
+// nameUntested says which workloads the run leaves without a pod on a new node.
+func (r *roller) nameUntested(ctx context.Context) error {
+	return r.Watch(ctx, progress.RetryTimeout, func(g *live.Group) (string, error) {
+		c, err := r.cover(ctx, g)
+		if r.untested = c.names(); err == nil && len(r.untested) > 0 {
+			r.Say("not tried on a new node: %s", strings.Join(r.untested, ", "))
+		}
+		return "", err
+	})
+}

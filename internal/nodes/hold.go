@@ -1,0 +1,159 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+)
+
+// errSuperseded ends a run whose group is no longer held for the change that the run began with.
+var errSuperseded = errors.New("another update or a rollback has changed the group meanwhile")
+
+// editPools changes NodePools in the state store, and then in the cluster so as not to wait for channels.
+func editPools(ctx context.Context, f *live.Fleet, edit func(*unstructured.Unstructured), note func(*published.History)) error {
+	changed := sets.New[string]()
+	err := live.AwaitLock(ctx, f.Reporter(), func() error {
+		_, err := f.PublishPools(ctx, func(pool *unstructured.Unstructured) {
+			before := pool.DeepCopy()
+			if edit(pool); !reflect.DeepEqual(pool, before) {
+				changed.Insert(before.GetName())
+			}
+		}, note)
+		return err
+	})
+	if err != nil || f.API == nil {
+		return err
+	}
+	return progress.Each(ctx, f.Reporter(), sets.List(changed), func(name string) error {
+		_, err := f.EditPool(ctx, name, edit)
+		return err
+	})
+}
+
+// HoldAll holds every published group that is not held yet, until a rolling update has been through it.
+func HoldAll(ctx context.Context, f *live.Fleet) error {
+	hold := &published.Hold{By: live.User(), Since: time.Now().UTC().Truncate(time.Second), AwaitsRoll: true}
+	return editPools(ctx, f, func(pool *unstructured.Unstructured) {
+		if published.HoldOf(pool) == nil {
+			published.SetHold(pool, hold)
+		}
+	}, nil)
+}
+
+// editHold changes a group's hold, pool by pool. It fails if the group is no longer held for that change.
+func editHold(ctx context.Context, f *live.Fleet, group string, hold *published.Hold, edit func(*unstructured.Unstructured, *published.Hold), note func(*published.History)) error {
+	var found atomic.Bool
+	err := editPools(ctx, f, func(pool *unstructured.Unstructured) {
+		if own := published.HoldOf(pool); published.OwnerOf(pool) == group && own.Is(hold) {
+			found.Store(true)
+			edit(pool, own)
+		}
+	}, note)
+	if err == nil && !found.Load() {
+		return errSuperseded
+	}
+	return err
+}
+
+// release ends a group's hold, and notes in the history how its rollout has ended.
+func release(ctx context.Context, f *live.Fleet, hold *published.Hold, end ops.Rollout) error {
+	return editHold(ctx, f, end.Group, hold, func(pool *unstructured.Unstructured, own *published.Hold) {
+		if published.SetHold(pool, nil); own.Dropped {
+			pool.Object = nil
+		}
+	}, func(h *published.History) {
+		noted := h.Of(hold.Update, end.Group)
+		noted.Outcome, noted.Untested = end.Outcome, end.Untested
+	})
+}
+
+// move retires the nodes that static pools have kept, once the pools that take their place have theirs.
+func (r *roller) move(ctx context.Context) error {
+	for {
+		var pool *live.Pool
+		var extra int
+		err := r.watchJoins(ctx, r.o.ValidationTimeout, func(g *live.Group) (string, error) {
+			if pool, _ = lo.Find(g.Pools, func(p *live.Pool) bool { return p.Extra() > 0 }); pool == nil {
+				return "", nil
+			}
+			extra = len(predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Alive)) - (pool.OwnReplicas() - pool.Extra())
+			return words.Because("the nodes of the new zones", shortPools(g, false)), nil
+		})
+		if err != nil || pool == nil {
+			// No old node has gone for a zone that has none, so that is no reason to go back.
+			return asDrainError(err)
+		}
+		if extra > 0 {
+			retired, err := r.retireExtra(ctx, pool.Name, extra)
+			if err != nil {
+				return err
+			}
+			extra -= retired
+		}
+		err = editHold(ctx, r.Fleet, r.Spec.Name, r.hold, func(object *unstructured.Unstructured, own *published.Hold) {
+			if own.Extra = max(extra, 0); object.GetName() == pool.Name {
+				published.SetHold(object, own)
+			}
+		}, nil)
+		if err == nil {
+			err = r.lock.AllowLaunches(ctx)
+		}
+		if err == nil {
+			err = r.checkWorkloads(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// retireExtra removes up to that many nodes of a pool, which launches none in their place, and returns how many it removed.
+func (r *roller) retireExtra(ctx context.Context, pool string, extra int) (int, error) {
+	var old []*live.Machine
+	var earlier sets.Set[string]
+	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
+		candidates := predicates.Filter(g.MachinesOf(pool), (*live.Machine).Alive)
+		if pause := g.Pause(); pause != nil {
+			return "", progress.Permanent(pausedError(r.Spec.Name, pause, extra))
+		}
+		// Those that are out of date would have to go anyway.
+		if outdated := predicates.Filter(candidates, (*live.Machine).Outdated); len(outdated) > 0 {
+			candidates = outdated
+		}
+		var blocked []Obstacle
+		earlier = live.ClaimNames(g.Machines)
+		if old, blocked, err = r.Unblocked(ctx, candidates, min(extra, lo.Ternary(r.replaced == 0, 1, r.pace.AtOnce))); len(old) > 0 {
+			return "", nil
+		}
+		return words.Because("a node that can be drained", blocked), err
+	})
+	if err != nil || len(old) == 0 {
+		return 0, asDrainError(err)
+	}
+	r.Say("removing %s, as another zone has a node in its place", words.Brief(old, ", "))
+	if err := r.lock.Change(ctx, pool, func(c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
+		return 0, err
+	}
+	r.last = &moved{earlier: earlier}
+	if err := r.lock.awaitPoolsNoticed(ctx); err != nil {
+		return 0, err
+	}
+	if err := r.checkFresh(ctx, old, nil); err != nil {
+		return 0, err
+	}
+	r.replaced, r.unsoaked = r.replaced+len(old), true
+	return len(old), r.Retire(ctx, old)
+}

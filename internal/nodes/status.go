@@ -1,0 +1,107 @@
+package nodes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/pkg/validation"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+)
+
+// AddChecks adds to a status what "validate cluster" would find in the named groups or in all, and the rollouts that are under way.
+func AddChecks(ctx context.Context, f *live.Fleet, status *ops.Status, names []string) error {
+	chosen := func(g *kops.InstanceGroup) bool { return len(names) == 0 || slices.Contains(names, g.Name) }
+	result, err := validateCluster(ctx, f, ops.ValidateOptions{Filter: lo.Ternary(len(names) == 0, nil, chosen)})
+	if err != nil {
+		return fmt.Errorf("validating %s: %w", f.Cluster.Name, err)
+	}
+	attention := lo.Map(result.Failures, func(e *validation.ValidationError, _ int) string { return e.Message })
+	specs := predicates.Filter(api.KarpenterGroups(f.Groups()), chosen)
+	if len(specs) > 0 {
+		running, err := f.Inventory(ctx)
+		if err != nil {
+			return err
+		}
+		manifest, err := published.ReadPools(ctx, f.Base)
+		if err != nil {
+			return err
+		}
+		for _, spec := range specs {
+			group, stored := running.Groups[spec.Name], manifest.Groups[spec.Name]
+			drains, err := blockedDrains(ctx, f, group, 0)
+			if err != nil {
+				return err
+			}
+			rollout, err := rolloutOf(ctx, f, group, stored)
+			switch {
+			case err != nil:
+				return err
+			case rollout == nil:
+			case rollout.By == "" && whyWaiting(stored) != "":
+				attention = append(attention, spec.Name+" is held: "+whyWaiting(stored))
+				fallthrough
+			default:
+				status.Rollouts = append(status.Rollouts, *rollout)
+			}
+			// A drain that is blocked shows here before it fails validation.
+			for _, drain := range drains {
+				if !slices.ContainsFunc(result.Failures, func(e *validation.ValidationError) bool { return e.Kind == drain.kind && e.Name == drain.name }) {
+					attention = append(attention, drain.message)
+				}
+			}
+		}
+	}
+	for _, row := range status.Groups {
+		if row.Stale > 0 && !slices.ContainsFunc(status.Rollouts, func(r ops.RolloutStatus) bool { return r.Group == row.Name }) {
+			attention = append(attention, fmt.Sprintf(`%s has %s. "explain node" says what holds one, and "rolling-update cluster" replaces them`, row.Name, words.Count(row.Stale, "stale node")))
+		}
+	}
+	status.Attention = append(lo.Map(attention, func(line string, _ int) string { return line + lo.Ternary(strings.HasSuffix(line, "--yes"), "", ".") }), status.Attention...)
+	return nil
+}
+
+// rolloutOf returns nil unless the group is held, or a command or Karpenter is replacing its nodes.
+func rolloutOf(ctx context.Context, f *live.Fleet, g *live.Group, stored *published.Group) (_ *ops.RolloutStatus, err error) {
+	r := &ops.RolloutStatus{
+		Group: g.Spec.Name, Held: stored.Hold() != nil, Stale: lo.CountBy(g.Machines, (*live.Machine).Outdated),
+		UpToDate: lo.CountBy(g.Machines, func(m *live.Machine) bool { return m.Ready() && !m.Outdated() }),
+	}
+	if r.Stale == 0 && !r.Held {
+		return nil, nil
+	}
+	if r.By, r.Doing, err = whoRuns(ctx, f, r.Group, r.Held); err != nil || r.By != "" {
+		return r, err
+	}
+	going := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Outdated() && m.Claim != nil && m.MarkedForRemoval() })
+	switch {
+	case r.Held:
+		r.Doing = "held: " + cmp.Or(whyWaiting(stored), `it waits for "update cluster --yes"`)
+	case len(going) > 0:
+		r.By, r.Doing = "Karpenter", "replacing "+words.Brief(going, ", ")+g.WhyNotReady()
+	case driftIsOn(g) && recentlyChanged(g):
+		r.By, r.Doing = "Karpenter", "choosing the next node"
+	default:
+		return nil, nil
+	}
+	return r, nil
+}
+
+// recentlyChanged reports whether the group's objects or nodes have changed so lately that Karpenter may be between two replacements.
+func recentlyChanged(g *live.Group) bool {
+	const pause = 2 * time.Minute
+	return time.Since(lastWritten(g)) < pause || slices.ContainsFunc(g.Machines, func(m *live.Machine) bool {
+		return m.Node != nil && time.Since(m.Node.CreationTimestamp.Time) < pause
+	})
+}

@@ -1,0 +1,141 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
+)
+
+// step replaces the next nodes that nothing protects, or none if the group must settle again. It returns false if a canary has no step left to take.
+func (r *roller) step(ctx context.Context) (more bool, _ error) {
+	var next step
+	var earlier sets.Set[string]
+	var waiting []*live.Machine
+	start := time.Now()
+	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
+		next, more = step{}, true
+		if waiting, err = r.waiting(g); err != nil {
+			return "", err
+		}
+		if pause := g.Pause(); pause != nil {
+			return "", progress.Permanent(pausedError(r.Spec.Name, pause, len(waiting)))
+		}
+		// Karpenter may still carry out a disruption that it chose just before its budget was set to zero.
+		if leaving, begun := underWay(g, waiting); len(leaving)+len(begun) > 0 || len(waiting) == 0 {
+			return "", nil
+		}
+		free, blocked, err := r.choose(ctx, g, waiting)
+		if err != nil || len(free) == 0 {
+			if more = err != nil || !r.byUpdate || len(blocked) > 0 && time.Since(start) < blockedAfter; !more {
+				return "", nil
+			}
+			return words.Because("a node that can be drained", blocked), err
+		}
+		earlier = live.ClaimNames(g.Machines)
+		next, err = nextStep(g, free, r.pace)
+		return "", err
+	})
+	if err != nil || len(next.old) == 0 {
+		return more, asDrainError(err)
+	}
+	if err := r.SetTaint(ctx, waiting, UpdateTaint, true); err != nil {
+		return false, err
+	}
+	r.announce(next)
+	r.last = &moved{earlier: earlier}
+	if err := r.replace(ctx, next, func(fresh []*live.Machine) error { return r.checkFresh(ctx, next.old, fresh) }); err != nil {
+		return false, err
+	}
+	r.Done, r.replaced, r.unsoaked = r.Done+len(next.old), r.replaced+len(next.old), true
+	r.Say("removed %s", words.Brief(next.old, ", "))
+	return true, progress.Sleep(ctx, r.o.NodeInterval)
+}
+
+// choose returns the nodes of the next step, all of one pool and one zone, or else what protects those that it would take.
+// They are the ones that test the most workloads, or after a rollback the broken ones.
+func (r *roller) choose(ctx context.Context, g *live.Group, waiting []*live.Machine) (free []*live.Machine, blocked []Obstacle, _ error) {
+	c, err := r.cover(ctx, g)
+	if err != nil {
+		return nil, nil, err
+	}
+	order := func(machines []*live.Machine, taken ...*live.Machine) []*live.Machine {
+		if r.rolledBack {
+			return c.brokenFirst(machines)
+		}
+		return c.order(machines, taken...)
+	}
+	wanted := waiting
+	if !r.toEnd && slices.ContainsFunc(g.Machines, func(m *live.Machine) bool { return m.Ready() && r.trial.isNew(m) }) {
+		wanted = predicates.Filter(waiting, func(m *live.Machine) bool { return len(c.of(m)) > 0 })
+	}
+	if r.byUpdate && !r.rolledBack && len(wanted) > 0 {
+		wanted = predicates.Filter(wanted, func(m *live.Machine) bool {
+			pool := g.Pool(m.PoolName())
+			return pool == nil || published.DriftBudget(pool.Object, len(g.Machines), time.Now()) > 0
+		})
+		if len(wanted) == 0 {
+			return nil, nil, progress.Permanent(errOutsideWindow)
+		}
+	}
+	most := min(r.pace.AtOnce, r.allowance())
+	if !r.proven || r.replaced == 0 || r.o.Confirm != nil {
+		most = 1
+	}
+	if free, blocked, err = r.Unblocked(ctx, order(wanted), 1); err != nil || len(free) == 0 || most == 1 {
+		return free, blocked, err
+	}
+	zoneOf := func(m *live.Machine) string { return m.Claim.Labels[corev1.LabelTopologyZone] }
+	peers := predicates.Filter(waiting, func(m *live.Machine) bool {
+		return m != free[0] && m.PoolName() == free[0].PoolName() && zoneOf(m) == zoneOf(free[0])
+	})
+	others, _, err := r.Unblocked(ctx, order(peers, free[0]), most-1)
+	return append(free, others...), nil, err
+}
+
+// nextStep takes as many of the machines, which are of one pool, as the pace allows.
+func nextStep(g *live.Group, machines []*live.Machine, p api.Pace) (step, error) {
+	pool := g.Pool(machines[0].PoolName())
+	if pool == nil {
+		return step{}, progress.Permanent(fmt.Errorf("the cluster has no NodePool %s to replace %s from", machines[0].PoolName(), machines[0]))
+	}
+	// A replacement that exists already needs no more room under the pool's limit.
+	nodes, surge := p.Step(len(machines), room(g, pool, machines)+len(spares(g, pool, machines)))
+	if nodes == 0 {
+		return step{}, progress.Permanent(fmt.Errorf("NodePool %s is at its limits and maxUnavailable is 0, so no node can be replaced: raise maxSize or maxUnavailable", pool.Name))
+	}
+	return step{pool: pool, old: machines[:nodes], surge: surge}, nil
+}
+
+func (r *roller) announce(st step) {
+	for i, m := range st.old {
+		order := "new node first"
+		switch {
+		case i >= st.surge && i < r.pace.Surge:
+			order = "old node first, as the pool is at its limits"
+		case i >= st.surge:
+			order = "old node first"
+		}
+		if m.Outdated() {
+			order = m.Reason + "; " + order
+		}
+		r.Say("replacing %s (%s)", m, order)
+	}
+}
+
+// blockedAfter is how long a canary waits for a protected node. A budget's status lags behind its pods.
+const blockedAfter = 15 * time.Second
+
+// errOutsideWindow ends a canary at an hour at which the group's budgets allow no drift.
+var errOutsideWindow = errors.New(outsideWindow)

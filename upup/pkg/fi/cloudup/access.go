@@ -1,0 +1,128 @@
+package cloudup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/kops/pkg/apis/kops"
+	"k8s.io/kops/pkg/kubeconfig"
+	"k8s.io/kops/upup/pkg/fi"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
+)
+
+// reach is the one way to the API server. It takes RESTConfig if there is one. Otherwise it tries the kubeconfig's context of
+// the cluster's name, and then a short-lived certificate as kOps does, and takes the first that answers and may do everything.
+// Failing that it takes a context that may do less. cluster is nil if it has not been stored yet.
+func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, client fi.Cloud) (*live.API, error) {
+	if c.RESTConfig != nil {
+		return live.Connect(c.RESTConfig)
+	}
+	byContext, admin, contextErr := try(ctx, c.contextConfig)
+	if contextErr != nil {
+		contextErr = fmt.Errorf("by the kubeconfig's context %s: %w", c.ClusterName, contextErr)
+	}
+	if admin || c.Kubeconfig != "" || c.Access.UseKubeconfig || cluster == nil {
+		return byContext, unreachable(contextErr)
+	}
+	switch byCertificate, err := c.reachByCertificate(ctx, cluster, client); {
+	case err == nil:
+		return byCertificate, nil
+	case contextErr != nil:
+		return nil, unreachable(fmt.Errorf("%w, or %w", contextErr, err))
+	}
+	return byContext, nil
+}
+
+func unreachable(err error) error {
+	if err == nil {
+		return nil
+	}
+	// The cause is only text, since a wait would take a refusal in it for one that does not pass.
+	return errors.New("the API server could not be reached " + err.Error())
+}
+
+// try returns nil unless the API server answers.
+func try(ctx context.Context, load func() (*rest.Config, error)) (server *live.API, admin bool, err error) {
+	config, err := load()
+	if err != nil {
+		return nil, false, err
+	}
+	// These are the rate limit and the encoding of kOps's own client.
+	config.QPS, config.Burst = 20, 50
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf
+	if server, err = live.Connect(config); err == nil {
+		admin, err = server.Ping(ctx)
+	}
+	return lo.Ternary(err == nil, server, nil), admin, err
+}
+
+func (c *Client) contextConfig() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.Kubeconfig
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.ClusterName}
+	overrides.ClusterInfo.Server = c.Access.OverrideAPIServer
+	files, err := rules.Load()
+	if err != nil {
+		return nil, err
+	}
+	if files.Contexts[c.ClusterName] == nil {
+		return nil, errors.New("there is none")
+	}
+	return clientcmd.NewNonInteractiveClientConfig(*files, c.ClusterName, overrides, rules).ClientConfig()
+}
+
+func (c *Client) reachByCertificate(ctx context.Context, cluster *kops.Cluster, client fi.Cloud) (*live.API, error) {
+	server, _, err := try(ctx, func() (*rest.Config, error) {
+		keys, keysErr := c.Clientset.KeyStore(cluster)
+		secrets, secretsErr := c.Clientset.SecretStore(cluster)
+		if err := cmp.Or(keysErr, secretsErr); err != nil {
+			return nil, err
+		}
+		if ca, err := keys.FindKeyset(ctx, fi.CertificateIDCA); err != nil || ca == nil {
+			return nil, cmp.Or(err, errors.New("the cluster has no CA yet"))
+		}
+		client, err := cloud.Connect(client, cluster)
+		if err != nil {
+			return nil, err
+		}
+		access := kubeconfig.CreateKubecfgOptions{
+			Admin: cmp.Or(c.Access.Admin, kubeconfig.DefaultKubecfgAdminLifetime), Internal: c.Access.Internal, OverrideAPIServer: c.Access.OverrideAPIServer,
+		}
+		built, err := kubeconfig.BuildKubecfg(ctx, cluster, keys, secrets, client, access, "")
+		if err != nil {
+			return nil, err
+		}
+		return built.ToRESTConfig()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("with a short-lived certificate: %w", err)
+	}
+	return server, nil
+}
+
+// connect gives the fleet the API server, or else the reason why it has none.
+func (c *Client) connect(ctx context.Context, f *live.Fleet) error {
+	f.API, f.Unreachable = c.reach(ctx, f.Cluster, cmp.Or(f.KopsCloud, c.Cloud))
+	return f.Unreachable
+}
+
+// awaitAPI is connect for an API server that may take so long to come up, and returns what is left of that time.
+func (c *Client) awaitAPI(ctx context.Context, f *live.Fleet, timeout time.Duration) (time.Duration, error) {
+	start := time.Now()
+	err := f.Reporter().Until(ctx, timeout, func() (string, error) {
+		if c.connect(ctx, f) != nil {
+			return "the API server to answer", nil
+		}
+		return "", nil
+	})
+	return max(timeout-time.Since(start), 0), cmp.Or(context.Cause(ctx), f.Unreachable, err)
+}
