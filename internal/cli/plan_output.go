@@ -109,8 +109,11 @@ type outcome struct {
 func (o *planOutput) finish(end outcome) error {
 	findings := slices.Concat(end.findings, ops.AsWarnings(end.refusals))
 	o.Findings(findings)
+	unchecked := !end.changed && !end.applied && o.last != nil && o.last.Unchecked != ""
 	if end.changed && !end.applied {
 		end.words = append(end.words, o.summary(end.refusals))
+	} else if unchecked {
+		end.words = []string{"The specs are applied, but it is not known whether the cluster matches them."}
 	}
 	for _, line := range end.words {
 		fmt.Fprintln(o.text(), line)
@@ -120,6 +123,9 @@ func (o *planOutput) finish(end outcome) error {
 	}
 	if end.changed && !end.applied && o.detailedExitCode {
 		return exitError{exitPending}
+	}
+	if unchecked && o.detailedExitCode {
+		return errors.New(o.last.Unchecked)
 	}
 	return nil
 }

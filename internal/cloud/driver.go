@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kops/pkg/apis/kops"
@@ -236,6 +237,8 @@ type Forecasts interface {
 	InstanceTypes(ctx context.Context, catalog *InstanceCatalog, class *NodeClass, settings map[string]string) ([]*cloudprovider.InstanceType, error)
 	// LaunchChoices returns those of a NodeClaim's types, which come cheapest first, that the provider would let the cloud choose from.
 	LaunchChoices(types []*cloudprovider.InstanceType, claim scheduling.Requirements) []*cloudprovider.InstanceType
+	// DiskNeeds returns what a machine must be to attach a volume of that class.
+	DiskNeeds(class *storagev1.StorageClass) []*scheduling.Requirement
 }
 
 // InstanceCatalog is what a region sells.

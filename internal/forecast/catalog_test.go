@@ -14,6 +14,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
@@ -21,6 +23,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud/gce"
+	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
 )
 
 type awsCloud struct {
@@ -81,7 +84,7 @@ func TestPricesAreTheRegionsOwn(t *testing.T) {
 }
 
 func TestDatesOfTheBuiltInPrices(t *testing.T) {
-	if !strings.Contains(string(must(os.ReadFile("../../go.mod"))), "github.com/aws/karpenter-provider-aws v1.15.0\n") {
+	if !strings.Contains(string(must(os.ReadFile("../../go.mod"))), "github.com/aws/karpenter-provider-aws v1.15.3\n") {
 		t.Error("the provider has moved: copy the dates from its zz_generated.pricing_aws*.go to builtInPrices, then its version here")
 	}
 }
@@ -95,20 +98,64 @@ func (gceCloud) Project() string                    { return "shop" }
 func (gceCloud) Region() string                     { return "us-east1" }
 func (c gceCloud) ComputeService() *compute.Service { return c.service }
 
-func TestGCEHasFitAndNoCost(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, `{"items": {"zones/us-east10-a": {"machineTypes": [{"name": "n2-standard-64", "guestCpus": 64, "memoryMb": 262144}]},
-			"zones/us-east1-b": {"machineTypes": [{"name": "e2-standard-2", "guestCpus": 2, "memoryMb": 8192}, {"name": "n2-standard-4", "guestCpus": 4, "memoryMb": 16384}]}}}`)
+// moveToGCE returns a change that replaces the nodes of "general" with GCE's, from a class with that kubeletConfiguration.
+func (c *cluster) moveToGCE(kubelet string, types ...string) forecast.GroupChange {
+	answers := map[string]string{
+		"/projects/shop/regions/us-east1": `{"zones": ["zones/us-east1-b"]}`,
+		"/projects/shop/zones/us-east1-b/machineTypes": `{"items": [{"name": "e2-standard-2", "guestCpus": 2, "memoryMb": 8192},
+			{"name": "n2-standard-4", "guestCpus": 4, "memoryMb": 16384}, {"name": "n4-standard-2", "guestCpus": 2, "memoryMb": 8192}]}`,
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if answers[r.URL.Path] == "" {
+			http.Error(w, "another region is down", http.StatusServiceUnavailable)
+		}
+		_, _ = io.WriteString(w, answers[r.URL.Path])
 	}))
 	defer server.Close()
+	ctx := c.t.Context()
+	c.driver = gce.Driver{}
+	c.Catalog = must(c.driver.InstanceCatalog(ctx, gceCloud{service: must(compute.NewService(ctx, option.WithEndpoint(server.URL), option.WithoutAuthentication()))}))
+	change := c.replace(general.with(func(g *group) { g.types = types }))
+	change.Objects[0] = decode(c.t, &unstructured.Unstructured{}, `{apiVersion: karpenter.k8s.gcp/v1alpha1, kind: GCENodeClass, metadata: {name: general},
+		spec: {disks: [{boot: true, sizeGiB: 64}], kubeletConfiguration: {`+kubelet+`}}}`)
+	return change
+}
+
+func TestGCEHasFitAndNoCost(t *testing.T) {
 	c := newCluster(t)
 	nodes := c.add(general, "c5.2xlarge", zoneA)
 	c.run("web", "1", `nodeSelector: {karpenter.k8s.gcp/instance-family: n2}`, nodes...)
 	c.run("large", "3600m", "{}", nodes...)
-	c.driver = gce.Driver{}
-	c.Catalog = must(c.driver.InstanceCatalog(t.Context(), gceCloud{service: must(compute.NewService(t.Context(), option.WithEndpoint(server.URL), option.WithoutAuthentication()))}))
-	change := c.replace(general)
-	change.Objects[0] = decode(t, &unstructured.Unstructured{}, `{apiVersion: karpenter.k8s.gcp/v1alpha1, kind: GCENodeClass, metadata: {name: general},
-		spec: {disks: [{boot: true, sizeGiB: 64}], kubeletConfiguration: {systemReserved: {cpu: 500m}, evictionHard: {memory.available: 5%}}}}`)
-	expectGolden(t, "gce.txt", c.forecast(change).String())
+	expectGolden(t, "gce.txt", c.forecast(c.moveToGCE("systemReserved: {cpu: 500m}, evictionHard: {memory.available: 5%}")).String())
+}
+
+func TestGCEKeepsRoomForKubeProxy(t *testing.T) {
+	// The CNI's pod takes another 100m.
+	for cpu, want := range map[string]int{"1800m": 0, "1850m": 1} {
+		c := newCluster(t)
+		c.run("web", cpu, "{}", c.add(general, "c5.2xlarge", zoneA)...)
+		if g := c.forecast(c.moveToGCE("", "e2-standard-2"))["general"]; total(g.Unschedulable) != want || len(g.Unknown) > 0 {
+			t.Errorf("a pod of %s on 2 CPUs: %+v", cpu, g)
+		}
+	}
+}
+
+func TestGCEKnowsWhichDisksAttach(t *testing.T) {
+	for _, test := range []struct {
+		disk, machineType string
+		want              int
+	}{{"pd-balanced", "n4-standard-2", 1}, {"pd-balanced", "e2-standard-2", 0}, {"hyperdisk-balanced", "n4-standard-2", 0}} {
+		c := newCluster(t)
+		c.mount(c.run("db", "1", "{}", c.add(general, "c5.2xlarge", zoneA)...)[0], corev1.LabelOSStable, "linux")
+		c.VolumeClaims[0].Spec.StorageClassName = new("disks")
+		c.StorageClasses = append(c.StorageClasses, decode(t, &storagev1.StorageClass{},
+			`{metadata: {name: disks}, provisioner: pd.csi.storage.gke.io, parameters: {disk-encryption-kms-key: hush, type: `+test.disk+`}}`))
+		gathered := must(forecast.Gather(t.Context(), c.serve().Fleet))
+		if c.StorageClasses = gathered.StorageClasses; len(c.StorageClasses[0].Parameters) != 1 {
+			t.Errorf("the snapshot keeps %v", c.StorageClasses[0].Parameters)
+		}
+		if g := c.forecast(c.moveToGCE("", test.machineType))["general"]; total(g.Unschedulable) != test.want || len(g.Unknown) > 0 {
+			t.Errorf("%s on %s: %+v", test.disk, test.machineType, g)
+		}
+	}
 }

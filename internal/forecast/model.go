@@ -168,6 +168,9 @@ func (m *model) joinPods() {
 
 func (m *model) noteNeeds(pod *corev1.Pod) {
 	m.labelsInUse.Insert(labelKeys(pod)...)
+	for _, need := range m.diskNeeds(pod) {
+		m.labelsInUse.Insert(need.Key)
+	}
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			for name := range containers[i].Resources.Requests {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioner "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
@@ -276,6 +277,12 @@ func (s *simulation) volumeNeeds(ctx context.Context, pod *corev1.Pod) ([]schedu
 		return nil, err
 	}
 	needs, err := topology.GetRequirements(ctx, pod)
+	if disks := s.diskNeeds(pod); len(disks) > 0 {
+		needs = lo.Ternary(len(needs) == 0, []scheduling.Requirements{scheduling.NewRequirements()}, needs)
+		for _, requirements := range needs {
+			requirements.Add(disks...)
+		}
+	}
 	if s.Catalog == nil {
 		return needs, err
 	}
@@ -288,6 +295,22 @@ func (s *simulation) volumeNeeds(ctx context.Context, pod *corev1.Pod) ([]schedu
 		}
 	}
 	return needs, err
+}
+
+// diskNeeds returns what the cloud asks of a machine to attach the pod's volumes. kube-scheduler does not know of that, and the pod would never start.
+func (m *model) diskNeeds(pod *corev1.Pod) (needs []*scheduling.Requirement) {
+	for _, volume := range pod.Spec.Volumes {
+		var class *string
+		if volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil {
+			class = volume.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName
+		} else if volume.PersistentVolumeClaim != nil {
+			class = fi.ValueOf(m.storage.claims[client.ObjectKey{Namespace: pod.Namespace, Name: volume.PersistentVolumeClaim.ClaimName}]).Spec.StorageClassName
+		}
+		if found := m.storage.classes[fi.ValueOf(class)]; found != nil {
+			needs = append(needs, m.driver.DiskNeeds(found)...)
+		}
+	}
+	return needs
 }
 
 // obstacle returns what keeps a pod from every node, or if certain is false, what keeps the forecast from judging it.

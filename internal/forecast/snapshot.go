@@ -1,16 +1,19 @@
 package forecast
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	appsv1 "k8s.io/api/apps/v1"
@@ -89,9 +92,15 @@ func (s *Snapshot) Write(w io.Writer) error {
 // ReadSnapshot reads what Write wrote.
 func ReadSnapshot(r io.Reader) (*Snapshot, error) {
 	const remedy = `Make one with "kops-karpenter snapshot"`
-	data, err := io.ReadAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return nil, err
+	tooLarge := fmt.Errorf("it is larger than the limit of %d MiB", maxSnapshotSize>>20)
+	if file, ok := r.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Size() > maxSnapshotSize {
+			return nil, tooLarge
+		}
+	}
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSnapshotSize+1))
+	if err != nil || len(data) > maxSnapshotSize {
+		return nil, cmp.Or(err, tooLarge)
 	}
 	var header Header
 	switch err := json.Unmarshal(data, &header); {
@@ -296,8 +305,10 @@ func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	return kept
 }
 
+// trimStorageClass keeps, of the parameters, only the kind of disk.
 func trimStorageClass(class *storagev1.StorageClass) *storagev1.StorageClass {
 	return &storagev1.StorageClass{
+		Parameters: lo.PickByKeys(class.Parameters, []string{"type"}),
 		ObjectMeta: trimMeta(&class.ObjectMeta), Provisioner: class.Provisioner, VolumeBindingMode: class.VolumeBindingMode, AllowedTopologies: class.AllowedTopologies,
 	}
 }
@@ -314,3 +325,6 @@ func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 func trimDeployment(d *appsv1.Deployment) *appsv1.Deployment {
 	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name}, Spec: appsv1.DeploymentSpec{Strategy: d.Spec.Strategy}}
 }
+
+// maxSnapshotSize leaves room for the largest cluster that Kubernetes supports.
+const maxSnapshotSize = 512 << 20

@@ -3,9 +3,12 @@ package forecast_test
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -161,5 +164,14 @@ func TestReadingSnapshots(t *testing.T) {
 		if _, err := forecast.ReadSnapshot(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestALargeFileIsRefusedUnread(t *testing.T) {
+	file := must(os.Create(filepath.Join(t.TempDir(), "snapshot.json")))
+	defer file.Close()
+	must(0, file.Truncate(1<<30))
+	if _, err := forecast.ReadSnapshot(file); err == nil || !strings.Contains(err.Error(), "the limit of 512 MiB") || must(file.Seek(0, io.SeekCurrent)) > 0 {
+		t.Errorf("got %v", err)
 	}
 }

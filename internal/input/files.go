@@ -132,7 +132,12 @@ func (l *loader) readFile(name string, data []byte) {
 		return
 	}
 
-	from := source{file: name, damaged: !utf8.Valid(data)}
+	from, found := source{file: name, damaged: !utf8.Valid(data)}, len(l.objects)+len(l.findings)
+	defer func() {
+		if len(l.objects)+len(l.findings) == found {
+			l.empty = append(l.empty, name)
+		}
+	}()
 	for root, problem := range Documents(text, newBudget()) {
 		if l.documents++; problem != nil {
 			l.textError(name, problem)

@@ -113,7 +113,7 @@ type loader struct {
 	objects  []*object
 	findings finding.List
 
-	files                     []string
+	files, empty              []string
 	documents, groups, errors int
 	// stopped is set once a limit is passed. Nothing more is read or reported.
 	stopped bool
@@ -195,6 +195,10 @@ func (l *loader) finish() error {
 			empty.File = l.files[0]
 		}
 		l.error(empty)
+	} else {
+		for _, name := range l.empty {
+			l.findings = append(l.findings, finding.Finding{Severity: finding.Warning, File: name, Cause: "the file holds no object", Remedy: "Restore its contents, or remove it"})
+		}
 	}
 	return l.findings.Sorted().Err()
 }

@@ -310,3 +310,11 @@ func TestMovedFieldsExist(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyFileIsNamed(t *testing.T) {
+	writeFiles(t, map[string]string{"specs/a.yaml": edit(), "specs/b.yaml": "# nothing\n"})
+	specs, err := Load(t.Context(), []string{"specs"}, nil)
+	if err != nil || !strings.Contains(specs.Findings.Error(), "b.yaml: the file holds no object") {
+		t.Errorf("got %v and %v", specs, err)
+	}
+}

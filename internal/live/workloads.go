@@ -132,20 +132,31 @@ func NewBaseline(stored []published.Workload) Baseline {
 	})
 }
 
-func revisionOf(pod *corev1.Pod) published.Workload {
-	return published.Workload{Name: WorkloadOf(pod), Revision: cmp.Or(pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey], pod.Labels[appsv1.ControllerRevisionHashLabelKey])}
+// RevisionOf tells apart the pods of a workload's templates. It is empty if the controller does not say.
+func RevisionOf(pod *corev1.Pod) string {
+	return cmp.Or(pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey], pod.Labels[appsv1.ControllerRevisionHashLabelKey])
 }
 
-// Note adds the workloads that these pods on old nodes show to run well, and removes those that are in trouble there too.
+func revisionOf(pod *corev1.Pod) published.Workload {
+	return published.Workload{Name: WorkloadOf(pod), Revision: RevisionOf(pod)}
+}
+
+// Note adds the workloads that these pods on old nodes show to run well, and removes those of which most pods are in trouble there too.
 func (b Baseline) Note(pods []*corev1.Pod, now time.Time) {
 	for key, own := range lo.GroupBy(pods, revisionOf) {
 		ready := predicates.Filter(own, podutils.IsPodReady)
+		// One crash that a pod has got over is no trouble.
+		troubled := lo.CountBy(own, func(pod *corev1.Pod) bool {
+			h := HealthOf(pod, now)
+			return h.Troubled() && (h.Crashes > 1 || !podutils.IsPodReady(pod))
+		})
 		switch {
 		case key.Name == "" || IsJob(own[0]):
-		case slices.ContainsFunc(own, func(pod *corev1.Pod) bool { return HealthOf(pod, now).Troubled() }):
+		case 2*troubled > len(own):
 			delete(b, key)
 		case len(ready) > 0:
-			b[key] = lo.Min(lo.Map(ready, func(pod *corev1.Pod, _ int) int32 { return HealthOf(pod, now).Restarts }))
+			// More restarts than a start can explain have come over the months.
+			b[key] = min(lo.Min(lo.Map(ready, func(pod *corev1.Pod, _ int) int32 { return HealthOf(pod, now).Restarts })), crashesTolerated)
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/settings"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -207,7 +208,7 @@ func (c *conversion) baseOf(i *imported) *kops.InstanceGroup {
 		if old.IsKarpenterManaged() && !slices.Contains(c.poolNames, old.Name) {
 			c.on(old).Warning("spec.manager",
 				fmt.Sprintf("it supplied the bootstrap script of %s, and now gets a NodePool of its own, without the limits, taints and requirements of that pool", i.PoolOrigin.Object),
-				fmt.Sprintf(`If it is there only for the script, remove it from your files, or run "delete instancegroup %s" after the migration`, old.Name))
+				fmt.Sprintf(`If it is there only for the script, remove it from your files, or run "delete instancegroup %s" after the migration`, words.Shell(old.Name)))
 		}
 	}
 	base.Spec.Manager, base.Spec.Role = kops.InstanceManagerKarpenter, kops.InstanceGroupRoleNode

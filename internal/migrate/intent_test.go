@@ -189,6 +189,9 @@ func TestIntentOfAutoscalingGroups(t *testing.T) {
 		{"in-order-karpenter", group("NAME", base+`minSize: 3, maxSize: 3, maxPrice: "1", `+types+"}"),
 			want{"requirements[node.kubernetes.io/instance-type In]": "[r6i.2xlarge]", "requirements[karpenter.sh/capacity-type In]": "[on-demand]", "poolPatch": "null"},
 			[]string{"warning InstanceGroup/NAME spec.mixedInstancesPolicy.instances: only r6i.2xlarge is kept", "warning InstanceGroup/NAME spec.manager: open capacity reservation"}},
+		{"base-karpenter", group("NAME", base+"minSize: 4, maxSize: 9, "+types+", onDemandBase: 4, onDemandAboveBase: 0}"),
+			want{"group.spec.mixedInstancesPolicy.onDemandAllocationStrategy": "prioritized"},
+			[]string{"note InstanceGroup/NAME spec.mixedInstancesPolicy.instances: keeps the first type, r6i.2xlarge"}},
 		{"by-price-karpenter", group("NAME", base+"minSize: 3, maxSize: 3, "+types+", onDemandAllocationStrategy: lowest-price}"),
 			want{"requirements[node.kubernetes.io/instance-type In]": "[c6i.large, r6i.2xlarge]"}, nil},
 		{"scaled-karpenter", group("NAME", base+"minSize: 0, maxSize: 9"), want{"pool.spec.disruption.consolidateAfter": "45m", "pool.spec.weight": "1"}, []string{

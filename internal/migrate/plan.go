@@ -20,6 +20,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -89,6 +90,9 @@ func planMigration(ctx context.Context, r update.Request, o ops.MigrateOptions) 
 		m.begin(move)
 	}
 	m.checkBystanders(objects)
+	if err := m.checkPauses(ctx); err != nil {
+		return nil, err
+	}
 	if err := m.Findings.Err(); err != nil {
 		return nil, err
 	}
@@ -168,7 +172,7 @@ func (m *Migration) chooseGroups(ctx context.Context, request *Request) error {
 		case api.GroupNamed(m.stored, name) == nil && moved(api.GroupNamed(m.stored, successor)):
 			progress.Say(ctx, "%s is gone, and %s is in its place.", name, successor)
 		case api.GroupNamed(m.Groups, name) != nil:
-			return fmt.Errorf(`the migration to %s is not finished: run "migrate --yes" to finish it, or "delete instancegroup %[1]s" to give it up`, name)
+			return fmt.Errorf(`the migration to %s is not finished: run "migrate --yes" to finish it, or "delete instancegroup %s" to give it up`, name, words.Shell(name))
 		default:
 			request.Choice = ops.Choice{To: m.o.To, Shape: m.o.Shape, NewName: m.o.NewName, Names: append(request.Names, name)}
 		}
@@ -225,6 +229,30 @@ func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
 			report.Error("spec.template.spec.nodeClassRef.name", "the new group "+class+" would overwrite this class, and so replace the pool's nodes", "Migrate this pool too")
 		}
 	}
+}
+
+// checkPauses refuses to drain a group that is paused.
+func (m *Migration) checkPauses(ctx context.Context) error {
+	base, err := m.update.Clientset.ConfigBaseFor(m.update.Cluster)
+	if err != nil {
+		return err
+	}
+	manifest, err := published.ReadPools(ctx, base)
+	if err != nil {
+		return err
+	}
+	var findings finding.List
+	for _, g := range m.Groups {
+		name := g.Name
+		if old, isGroup := strings.CutPrefix(g.Annotations[api.MigrationAnnotation], api.KindInstanceGroup+"/"); isGroup {
+			name = old
+		}
+		if pause := manifest.Groups[name].Pause(); pause != nil {
+			findings.For(api.KindInstanceGroup, name).Error("", fmt.Sprintf("it was %s, and the migration would drain its nodes", pause),
+				fmt.Sprintf(`Run "resume cluster --instance-group %s --yes" first`, words.Shell(name)))
+		}
+	}
+	return findings.Err()
 }
 
 // adopted returns the groups that take over a hand-written pool.

@@ -3,6 +3,7 @@ package migrate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -19,8 +20,10 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/nodes"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/rollout"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -40,7 +43,7 @@ func (m *Migration) steps() []step {
 	}
 	adopted := m.adopted()
 
-	add(len(m.unstored) > 0, "Store the groups "+list(m.unstored), m.storeGroups)
+	add(len(m.unstored) > 0, "Store the groups "+list(m.unstored), m.locked(m.storeGroups))
 	add(m.legacy, "Stop the v0.x controller and remove its webhooks. Its nodes keep running", m.stopLegacy)
 	add(len(adopted) > 0, "Hand the fields of the NodePools "+list(adopted)+" to kOps", func(ctx context.Context, _ *live.Fleet) error {
 		return m.kube.adopt(ctx, adopted)
@@ -74,7 +77,7 @@ func (m *Migration) steps() []step {
 	add(len(adopted) > 0, "Delete the hand-written classes that no pool uses any more", func(ctx context.Context, f *live.Fleet) error {
 		return m.removeClasses(ctx, f, adopted)
 	})
-	add(len(m.Groups) > 0, "Mark the migration as finished", m.unmark)
+	add(len(m.Groups) > 0, "Mark the migration as finished", m.locked(m.unmark))
 	return steps
 }
 
@@ -94,7 +97,7 @@ func (m *Migration) storeGroups(ctx context.Context, _ *live.Fleet) error {
 func (m *Migration) prove(ctx context.Context, f *live.Fleet, name string) error {
 	err := nodes.ProveJoins(ctx, f, name, m.o.JoinTimeout)
 	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf(`the nodes of %s do not join, so the old ones are left as they are. Mend it with "edit instancegroup %[1]s": %w`, name, err)
+		return fmt.Errorf(`the nodes of %s do not join, so the old ones are left as they are. Mend it with "edit instancegroup %s": %w`, name, words.Shell(name), err)
 	}
 	return err
 }
@@ -160,10 +163,10 @@ func Run(ctx context.Context, r update.Request, o ops.MigrateOptions) (*ops.Migr
 	}
 	for n, s := range steps {
 		progress.Say(ctx, "Step %d of %d: %s.", n+1, len(steps), s.title)
-		// A fleet knows the groups that the store held when it was opened, and steps change them.
-		f, err := m.openFleet(ctx)
-		if err == nil {
-			err = s.run(ctx, f)
+		err := m.take(ctx, s)
+		if errors.Is(err, store.ErrChanged) || errors.Is(err, published.ErrChanged) {
+			progress.Say(ctx, "Another command has changed the cluster, so the step starts again.")
+			err = m.take(ctx, s)
 		}
 		if err != nil {
 			progress.Say(ctx, "The migration stopped at step %d. Run the same command again to carry on.", n+1)
@@ -171,6 +174,36 @@ func Run(ctx context.Context, r update.Request, o ops.MigrateOptions) (*ops.Migr
 		}
 	}
 	return &m.Migration, nil
+}
+
+// take runs a step on the specs as they are now. Other commands may have changed them while an earlier step waited.
+func (m *Migration) take(ctx context.Context, s step) (err error) {
+	if m.update, err = m.update.Reread(ctx); err == nil {
+		err = m.checkPauses(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	f, err := m.openFleet(ctx)
+	if err != nil {
+		return err
+	}
+	return s.run(ctx, f)
+}
+
+// locked makes a step that writes specs run under the cluster's lock, unless the specs have changed since it read them.
+func (m *Migration) locked(run func(context.Context, *live.Fleet) error) func(context.Context, *live.Fleet) error {
+	return func(ctx context.Context, f *live.Fleet) error {
+		lock, err := published.AcquireLock(ctx, f.Base, f.Cluster)
+		if err != nil {
+			return err
+		}
+		defer lock.Release()
+		if err := store.Unchanged(ctx, f.Clientset, f.Cluster.Name, m.update.SpecDigest); err != nil {
+			return err
+		}
+		return run(ctx, f)
+	}
 }
 
 // check forecasts the whole migration and previews its update, so that a refusal comes before the first step.
@@ -217,7 +250,9 @@ func (m *Migration) apply(ctx context.Context, all []*kops.InstanceGroup, target
 	r := m.update
 	r.Target, r.InstanceGroups, r.GroupFilter = target, all, func(g *kops.InstanceGroup) bool { return api.GroupNamed(m.Groups, g.Name) != nil }
 	r.AskRunningVersion(ctx)
-	_, err := update.Apply(ctx, r)
+	result, err := update.Apply(ctx, r)
+	// A new group that has been mended may have nodes of its first spec.
+	_, err = rollout.Finish(ctx, r, result, err)
 	return err
 }
 

@@ -157,7 +157,9 @@ func dropAutoscalingFields(spec *kops.InstanceGroupSpec, report finding.Reporter
 	draft.Drop(&spec.SuspendProcesses, report, "spec.suspendProcesses", "there is no autoscaling group to suspend"+noEffect)
 	draft.Drop(&spec.WarmPool, report, "spec.warmPool", "Karpenter keeps no stopped instances ready"+noEffect)
 	if policy := spec.MixedInstancesPolicy; policy != nil {
-		draft.Drop(&policy.OnDemandAllocationStrategy, report, draft.PolicyField+".onDemandAllocationStrategy", "Karpenter buys the cheapest on-demand type that fits"+noEffect)
+		if policy.OnDemandBase == nil || len(policy.Instances) < 2 || fi.ValueOf(policy.OnDemandAllocationStrategy) != "prioritized" {
+			draft.Drop(&policy.OnDemandAllocationStrategy, report, draft.PolicyField+".onDemandAllocationStrategy", "Karpenter buys the cheapest on-demand type that fits"+noEffect)
+		}
 		draft.Drop(&policy.SpotAllocationStrategy, report, draft.PolicyField+".spotAllocationStrategy", "Karpenter buys spot by price and capacity"+noEffect)
 		draft.Drop(&policy.SpotInstancePools, report, draft.PolicyField+".spotInstancePools", "Karpenter buys from every spot pool"+noEffect)
 		draft.Drop(&spec.MaxPrice, report, "spec.maxPrice", "Karpenter has no price cap"+noEffect)

@@ -132,16 +132,49 @@ func (r *roller) soak(ctx context.Context, duration time.Duration) error {
 	}
 }
 
+// invalidError is a cluster that does not validate. Like a drain that does not end, that may have nothing to do with the change.
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() error { return e.error }
+
 // verdict returns the error of a step whose new nodes did not pass as a BadNodesError, and any other as it is.
-func (r *roller) verdict(err error, group *live.Group) error {
+func (r *roller) verdict(ctx context.Context, err error, group *live.Group) error {
 	// An error that is one already may be another group's.
-	if _, isBad := errors.AsType[*BadNodesError](err); isBad || errors.As(err, &drainError{}) || !failedCheck(err) || r.last == nil && r.replaced == 0 && r.soaks == 0 {
+	if _, isBad := errors.AsType[*BadNodesError](err); isBad || !failedCheck(err) {
 		return err
+	}
+	if errors.As(err, &drainError{}) || errors.As(err, &invalidError{}) || r.last == nil && r.replaced == 0 && r.soaks == 0 {
+		evidence, unread := r.evidence(ctx)
+		if evidence == "" {
+			return errors.Join(err, unread)
+		}
+		err = fmt.Errorf("%s: %w", evidence, err)
 	}
 	if r.last != nil && r.last.inherited && r.update == 0 {
 		err = fmt.Errorf("%w\nAn earlier run made that step. If the new nodes are not the cause, go on with --fail-on-validate-error=false", err)
 	}
 	return r.badNodes(err, group)
+}
+
+// evidence says what has long been wrong with the new nodes or their pods, once a wait has run out. It is empty if nothing has.
+func (r *roller) evidence(ctx context.Context) (string, error) {
+	g, err := r.Look(ctx)
+	if err != nil {
+		return "", err
+	}
+	long := time.Now().Add(-min(r.o.ValidationTimeout, r.Limit()) / 2)
+	fresh := predicates.Filter(g.Machines, func(m *live.Machine) bool { return m.Alive() && r.trial.isNew(m) })
+	// Karpenter gives up on a node that does not join, and launches another, so the one that is joining may be young.
+	if i := slices.IndexFunc(fresh, func(m *live.Machine) bool { return !m.Ready() }); i >= 0 && (fresh[i].Created().Before(long) || !slices.ContainsFunc(fresh, (*live.Machine).Ready)) {
+		return "a new node is not ready (" + fresh[i].WhyNotReady() + ")", nil
+	}
+	pods, err := r.trial.pods(ctx, g)
+	for _, pod := range pods {
+		if !podutils.IsPodReady(pod) && pod.CreationTimestamp.Time.Before(long) {
+			return failsOnNewNodes(live.WorkloadOf(pod), whyNotReady(pod)), nil
+		}
+	}
+	return "", err
 }
 
 // badNodes adds the commands that go back, unless the group goes back by itself.

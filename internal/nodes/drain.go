@@ -47,6 +47,9 @@ type Drainer struct {
 	goOn bool
 	// rolledBack says that the nodes are those of a change that has been rolled back. No budget keeps a pod that fails on them.
 	rolledBack bool
+	cordons    cordons
+	// noSecond names the workloads for which a handover has found no room.
+	noSecond []string
 }
 
 // drainError is a node that could not be emptied. Unlike other failures, it says nothing about the next group.
@@ -130,7 +133,7 @@ func (d *Drainer) stillLeaving(ctx context.Context, m *live.Machine) ([]Obstacle
 	case m.ClaimIs(karpv1.ConditionTypeInstanceTerminating):
 		return []Obstacle{{text: "instance " + m.ID() + " is shutting down"}}, err
 	case i >= 0:
-		return []Obstacle{{pods[i], fmt.Sprintf("pod %s has yet to leave node %s", client.ObjectKeyFromObject(pods[i]), m)}}, err
+		return []Obstacle{{pod: pods[i], text: fmt.Sprintf("pod %s has yet to leave node %s", client.ObjectKeyFromObject(pods[i]), m)}}, err
 	}
 	return []Obstacle{{text: "Karpenter has yet to release NodeClaim " + m.Claim.Name +
 		live.Detail(api.Condition(m.Claim.Status.Conditions, karpv1.ConditionTypeVolumesDetached))}}, err
@@ -193,10 +196,8 @@ func (d *Drainer) drainNode(ctx context.Context, node *corev1.Node) error {
 	if client.IgnoreNotFound(err) == nil {
 		return nil
 	}
-	if budgets, readErr := d.readBudgets(ctx); readErr == nil {
-		if found, _ := d.obstacles(ctx, budgets, node); len(found) > 0 {
-			err = fmt.Errorf("%s: %w", words.Brief(found, "; "), err)
-		}
+	if found, _ := d.obstaclesOn(ctx, node); len(found) > 0 {
+		err = fmt.Errorf("%s: %w", words.Brief(found, "; "), err)
 	}
 	return drainError{fmt.Errorf("draining node %s: %w", node.Name, err)}
 }
@@ -250,7 +251,7 @@ func (d *Drainer) InSteps(ctx context.Context, remaining func() ([]*live.Machine
 				return "", nil
 			}
 			var blocked []Obstacle
-			if next, blocked, err = d.Unblocked(ctx, machines, atOnce); len(next) > 0 {
+			if next, blocked, err = d.Next(ctx, machines, atOnce, d.Limit()); len(next) > 0 {
 				return "", nil
 			}
 			return words.Because("a node that can be drained", blocked), err
@@ -264,6 +265,13 @@ func (d *Drainer) InSteps(ctx context.Context, remaining func() ([]*live.Machine
 			}
 		}
 		if err := d.SetTaint(ctx, machines, DrainTaint, true); err != nil {
+			return err
+		}
+		err = d.awaitFreed(ctx)
+		if protected, is := errors.AsType[protectedError](err); is && protected.more {
+			d.Say("%v; trying another node", err)
+			continue
+		} else if err != nil {
 			return err
 		}
 		d.Say("emptying %s", words.Brief(next, ", "))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -76,7 +77,7 @@ func (r *roller) roll(ctx context.Context, group *live.Group, old []*live.Machin
 			}
 		}
 		left, err = r.run(ctx, group)
-		if err = r.verdict(err, group); ctx.Err() == nil && r.update > 0 && errors.As(err, new(*BadNodesError)) {
+		if err = r.verdict(ctx, err, group); ctx.Err() == nil && r.update > 0 && errors.As(err, new(*BadNodesError)) {
 			// Taking the step back takes a while.
 			r.Say("stopping: %v", errors.Unwrap(err))
 		}
@@ -88,6 +89,11 @@ func (r *roller) roll(ctx context.Context, group *live.Group, old []*live.Machin
 func (r *roller) run(ctx context.Context, group *live.Group) (left int, err error) {
 	if err := r.inheritUnchecked(ctx); err != nil {
 		return 0, err
+	}
+	if fi.ValueOf(r.hold).Shrinks {
+		if err := r.shrink(ctx); err != nil {
+			return 0, err
+		}
 	}
 	// After a rollback, the nodes of the new zones are not to be relied on until they have been replaced.
 	if !r.rolledBack && slices.ContainsFunc(group.Pools, func(p *live.Pool) bool { return p.Extra() > 0 }) {
@@ -292,5 +298,8 @@ func (r *roller) check(ctx context.Context, count int) error {
 		// The cluster cannot validate until the bad nodes have gone.
 		return nil
 	}
-	return tolerate(r.Fleet, AwaitValid(ctx, r.Operation, r.o.ValidationTimeout, count, r.excused), r.o)
+	if err := tolerate(r.Fleet, AwaitValid(ctx, r.Operation, r.o.ValidationTimeout, count, r.excused), r.o); err != nil {
+		return invalidError{err}
+	}
+	return nil
 }

@@ -141,6 +141,8 @@ func (g *guarded) roll(ctx context.Context, plan *rollPlan, group *live.Group) (
 	switch {
 	case r.hold.Failure != "":
 		end = ops.Rollout{Group: name, Outcome: ops.RolledBack, Detail: r.hold.Failure}
+	case !r.canary && g.byUpdate && len(old) == 0 && r.hold.Shrinks:
+		end.Outcome, end.Detail = ops.Applied, words.Count(r.replaced, "node")+" removed"
 	case !r.canary && g.byUpdate:
 		end.Outcome = ops.LeftToDrift
 	case left > 0:

@@ -58,6 +58,9 @@ func (d *Drainer) handOver(ctx context.Context, machines []*live.Machine, roomMa
 	if err := d.relabel(ctx, live.NodeNames(machines)); err != nil {
 		return err
 	}
+	if err := d.awaitFreed(ctx); err != nil {
+		return err
+	}
 	var lone []*lonePod
 	err := d.Retry(ctx, func() (err error) {
 		lone, err = d.lonePods(ctx, machines)
@@ -150,7 +153,7 @@ func (d *Drainer) whyGap(ctx context.Context, pod *corev1.Pod, state workloadSta
 
 // freedByHandOver reports whether the budget that protects a pod will let it go once its successor is ready.
 func (d *Drainer) freedByHandOver(ctx context.Context, budget *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
-	if !live.FreedBySuccessor(budget) || !moves(pod) || !podutils.IsPodReady(pod) || d.Stranded.Has(live.WorkloadOf(pod)) {
+	if !live.FreedBySuccessor(budget) || !moves(pod) || !podutils.IsPodReady(pod) || d.Stranded.Has(live.WorkloadOf(pod)) || slices.Contains(d.noSecond, live.WorkloadOf(pod)) {
 		return false
 	}
 	state, err := newWorkloadReader(d.API).read(ctx, workloadOf(pod))
@@ -203,7 +206,7 @@ func (d *Drainer) followSuccessor(ctx context.Context, p *lonePod, state workloa
 		return true, nil
 	case len(state.ready) > 0:
 		now = fmt.Sprint(state.ready[0].UID, live.HealthOf(state.ready[0], time.Now()).Restarts)
-	case placed || p.protected:
+	case placed:
 	case len(state.unready) == 0:
 		now = noRoom
 	case !roomMade || repelsItself(p.Pod):
@@ -221,6 +224,11 @@ func (d *Drainer) followSuccessor(ctx context.Context, p *lonePod, state workloa
 		p.state, p.since = now, time.Now()
 	}
 	if now == noRoom && time.Since(p.since) >= noRoomAfter {
+		if p.protected {
+			d.noSecond = append(d.noSecond, p.workload.String())
+			cause := fmt.Errorf("a budget protects the only pod of %s, and there is no room for a second: %s", p.workload, state.whyShort())
+			return false, progress.Permanent(protectedError{drainError{cause}, true})
+		}
 		d.Say("%s will have no ready pod for a while, as there is no room for a second: %s", p.workload, state.whyShort())
 		return true, nil
 	}

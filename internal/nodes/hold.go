@@ -1,9 +1,11 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,7 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -97,7 +101,7 @@ func (r *roller) move(ctx context.Context) error {
 			return asDrainError(err)
 		}
 		if extra > 0 {
-			retired, err := r.retireExtra(ctx, pool.Name, extra)
+			retired, err := r.retireExtra(ctx, pool.Name, extra, "another zone has a node in its place")
 			if err != nil {
 				return err
 			}
@@ -120,12 +124,51 @@ func (r *roller) move(ctx context.Context) error {
 	}
 }
 
+// shrink retires the nodes that dynamic pools have above their limits.
+func (r *roller) shrink(ctx context.Context) error {
+	for {
+		if err := r.lock.AllowLaunches(ctx); err != nil {
+			return err
+		}
+		if err := r.checkWorkloads(ctx); err != nil {
+			return asDrainError(err)
+		}
+		g, err := r.Look(ctx)
+		if err != nil {
+			return err
+		}
+		excess := aboveLimit(g)
+		if len(excess) == 0 {
+			return nil
+		}
+		if _, err := r.retireExtra(ctx, excess[0].PoolName(), len(excess), "the group has more nodes than its maxSize"); err != nil {
+			return err
+		}
+	}
+}
+
+// aboveLimit returns the machines that a group's dynamic pool has too many of.
+func aboveLimit(g *live.Group) []*live.Machine {
+	for _, pool := range g.Pools {
+		own, err := api.As[karpv1.NodePool](published.WithoutOverride(pool.Object))
+		if limit, limited := api.NodeLimit(cmp.Or(own, &karpv1.NodePool{})); err == nil && limited {
+			machines := leastFirst(g.MachinesOf(pool.Name))
+			return machines[:max(len(machines)-limit, 0)]
+		}
+	}
+	return nil
+}
+
+func leastFirst(machines []*live.Machine) []*live.Machine {
+	return slices.SortedFunc(slices.Values(predicates.Filter(machines, (*live.Machine).Alive)), func(a, b *live.Machine) int { return api.LeastFirst(a.Claim, b.Claim) })
+}
+
 // retireExtra removes up to that many nodes of a pool, which launches none in their place, and returns how many it removed.
-func (r *roller) retireExtra(ctx context.Context, pool string, extra int) (int, error) {
+func (r *roller) retireExtra(ctx context.Context, pool string, extra int, cause string) (int, error) {
 	var old []*live.Machine
 	var earlier sets.Set[string]
 	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
-		candidates := predicates.Filter(g.MachinesOf(pool), (*live.Machine).Alive)
+		candidates := leastFirst(g.MachinesOf(pool))
 		if pause := g.Pause(); pause != nil {
 			return "", progress.Permanent(pausedError(r.Spec.Name, pause, extra))
 		}
@@ -135,7 +178,7 @@ func (r *roller) retireExtra(ctx context.Context, pool string, extra int) (int, 
 		}
 		var blocked []Obstacle
 		earlier = live.ClaimNames(g.Machines)
-		if old, blocked, err = r.Unblocked(ctx, candidates, min(extra, lo.Ternary(r.replaced == 0, 1, r.pace.AtOnce))); len(old) > 0 {
+		if old, blocked, err = r.Next(ctx, candidates, min(extra, lo.Ternary(r.replaced == 0, 1, r.pace.AtOnce)), r.Limit()); len(old) > 0 {
 			return "", nil
 		}
 		return words.Because("a node that can be drained", blocked), err
@@ -143,7 +186,7 @@ func (r *roller) retireExtra(ctx context.Context, pool string, extra int) (int, 
 	if err != nil || len(old) == 0 {
 		return 0, asDrainError(err)
 	}
-	r.Say("removing %s, as another zone has a node in its place", words.Brief(old, ", "))
+	r.Say("removing %s, as %s", words.Brief(old, ", "), cause)
 	if err := r.lock.Change(ctx, pool, func(c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
 		return 0, err
 	}

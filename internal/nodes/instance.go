@@ -35,8 +35,7 @@ func deleteInstance(ctx context.Context, f *live.Fleet, instance *live.Instance,
 		return r.Sweep(ctx, OneOf(old))
 	}
 	if o.FailOnDrainError && m.Alive() {
-		// The user has named this instance, so do-not-disrupt on its Node does not protect it. Karpenter treats a deleted claim the same way.
-		if err := r.AwaitUnblocked(ctx, m); err != nil {
+		if err := r.awaitNamed(ctx, m); err != nil {
 			return err
 		}
 	}

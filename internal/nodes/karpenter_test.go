@@ -44,6 +44,8 @@ type model struct {
 	daemons bool
 	// alone names the Deployments of one pod.
 	alone []string
+	// operator, if set, acts at every tick.
+	operator func()
 	tally
 }
 
@@ -81,6 +83,9 @@ func (m *model) tick() {
 		}
 	}
 	m.fewestReady, m.mostClaims, m.mostLeaving = min(m.fewestReady, ready), max(m.mostClaims, len(claims)), max(m.mostLeaving, leaving)
+	if m.operator != nil {
+		m.operator()
+	}
 	m.runReplicaSets()
 	m.schedule()
 	m.runPods()

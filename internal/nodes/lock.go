@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -80,7 +81,7 @@ func withLock(ctx context.Context, op *live.Operation, work func(context.Context
 		stopRenewing()
 		// A Lease that cannot be deleted expires.
 		if errors.Is(l.release(lasting), ErrLost) {
-			err = ErrLost
+			err = lo.Ternary(errors.Is(err, ErrLost), err, errors.Join(ErrLost, lo.Ternary(errors.Is(err, context.Canceled), nil, err)))
 		} else if undone != nil {
 			err = errors.Join(err, fmt.Errorf("the NodePool of %s is not as it was; run the command again to put it back: %w", op.Spec.Name, undone))
 		}

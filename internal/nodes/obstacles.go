@@ -22,6 +22,9 @@ type Obstacle struct {
 	// pod is nil if the node itself is protected.
 	pod  *corev1.Pod
 	text string
+	node string
+	// byBudget says that one PodDisruptionBudget is all that protects the pod.
+	byBudget bool
 }
 
 func (o Obstacle) String() string { return o.text }
@@ -32,19 +35,21 @@ func (d *Drainer) obstacles(ctx context.Context, budgets pdb.Limits, node *corev
 	var found []Obstacle
 	for _, pod := range pods {
 		name := fmt.Sprintf("pod %s on node %s", client.ObjectKeyFromObject(pod), node.Name)
+		add := func(byBudget bool, cause string) {
+			found = append(found, Obstacle{pod: pod, text: name + cause, node: node.Name, byBudget: byBudget})
+		}
 		if !podutil.IsDisruptable(pod, clock.RealClock{}, nil) {
-			found = append(found, Obstacle{pod, name + " has " + karpv1.DoNotDisruptAnnotationKey})
+			add(false, " has "+karpv1.DoNotDisruptAnnotationKey)
 		}
 		switch blocking, ok := budgets.CanEvictPods([]*corev1.Pod{pod}, clock.RealClock{}, nil); {
 		case ok || podutil.IsPending(pod): // the API server evicts a pending pod whatever its budget says
 		case len(blocking) > 1:
-			found = append(found, Obstacle{pod, name + " cannot be evicted, as it has several PodDisruptionBudgets: " + words.Brief(blocking, ", ")})
+			add(false, " cannot be evicted, as it has several PodDisruptionBudgets: "+words.Brief(blocking, ", "))
 		case d.letsGo(ctx, blocking[0], pod, node.DeletionTimestamp != nil):
 		case !podutils.IsPodReady(pod):
-			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String() +
-				" though it is not ready (unhealthyPodEvictionPolicy: AlwaysAllow in the budget lets it go)"})
+			add(false, " is protected by PodDisruptionBudget "+blocking[0].String()+" though it is not ready (unhealthyPodEvictionPolicy: AlwaysAllow in the budget lets it go)")
 		default:
-			found = append(found, Obstacle{pod, name + " is protected by PodDisruptionBudget " + blocking[0].String()})
+			add(true, " is protected by PodDisruptionBudget "+blocking[0].String())
 		}
 	}
 	return found, err
@@ -72,7 +77,7 @@ func (d *Drainer) Unblocked(ctx context.Context, machines []*live.Machine, n int
 		var found []Obstacle
 		switch {
 		case m.Node != nil && m.Node.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true":
-			found = []Obstacle{{text: "node " + m.Node.Name + " has " + karpv1.DoNotDisruptAnnotationKey}}
+			found = []Obstacle{{text: "node " + m.Node.Name + " has " + karpv1.DoNotDisruptAnnotationKey, node: m.Node.Name}}
 		case !d.Overrule:
 			if found, err = d.obstacles(ctx, budgets, m.Node); err != nil {
 				return nil, nil, err
@@ -85,16 +90,13 @@ func (d *Drainer) Unblocked(ctx context.Context, machines []*live.Machine, n int
 	return free, blocked, nil
 }
 
-// AwaitUnblocked waits until no pod protects the machine's node. The node's own do-not-disrupt does not count.
-func (d *Drainer) AwaitUnblocked(ctx context.Context, m *live.Machine) error {
-	return d.Until(ctx, d.Limit(), func() (string, error) {
-		budgets, err := d.readBudgets(ctx)
-		if err != nil {
-			return "", err
-		}
-		found, err := d.obstacles(ctx, budgets, m.Node)
-		return words.Because("the node to be free to drain", found), err
-	})
+// obstaclesOn is obstacles by the budgets as they are now.
+func (d *Drainer) obstaclesOn(ctx context.Context, node *corev1.Node) ([]Obstacle, error) {
+	budgets, err := d.readBudgets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return d.obstacles(ctx, budgets, node)
 }
 
 // letsGo reports whether a pod can go although Karpenter's own check says that its budget protects it.

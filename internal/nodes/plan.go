@@ -12,6 +12,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/cloudinstances"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
@@ -142,8 +143,12 @@ func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOpti
 		}
 	}
 	for _, g := range p.karpenter {
+		var excess []*live.Machine
+		if fi.ValueOf(p.manifest.Groups[g.Spec.Name].Hold()).Shrinks {
+			excess = aboveLimit(g)
+		}
 		for _, m := range g.Machines {
-			if o.Force || m.Outdated() {
+			if o.Force || m.Outdated() || slices.Contains(excess, m) {
 				instances[g.Spec.Name] = append(instances[g.Spec.Name], m.ID())
 			}
 		}

@@ -3,10 +3,14 @@ package nodes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -161,5 +165,101 @@ func TestARollPicksNodesByTheirWorkloads(t *testing.T) {
 		w.drift()
 		w.expect(w.roll(func(o *ops.RollOptions) { o.MaxNodes = 1 }))
 		w.expectSaid("not tried on a new node: Deployment shop/c")
+	})
+}
+
+func TestACanaryThatHasTriedNothingKeepsTheHold(t *testing.T) {
+	inWorld(t, dynamic, "", func(w *world) {
+		w.allowDrift(`nodes: "1"`)
+		w.deploy()
+		for _, pod := range []string{"a", "b", "c"} {
+			w.protect(pod)
+		}
+		w.publishHeld()
+		w.drift()
+		_, err := rollOut(t.Context(), w.fleet())
+		if w.expect(err, "PodDisruptionBudget shop/keep-"); unlessBadNodes(err) == nil || !w.isHeld() {
+			t.Errorf("the group is released, or is to go back: %v", err)
+		}
+	})
+}
+
+func TestGoingBackSaysIfABadNodeIsLeft(t *testing.T) {
+	inWorld(t, static, "", func(w *world) {
+		w.expect(editPools(t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
+			published.SetHold(pool, &published.Hold{Update: 1, Failure: "a crash"})
+		}, nil))
+		w.edit(func() { w.patch("pods", "a", `{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`) })
+		w.drift()
+		_, err := rollOut(t.Context(), w.fleet())
+		if w.expect(err, "pod shop/a ", "do-not-disrupt"); !w.isHeld() {
+			t.Error("the group is released")
+		}
+	})
+}
+
+func TestWhatIsPutDownToAChange(t *testing.T) {
+	// once acts at the first tick at which a pod runs on a new node.
+	once := func(w *world, act func(pod *corev1.Pod)) {
+		w.edit(func() {
+			w.operator = func() {
+				for _, pod := range w.workloadPods() {
+					if w.operator != nil && pod.Spec.NodeName != "" && !slices.Contains(w.first, strings.TrimPrefix(pod.Spec.NodeName, "node-")) {
+						w.operator = nil
+						act(pod)
+					}
+				}
+			}
+		})
+	}
+	for name, c := range map[string]struct {
+		arrange func(w *world)
+		want    string
+	}{
+		"an old node that fails meanwhile": {func(w *world) {
+			once(w, func(*corev1.Pod) {
+				w.patch("nodes", "node-"+w.first[2], `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
+			})
+		}, "held"},
+		"a bad release of the workload meanwhile": {func(w *world) {
+			once(w, func(pod *corev1.Pod) {
+				w.faultOf = func(other *corev1.Pod) fault { return lo.Ternary(other.Name == pod.Name, crashes, healthy) }
+				w.patch("pods", pod.Name, `{"metadata":{"labels":{"pod-template-hash":"6e"},"ownerReferences":[{"apiVersion":"apps/v1","kind":"ReplicaSet","name":"front-6e","controller":true}]}}`)
+			})
+		}, "released"},
+		"a node for pending pods that does not join": {func(w *world) {
+			w.edit(func() { w.noJoins = true; w.create(w.pools()[0]) })
+		}, "back"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, dynamic, "", func(w *world) {
+				w.allowDrift(`nodes: "1"`)
+				w.deploy()
+				w.publishHeld()
+				w.drift()
+				c.arrange(w)
+				_, err := rollOut(t.Context(), w.fleet())
+				if got := lo.If(err == nil, "released").ElseIf(unlessBadNodes(err) == nil, "back").Else("held"); got != c.want {
+					t.Errorf("the group is %s, want %s: %v", got, c.want, err)
+				}
+			})
+		})
+	}
+}
+
+func TestNodesAboveALowerLimitAreRemoved(t *testing.T) {
+	inWorld(t, "limits: {nodes: 3}", "", func(w *world) {
+		w.expect(editPools(t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
+			must(0, unstructured.SetNestedField(pool.Object, "1", "spec", "limits", "nodes"))
+			published.SetHold(pool, &published.Hold{Update: 1, Shrinks: true})
+		}, nil))
+		ends, err := rollOut(t.Context(), w.fleet())
+		w.expect(err)
+		time.Sleep(2 * bootTime)
+		w.edit(func() {
+			if len(w.instances) != 1 || w.launched > 0 || fmt.Sprint(ends) != "[web: 2 nodes removed.]" {
+				t.Errorf("%d instances are left after %d launches: %v", len(w.instances), w.launched, ends)
+			}
+		})
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
@@ -23,9 +24,9 @@ func (r *roller) step(ctx context.Context) (more bool, _ error) {
 	var next step
 	var earlier sets.Set[string]
 	var waiting []*live.Machine
-	start := time.Now()
+	var mayLeave bool
 	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
-		next, more = step{}, true
+		next, more, mayLeave = step{}, true, r.mayLeave(g)
 		if waiting, err = r.waiting(g); err != nil {
 			return "", err
 		}
@@ -38,7 +39,10 @@ func (r *roller) step(ctx context.Context) (more bool, _ error) {
 		}
 		free, blocked, err := r.choose(ctx, g, waiting)
 		if err != nil || len(free) == 0 {
-			if more = err != nil || !r.byUpdate || len(blocked) > 0 && time.Since(start) < blockedAfter; !more {
+			if err == nil && r.rolledBack {
+				err = r.rescue(ctx, waiting)
+			}
+			if more = err != nil || !mayLeave || len(blocked) > 0 && !r.cordons.isBlocked(); !more {
 				return "", nil
 			}
 			return words.Because("a node that can be drained", blocked), err
@@ -55,12 +59,38 @@ func (r *roller) step(ctx context.Context) (more bool, _ error) {
 	}
 	r.announce(next)
 	r.last = &moved{earlier: earlier}
-	if err := r.replace(ctx, next, func(fresh []*live.Machine) error { return r.checkFresh(ctx, next.old, fresh) }); err != nil {
+	err = r.replace(ctx, next, func(fresh []*live.Machine) error { return r.checkFresh(ctx, next.old, fresh) })
+	if protected, is := errors.AsType[protectedError](err); is && (protected.more || mayLeave) {
+		r.Say("%v; leaving that node for now", err)
+		r.last = nil
+		return true, errors.Join(r.lock.undoStep(ctx), r.clearUnchecked(ctx))
+	} else if err != nil {
 		return false, err
 	}
 	r.Done, r.replaced, r.unsoaked = r.Done+len(next.old), r.replaced+len(next.old), true
 	r.Say("removed %s", words.Brief(next.old, ", "))
 	return true, progress.Sleep(ctx, r.o.NodeInterval)
+}
+
+// mayLeave reports whether the run may leave protected nodes to Karpenter. An update may, once the change has been tried on a node.
+func (r *roller) mayLeave(g *live.Group) bool {
+	return r.byUpdate && !r.rolledBack && slices.ContainsFunc(g.Machines, func(m *live.Machine) bool {
+		// A replacement whose old node is still there has had none of its pods.
+		return m.Ready() && r.trial.isNew(m) && len(g.Claimed(sets.New(m.Replaces()))) == 0
+	})
+}
+
+// rescue deletes the pods that fail on the nodes of a change that has been rolled back, so that they do not wait for a protected neighbour.
+func (r *roller) rescue(ctx context.Context, bad []*live.Machine) error {
+	pods, err := r.API.PodsOfAll(ctx, bad)
+	pods = predicates.Filter(pods, func(pod *corev1.Pod) bool { return r.failsOnBadNode(pod) && live.HealthOf(pod, time.Now()).Troubled() })
+	if err != nil || len(pods) == 0 {
+		return err
+	}
+	if err := r.SetTaint(ctx, bad, UpdateTaint, true); err != nil {
+		return err
+	}
+	return progress.Each(ctx, r.Reporter, pods, func(pod *corev1.Pod) error { return r.API.Delete(ctx, pod.DeepCopy()) })
 }
 
 // choose returns the nodes of the next step, all of one pool and one zone, or else what protects those that it would take.
@@ -77,7 +107,11 @@ func (r *roller) choose(ctx context.Context, g *live.Group, waiting []*live.Mach
 		return c.order(machines, taken...)
 	}
 	wanted := waiting
-	if !r.toEnd && slices.ContainsFunc(g.Machines, func(m *live.Machine) bool { return m.Ready() && r.trial.isNew(m) }) {
+	patience := r.Limit()
+	if r.mayLeave(g) {
+		patience = lo.Ternary(r.toEnd, leastPatience, 0)
+	}
+	if !r.toEnd && r.mayLeave(g) {
 		wanted = predicates.Filter(waiting, func(m *live.Machine) bool { return len(c.of(m)) > 0 })
 	}
 	if r.byUpdate && !r.rolledBack && len(wanted) > 0 {
@@ -93,7 +127,7 @@ func (r *roller) choose(ctx context.Context, g *live.Group, waiting []*live.Mach
 	if !r.proven || r.replaced == 0 || r.o.Confirm != nil {
 		most = 1
 	}
-	if free, blocked, err = r.Unblocked(ctx, order(wanted), 1); err != nil || len(free) == 0 || most == 1 {
+	if free, blocked, err = r.Next(ctx, order(wanted), 1, patience); err != nil || len(free) == 0 || most == 1 || r.cordons.chosen != nil {
 		return free, blocked, err
 	}
 	zoneOf := func(m *live.Machine) string { return m.Claim.Labels[corev1.LabelTopologyZone] }
@@ -133,9 +167,6 @@ func (r *roller) announce(st step) {
 		r.Say("replacing %s (%s)", m, order)
 	}
 }
-
-// blockedAfter is how long a canary waits for a protected node. A budget's status lags behind its pods.
-const blockedAfter = 15 * time.Second
 
 // errOutsideWindow ends a canary at an hour at which the group's budgets allow no drift.
 var errOutsideWindow = errors.New(outsideWindow)

@@ -154,6 +154,10 @@ func (r *roller) replace(ctx context.Context, st step, check func(fresh []*live.
 		if err == nil {
 			err = r.handOver(ctx, st.old, st.surge == len(st.old))
 		}
+		if errors.As(err, &protectedError{}) && st.pool.Spec.Replicas == nil {
+			// No rerun may ever have a use for these.
+			err = errors.Join(err, r.lock.DeleteClaims(ctx, fresh))
+		}
 		if err != nil {
 			return err
 		}
@@ -256,6 +260,9 @@ func room(g *live.Group, pool *live.Pool, like []*live.Machine) int {
 // maxHalvings bounds the claims that are made in vain while the cloud has no capacity at all.
 const maxHalvings = 5
 
+// maxLost is how often a replacement may go again before that is put down to the change.
+const maxLost = 2
+
 // share is the pods of an old node that one replacement is for.
 type share struct {
 	old  *live.Machine
@@ -263,6 +270,8 @@ type share struct {
 	// halvings counts the larger shares that could not be launched.
 	halvings int
 	launched bool
+	// lost counts its nodes that were launched, and went before they were ready, as when spot capacity is taken back.
+	lost int
 }
 
 // halves returns two shares of about the same requests, each with the daemons, or nil if the share cannot be divided.
@@ -323,6 +332,12 @@ func (r *roller) surgeDynamic(ctx context.Context, st step, timeout time.Duratio
 		}
 		for _, name := range slices.Sorted(maps.Keys(claims)) {
 			if live.ClaimNames(fresh).Has(name) {
+				continue
+			}
+			if s := claims[name]; s.launched && s.old != nil && s.lost < maxLost {
+				r.Say("NodeClaim %s has gone before it was ready, so another is made", name)
+				s.launched, s.lost, wanted = false, s.lost+1, append(wanted, s)
+				delete(claims, name)
 				continue
 			}
 			halves := claims[name].halves()

@@ -103,6 +103,7 @@ type workloadRecord struct {
 	UID        types.UID `json:"uid,omitempty"`
 	Desired    int       `json:"desired"`
 	Ready      int       `json:"ready"`
+	Revisions  []string  `json:"revisions,omitempty"`
 }
 
 // record returns what resumeWatch needs.
@@ -111,7 +112,7 @@ func (w *workloadWatch) record() (string, error) {
 	for _, of := range w.workloads {
 		r.Workloads = append(r.Workloads, workloadRecord{
 			APIVersion: of.kind.GroupVersion().String(), Kind: of.kind.Kind, Namespace: of.key.Namespace, Name: of.key.Name,
-			UID: of.owner, Desired: of.desired, Ready: of.ready,
+			UID: of.owner, Desired: of.desired, Ready: of.ready, Revisions: of.revisions,
 		})
 	}
 	data, err := json.Marshal(r)
@@ -128,7 +129,7 @@ func resumeWatch(f *live.Fleet, text string) (*workloadWatch, error) {
 	for _, of := range r.Workloads {
 		w.workloads = append(w.workloads, &workload{
 			kind: schema.FromAPIVersionAndKind(of.APIVersion, of.Kind), key: client.ObjectKey{Namespace: of.Namespace, Name: of.Name},
-			owner: of.UID, desired: of.Desired, ready: of.Ready,
+			owner: of.UID, desired: of.Desired, ready: of.Ready, revisions: of.Revisions,
 		})
 	}
 	return w, nil

@@ -42,6 +42,8 @@ type workload struct {
 	owner types.UID
 	// desired and ready are its numbers of pods before the step.
 	desired, ready int
+	// revisions are those that its pods had then. With another, its pods may be failing for a reason of their own.
+	revisions []string
 }
 
 func (w *workload) String() string { return w.kind.Kind + " " + w.key.String() }
@@ -76,7 +78,7 @@ func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine, ski
 		if err != nil {
 			return nil, err
 		}
-		found.desired, found.ready = before.desired, len(before.ready)
+		found.desired, found.ready, found.revisions = before.desired, len(before.ready), before.revisions()
 		w.workloads = append(w.workloads, found)
 	}
 	return w, nil
@@ -163,11 +165,15 @@ func unreadyWorkloads(ctx context.Context, server *live.API, workloads []*worklo
 		if err != nil {
 			return nil, err
 		}
-		if want := w.wanted(now); len(now.ready) < want {
+		if want := w.wanted(now); len(now.ready) < want && (len(w.revisions) == 0 || lo.Every(w.revisions, now.revisions())) {
 			unready = append(unready, fmt.Sprintf("%s has %d of %d ready pods: %s", w, len(now.ready), want, now.whyShort()))
 		}
 	}
 	return unready, nil
+}
+
+func (s workloadState) revisions() []string {
+	return lo.Compact(lo.Uniq(lo.Map(slices.Concat(s.ready, s.unready), func(pod *corev1.Pod, _ int) string { return live.RevisionOf(pod) })))
 }
 
 // whyShort blames the newest pod that is not ready.

@@ -27,7 +27,7 @@ func (p *Result) Refusals(consent ops.Consent, compatible func(group string) boo
 		if g.Adopted && g.ReplacesNodes && !consent.AcceptReplacement {
 			p.refuseAdoption(g, report, compatible(g.Name))
 		}
-		if g.ByRelease && !consent.AcceptReplacement && (g.RemovesNodes || slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Held || pool.Paused })) {
+		if g.ByRelease && !consent.AcceptReplacement && (g.RemovesNodes && !p.Shrinks(g.Name) || slices.ContainsFunc(g.Pools, func(pool ops.PoolPlan) bool { return !pool.Held || pool.Paused })) {
 			report.Error("", "this release of kops-karpenter renders the group differently, which would replace or remove its nodes",
 				`To choose the moment, add the setting "rollout: manual" and run rolling-update then. To go ahead now, pass --`+ops.ReplacementFlag)
 		}

@@ -121,12 +121,15 @@ type planner struct {
 	wouldReplace sets.Set[string]
 	// replacedUnasked holds the groups in which it replaces a node for a reason that is no known edit of the spec.
 	replacedUnasked sets.Set[string]
+	// shrinking holds the groups whose dynamic pool may have nodes above a lower limit, and excess the names of those.
+	shrinking sets.Set[string]
+	excess    map[string][]string
 }
 
 func newPlanner(in Input) *planner {
 	p := &planner{
 		Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}, causes: map[string][]cause{},
-		wouldReplace: sets.New[string](), replacedUnasked: sets.New[string](),
+		wouldReplace: sets.New[string](), replacedUnasked: sets.New[string](), shrinking: sets.New[string](), excess: map[string][]string{},
 	}
 	// A cluster without Karpenter groups needs no driver.
 	if in.Driver != nil {
@@ -204,7 +207,7 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 		mild = append(mild, pool.mild...)
 
 		drifts := slices.Concat(class.drifts, pool.drifts)
-		if slices.ContainsFunc(drifts, func(d drift) bool { return len(d.causes) > 0 && d.unseen != ruledOut }) {
+		if slices.ContainsFunc(drifts, func(d drift) bool { return p.mayReplace(g.Name, object.GetName(), d) }) {
 			p.wouldReplace.Insert(g.Name)
 		}
 		if p.replacesUnasked(g.Name, object.GetName(), drifts) {
@@ -257,6 +260,18 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 	return nil
 }
 
+// mayReplace reports whether a drift replaces a node of the pool. Of a pool without nodes, it reports whether an edit would.
+func (p *planner) mayReplace(group, pool string, d drift) bool {
+	_, byRelease := p.OtherRelease[group]
+	switch {
+	case len(d.causes) == 0 || d.unseen == ruledOut:
+		return false
+	case len(p.claims[pool]) > 0:
+		return slices.ContainsFunc(p.claims[pool], d.hits)
+	}
+	return !byRelease || !p.isEmpty(pool) || p.followsEdit(group, d.causes)
+}
+
 func (p *planner) deletion(name string) ops.PoolPlan {
 	pool := ops.PoolPlan{Name: name, Deleted: true}
 	if p.Live != nil || p.Instances != nil {
@@ -265,7 +280,7 @@ func (p *planner) deletion(name string) ops.PoolPlan {
 	return pool
 }
 
-// countRemoved adds up the nodes of deleted pools, and those that a static pool has above its new replicas.
+// countRemoved adds up the nodes of deleted pools, and those that a pool has above its new replicas or limit.
 func (p *planner) countRemoved(g *ops.GroupPlan) {
 	removed, known := 0, true
 	for _, pool := range g.Pools {
@@ -276,7 +291,12 @@ func (p *planner) countRemoved(g *ops.GroupPlan) {
 	if before, after := p.Old.Manifest.Groups[g.Name], p.New.Manifest.Groups[g.Name]; g.Action != ops.ActionNone && before != nil && after != nil {
 		old := poolsByName(before)
 		for _, pool := range after.NodePools {
-			if was := old[pool.GetName()]; was != nil && !g.MovesNodes {
+			was := old[pool.GetName()]
+			if was == nil {
+				continue
+			}
+			excess, counted := p.aboveLimit(g.Name, was, pool)
+			if removed, known = removed+excess, known && counted; !g.MovesNodes {
 				removed += max(0, p.runningOf(was)-published.Replicas(pool))
 			}
 		}
@@ -315,13 +335,14 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			continue
 		}
 		before, after := p.planner.Old.Manifest.Groups[g.Name], p.planner.New.Manifest.Groups[g.Name]
-		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil, Drifts: g.Rollout != string(settings.RolloutCanary) && !g.MovesNodes}
+		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil, Drifts: g.Rollout != string(settings.RolloutCanary) && !g.MovesNodes && !p.Shrinks(g.Name)}
 		if after != nil {
 			c.Objects = after.Objects()
 		} else if spec := api.GroupNamed(specs, g.Name); spec != nil && !api.IsKarpenter(spec) {
 			c.Ordinary = spec
 		}
-		loses := g.RemovesNodes && !g.MovesNodes && shrinks(before, after)
+		loses := g.RemovesNodes && !g.MovesNodes && shrinks(before, after) || p.Shrinks(g.Name)
+		c.Nodes = p.planner.excess[g.Name]
 		// A paused pool does not count as awaiting a rolling update: resume lets drift go ahead without a forecast.
 		c.AwaitsRollingUpdate = !loses && after != nil && after.Pause() == nil
 		for _, pool := range g.Pools {

@@ -46,8 +46,8 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 	for _, change := range c.changes {
 		switch {
 		case !strings.HasPrefix(change.Path, "spec.") || strings.HasPrefix(change.Path, requirementsPath):
-		case change.Path == "spec.limits.pods" && !before.Spec.Limits["nodes"].Equal(after.Spec.Limits["nodes"]):
-			// The limit on pods follows from the limit on nodes, which is the cause to name.
+		case (change.Path == "spec.limits.pods" || change.Path == "spec.limits.ephemeral-storage") && !before.Spec.Limits["nodes"].Equal(after.Spec.Limits["nodes"]):
+			// These follow from the limit on nodes, which is the cause to name.
 		case rehashed && strings.HasPrefix(change.Path, "spec.template."):
 			hashed.causes = append(hashed.causes, p.fieldCause(change.Path, adopted))
 		default:

@@ -14,7 +14,9 @@ import (
 // blameRelease names this release as the cause if a group loses running nodes that the user's own edits would not take.
 func (p *planner) blameRelease(g *ops.GroupPlan) {
 	_, other := p.OtherRelease[g.Name]
-	if g.ByRelease = other && (p.replacedUnasked.Has(g.Name) || g.RemovesNodes && !p.followsEdit(g.Name, p.causes[g.Name])); g.ByRelease {
+	// Only maxSize lowers a pool's limit on nodes.
+	removes := g.RemovesNodes && !p.shrinking.Has(g.Name)
+	if g.ByRelease = other && (p.replacedUnasked.Has(g.Name) || removes && !p.followsEdit(g.Name, p.causes[g.Name])); g.ByRelease {
 		g.Reasons = slices.Insert(g.Reasons, 0, "this release of kops-karpenter renders it differently")
 	}
 }

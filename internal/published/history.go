@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
@@ -47,9 +48,11 @@ type History struct {
 
 // RolledBack is a version of a group that a rollback has taken back.
 type RolledBack struct {
-	Digest string    `json:"digest"`
-	Time   time.Time `json:"time"`
-	Cause  string    `json:"cause"`
+	Digest string `json:"digest"`
+	// Zones is set if the version differed only in how its static nodes were spread.
+	Zones string    `json:"zones,omitempty"`
+	Time  time.Time `json:"time"`
+	Cause string    `json:"cause"`
 }
 
 // ReadHistory returns an empty history if there is none.
@@ -93,10 +96,40 @@ func (h *History) WasRolledBack(group string) bool {
 	return false
 }
 
-// Ban notes that a version of a group has been rolled back.
-func (h *History) Ban(version *Group, at time.Time, cause string) {
+// Covers reports whether a version of the group is the one that was rolled back.
+func (r *RolledBack) Covers(version *Group) bool {
+	return r.Digest == version.Digest() && (r.Zones == "" || r.Zones == version.zones())
+}
+
+// SameNodes reports whether two versions of a group make the same nodes in the same zones.
+func (g *Group) SameNodes(other *Group) bool {
+	return g.Digest() == other.Digest() && g.zones() == other.zones()
+}
+
+// zones is a digest of the zones that each static pool is kept to.
+func (g *Group) zones() string {
+	return digest(lo.Map(g.WithoutHold().StaticPools(), func(pool *unstructured.Unstructured, _ int) any {
+		return lo.Filter(fieldpath.List(pool.Object, fieldRequirements), isZone)
+	}))
+}
+
+// StaticPools returns the pools that have replicas.
+func (g *Group) StaticPools() []*unstructured.Unstructured {
+	return predicates.Filter(g.NodePools, func(pool *unstructured.Unstructured) bool { return getField(pool, fieldReplicas) != nil })
+}
+
+func isZone(requirement any, _ int) bool {
+	return fieldpath.Text(requirement, "key") == corev1.LabelTopologyZone
+}
+
+// Ban notes that a version of a group has been rolled back to another.
+func (h *History) Ban(version, restored *Group, at time.Time, cause string) {
 	h.Allow(version)
-	banned := append(h.RolledBack[version.Name], RolledBack{version.Digest(), at.UTC().Truncate(time.Second), cause})
+	ban := RolledBack{Digest: version.Digest(), Time: at.UTC().Truncate(time.Second), Cause: cause}
+	if ban.Digest == restored.Digest() {
+		ban.Zones = version.zones()
+	}
+	banned := append(h.RolledBack[version.Name], ban)
 	h.RolledBack = lo.Assign(h.RolledBack, map[string][]RolledBack{version.Name: banned[max(len(banned)-maxRolledBack, 0):]})
 }
 
@@ -110,7 +143,7 @@ func (h *History) Allow(version *Group) {
 // BanOf returns when and why a version of a group was rolled back, or nil.
 func (h *History) BanOf(version *Group) *RolledBack {
 	for _, ban := range h.RolledBack[version.Name] {
-		if ban.Digest == version.Digest() {
+		if ban.Covers(version) {
 			return &ban
 		}
 	}
@@ -134,7 +167,6 @@ const fieldRequirements = "spec.template.spec.requirements"
 
 // SetZones gives a pool the requirements on the zone that another has, or none if that is nil.
 func SetZones(pool, like *unstructured.Unstructured) {
-	isZone := func(r any, _ int) bool { return fieldpath.Text(r, "key") == corev1.LabelTopologyZone }
 	own, others := lo.FilterReject(fieldpath.List(pool.Object, fieldRequirements), isZone)
 	if wanted := lo.Filter(fieldpath.List(fi.ValueOf(like).Object, fieldRequirements), isZone); !reflect.DeepEqual(own, wanted) {
 		setField(pool, fieldRequirements, append(others, wanted...))

@@ -34,6 +34,9 @@ type Hold struct {
 	// Failure is why the change has been rolled back. Its nodes have yet to be replaced.
 	Failure string `json:"failure,omitempty"`
 
+	// Shrinks says that a dynamic pool has nodes above its limit, which are to be removed.
+	Shrinks bool `json:"shrinks,omitempty"`
+
 	// The rest differs from pool to pool. Extra is the replicas that a static pool keeps until another zone's have come in their place.
 	Extra int `json:"extra,omitempty"`
 	// Dropped says that the group no longer has the pool, which goes when the hold ends.

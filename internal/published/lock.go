@@ -61,9 +61,9 @@ func thisProcess() holder {
 	return holder{Host: host, Processes: strings.TrimSpace(string(boot)) + namespace, PID: os.Getpid()}
 }
 
-// hasExited reports whether h was a process next to self that is no more.
+// hasExited reports whether h was a process next to self that is no more. A host name alone does not tell: two machines may share it.
 func (h holder) hasExited(self holder) bool {
-	if h.Host == "" || h.Host != self.Host || h.Processes != self.Processes {
+	if h.Host == "" || h.Processes == "" || h.Host != self.Host || h.Processes != self.Processes {
 		return false
 	}
 	process, err := os.FindProcess(h.PID)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"os"
 	"os/exec"
 	"sync"
@@ -62,6 +63,13 @@ func TestALiveRunKeepsItsLock(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestAHostNameAloneProvesNoDeath(t *testing.T) {
+	mac := holder{Host: "macbook", PID: math.MaxInt32}
+	if mac.hasExited(holder{Host: "macbook"}) {
+		t.Error("another machine's process is taken for dead")
+	}
 }
 
 func TestADeadRunsLockExpires(t *testing.T) {

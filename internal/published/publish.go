@@ -156,6 +156,9 @@ func (l *Lock) RemoveGroup(ctx context.Context, group string) error {
 			return err
 		}
 	}
+	if err := s.WantVersions(ctx, l.base, Versions{Manifest: s.Baseline().without(group)}); err != nil {
+		return err
+	}
 	return l.Publish(ctx, s)
 }
 

@@ -10,7 +10,10 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/samber/lo"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -97,6 +100,30 @@ func (s *State) want(name string, data []byte) {
 	if !sameFile(s.files[name], data) {
 		s.Changes[name] = data
 	}
+}
+
+// WantPrivate adds to the changes the files that have been made public, and names them. Writing a file again makes it private.
+func (s *State) WantPrivate(ctx context.Context, base vfs.Path) (public []string, _ error) {
+	var mutex sync.Mutex
+	stored := predicates.Filter(s.files.Paths(), func(name string) bool { return s.files[name] != nil && !lo.HasKey(s.Changes, name) })
+	err := inParallel(stored, func(name string) error {
+		file, canBe := base.Join(name).(interface{ IsPublic() (bool, error) })
+		if !canBe || ctx.Err() != nil {
+			return ctx.Err()
+		}
+		isPublic, err := file.IsPublic()
+		mutex.Lock()
+		defer mutex.Unlock()
+		if isPublic {
+			public = append(public, name)
+		}
+		return err
+	})
+	for _, name := range public {
+		s.Changes[name] = s.files[name]
+	}
+	slices.Sort(public)
+	return public, err
 }
 
 // WantChannel adds the channel to an update that was inspected before the other addons' hashes were known.

@@ -84,6 +84,12 @@ func AfterFailure(ctx context.Context, r update.Request, err error) ([]ops.Rollo
 	var groups []string
 	quiet := progress.Printing(ctx, nil, nil)
 	failed := progress.New(progress.From(ctx), r.Cluster.Name).Until(ctx, retryTimeout, func() (_ string, err error) {
+		// A program that holds its own specs may not have stored them.
+		if r.InstanceGroups == nil {
+			if r, err = r.Reread(ctx); err != nil {
+				return "", err
+			}
+		}
 		groups, err = update.GoBack(quiet, r, update.Failure{Update: bad.Update, Group: bad.Group, Cause: cause})
 		if _, refused := errors.AsType[finding.List](err); refused || errors.Is(err, update.ErrNoEarlierVersion) {
 			return "", progress.Permanent(err)

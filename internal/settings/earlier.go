@@ -14,7 +14,7 @@ import (
 )
 
 // nodeSettings are the settings that say what nodes are made from.
-var nodeSettings = []string{"images", "followImage", "compatibility"}
+var nodeSettings = []string{"images", "followImage", "compatibility", "spread"}
 
 // WithEarlierNodes returns a group's annotations with what its nodes are made from as it was earlier. All else stays as it is now.
 func WithEarlierNodes(now, earlier map[string]string) map[string]string {

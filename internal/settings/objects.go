@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -301,14 +303,19 @@ func (g Group) PatchedRequirements() []any {
 // PatchesRequirements reports whether a patch has a say in which nodes the group gets.
 func (g Group) PatchesRequirements() bool { return len(g.PatchedRequirements()) > 0 }
 
-// PatchesExclude reports whether a patch of the NodePools requires that a node lacks the label.
-func (g Group) PatchesExclude(label string) bool {
-	entry := map[string]any{"key": label, "operator": "DoesNotExist"}
-	return slices.ContainsFunc(g.poolPatches, func(p patch) bool {
-		if p.operation == nil {
-			return contains(fieldpath.List(p.merge, "spec.template.spec.requirements"), entry)
+// PatchedValues returns the values of the requirements on a label, with that operator, that the patches of the NodePools add. It is false if there is none.
+func (g Group) PatchedValues(label string, operator corev1.NodeSelectorOperator) (values []string, found bool) {
+	for _, p := range g.poolPatches {
+		entries := fieldpath.List(p.merge, "spec.template.spec.requirements")
+		if p.operation != nil {
+			listed, _ := p.operation.Value.([]any)
+			entries = append(slices.Clip(listed), p.operation.Value)
 		}
-		entries, _ := p.operation.Value.([]any)
-		return contains(append(entries, p.operation.Value), entry)
-	})
+		for _, entry := range entries {
+			if fieldpath.Text(entry, "key") == label && fieldpath.Text(entry, "operator") == string(operator) {
+				values, found = append(values, lo.Map(fieldpath.List(entry, "values"), func(value any, _ int) string { return fmt.Sprint(value) })...), true
+			}
+		}
+	}
+	return values, found
 }

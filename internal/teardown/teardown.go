@@ -347,14 +347,21 @@ func Unregister(ctx context.Context, clientset simple.Clientset, cluster *kops.C
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("reading %s: %w", file, err)
 	}
-	if err = clientset.DeleteCluster(ctx, cluster); err == nil {
+	// The lock goes with the other files. An update that then gets it must find the Cluster gone.
+	if err = nil; content != nil {
+		err = file.Remove(ctx)
+	}
+	if err == nil {
+		err = clientset.DeleteCluster(ctx, cluster)
+	}
+	if err == nil {
 		return nil
 	}
 	err = fmt.Errorf("removing the cluster from the state store: %w", err)
 	if content == nil {
 		return err
 	}
-	// kOps removes the files in no particular order.
+	// Without its Cluster, the rest could not be deleted by another run.
 	ctx = context.WithoutCancel(ctx)
 	acl, restoreErr := acls.GetACL(ctx, file, cluster)
 	if restoreErr == nil {

@@ -77,6 +77,12 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		seen.notes = append(seen.notes, fmt.Sprintf("The history starts anew, and no longer knows which versions were rolled back, as %v.", p.history.Damaged))
 	}
 	current.Notes = slices.Concat(seen.notes, advice.Notes, holdNotes(p, current), lo.Map(seen.edits, editNote))
+	if seen.unchecked != nil {
+		current.Unchecked = fmt.Sprintf("The NodePools and NodeClasses in the cluster were not compared with the published ones: %v", seen.unchecked)
+		current.Notes = append(current.Notes, current.Unchecked+".")
+	} else if p.API == nil && p.Tried != nil && seen.unreachable == nil && len(in.Old.Manifest.Groups) > 0 {
+		current.Notes = append(current.Notes, fmt.Sprintf("Changes made in the cluster were not looked for: %v.", p.Tried))
+	}
 	current.Overwritten = seen.state.Record.Overwritten(p.stored, p.managers())
 
 	isNews := earlier == nil || !sameEffect(earlier.Plan, current.Plan)

@@ -22,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -74,7 +75,10 @@ func Apply(ctx context.Context, request Request) (*ops.UpdateResult, error) {
 	}
 	if prepared, planned, err = catchUp(ctx, prepared, planned); err != nil {
 		if _, refused := errors.AsType[finding.List](err); refused {
-			err = cmp.Or(undo(context.WithoutCancel(ctx)), err)
+			if undone := undo(context.WithoutCancel(ctx)); undone != nil {
+				// As text, so that the findings do not hide the failure.
+				err = fmt.Errorf("%s\nThe stored specs could not be put back: %w", err.Error(), undone)
+			}
 		}
 		return nil, err
 	}
@@ -173,6 +177,13 @@ func runStage2(ctx context.Context, p *Prepared, current planned, lock *publishe
 	}
 	state := current.state
 	state.WantChannel(files.ByLocation()[api.ChannelPath])
+	public, err := state.WantPrivate(ctx, p.graph.Base)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range public {
+		progress.Say(ctx, "warning: anyone can read %s in the state store, so the update makes it private again.", name)
+	}
 	if p.publisher == laterRun {
 		return lo.Map(state.Changes.Paths(), func(path string, _ int) ops.FileChange {
 			return ops.FileChange{Path: path, Old: state.File(path), New: state.Changes[path]}
@@ -271,7 +282,7 @@ func ApplyObjects(ctx context.Context, r Request, clusterName string) (*ops.Upda
 	findings = append(findings, change.ErasedAnnotations(r.ShowSecrets)...)
 	for _, name := range lo.Without(api.NamesOf(change.Stored.Groups), api.NamesOf(change.Groups)...) {
 		findings.For(api.KindInstanceGroup, name).Warning("", "it is stored but not in the files, and stays",
-			fmt.Sprintf("To remove it: kops-karpenter delete instancegroup %s --name %s --yes", name, clusterName))
+			fmt.Sprintf("To remove it: kops-karpenter delete instancegroup %s --name %s --yes", words.Shell(name), clusterName))
 	}
 	pending, err := change.Pending()
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/render"
 )
@@ -128,7 +129,7 @@ func CheckPoolKinds(stored *published.Manifest, objects []*unstructured.Unstruct
 			if published.Key(old) == published.Key(pool) && isStatic(old) != isStatic(pool) && !emptied {
 				to := map[bool]string{true: "static", false: "dynamic"}[isStatic(pool)]
 				findings.For(api.KindInstanceGroup, group).Error("spec.minSize", "the API server would refuse to make the published pool "+to,
-					fmt.Sprintf(`Leave the sizes, and run "kops-karpenter migrate --instance-group %s --to %s"`, group, to))
+					fmt.Sprintf(`Leave the sizes, and run "kops-karpenter migrate --instance-group %s --to %s"`, words.Shell(group), to))
 			}
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/predicates"
@@ -93,7 +92,9 @@ func (l *lookup) gatherOffers(ctx context.Context) {
 	defaults, _ := settings.ForCluster(l.Cluster) // The renderer has reported what is wrong with the settings.
 	all := slices.ContainsFunc(predicates.Filter(api.KarpenterGroups(l.Groups), l.Selects), func(ig *kops.InstanceGroup) bool {
 		options, _ := defaults.ForGroup(ig)
-		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements()
+		// On GCE, the kind of boot disk rules out machine types.
+		byDisk := ig.Spec.MachineType == "" && fi.ValueOf(ig.Spec.RootVolume).Type != nil && len(ig.Spec.Zones) > 0
+		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements() || byDisk
 	})
 	names := slices.Sorted(maps.Keys(l.Facts.MachineTypes))
 	if !sells || !all && len(names) == 0 {
@@ -104,7 +105,8 @@ func (l *lookup) gatherOffers(ctx context.Context) {
 	}
 	offers, err := seller.Offers(ctx, names)
 	if err != nil {
-		klog.V(2).Infof("Checking the pools without knowing what is on sale: %v", err)
+		l.Findings.For(api.KindCluster, l.Cluster.Name).Warning("", fmt.Sprintf("it was not checked whether the groups' types are on sale in their zones: %v", err),
+			"Give this user the right to list them")
 	} else if len(offers) > 0 {
 		l.Facts.Offers = provider.Offers{ByName: offers, All: all}
 	}

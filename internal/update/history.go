@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,7 +31,7 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 	// What stock kOps has written over ours is nothing to go back to.
 	overwritten := lo.Map(current.Overwritten, func(loss ops.Loss, _ int) string { return loss.Group })
 	v := published.Versions{
-		Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: lo.Without(current.WouldReplace(), overwritten...), Now: p.Now(), Update: p.nextID(),
+		Manifest: p.addon.Manifest, Sources: map[string]published.Source{}, Replacing: lo.Without(replacing(p, current), overwritten...), Now: p.Now(), Update: p.nextID(),
 	}
 	cluster, err := kopscodecs.ToVersionedJSON(p.Cluster)
 	for _, ig := range p.InstanceGroups {
@@ -44,6 +45,9 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 		return fmt.Errorf("keeping the spec for a rollback: %w", err)
 	}
 	v.RolledOut = func(group string, earlier *published.Earlier) bool {
+		if fi.ValueOf(current.state.Baseline().Groups[group].Hold()).Canary {
+			return false
+		}
 		if outcome := p.history.Of(earlier.Update, group).Outcome; outcome == ops.Released || outcome == ops.Finished {
 			return true
 		}
@@ -57,6 +61,14 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 		progress.Say(ctx, "warning: status and validate will not know which workloads ran on the old nodes: %v", err)
 	}
 	return current.state.WantVersions(ctx, p.graph.Base, v)
+}
+
+// replacing names the groups whose nodes the update would replace, and those whose waiting nodes it gives a canary.
+func replacing(p *Prepared, current planned) []string {
+	tried := lo.PickBy(p.addon.Manifest.Groups, func(_ string, g *published.Group) bool {
+		return fi.ValueOf(g.Hold()).Canary && g.Hold().Update == p.nextID()
+	})
+	return lo.Union(current.WouldReplace(), slices.Sorted(maps.Keys(tried)))
 }
 
 // claimsOf returns the group's NodeClaims that are not being deleted.
@@ -105,7 +117,7 @@ func noteUpdate(p *Prepared, current planned) {
 	if len(entry.Groups) == 0 {
 		return
 	}
-	if len(current.WouldReplace()) > 0 {
+	if len(replacing(p, current)) > 0 {
 		p.history.LastReplacing = entry.ID
 	}
 	p.history.Add(entry)
@@ -131,13 +143,13 @@ func noteRollback(p *Prepared, versions map[string]version, current planned) {
 	for _, g := range current.Groups {
 		v, running := versions[g.Name], current.state.Baseline().Groups[g.Name]
 		// A run that was killed may have done all but drop the earlier version.
-		if v.Earlier == nil || running.Digest() == p.addon.Manifest.Groups[g.Name].Digest() {
+		if v.Earlier == nil || running.SameNodes(p.addon.Manifest.Groups[g.Name]) {
 			continue
 		}
 		cause := cmp.Or(failure.Cause, "by "+p.User)
 		// A group that goes back only for another's failure has done nothing wrong.
 		if p.failure == nil || failure.Group == g.Name {
-			p.history.Ban(running, p.Now(), cause)
+			p.history.Ban(running, p.addon.Manifest.Groups[g.Name], p.Now(), cause)
 		}
 		undone := p.history.Of(v.Update, g.Name)
 		undone.Outcome, undone.Detail, p.history.Undone = ops.RolledBack, cause, lo.Latest(p.history.Undone, v.Replaced)

@@ -11,6 +11,7 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/upup/pkg/fi"
+	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
@@ -44,10 +45,13 @@ func holdFor(p *Prepared, current planned, g ops.GroupPlan, rollout settings.Rol
 		fresh.Canary = canary
 		fresh.AwaitsRoll = p.AwaitsRoll || rollout == settings.RolloutManual || current.newCA.Has(g.Name) || fi.ValueOf(hold).AwaitsRoll
 		return fresh
-	case hold == nil || !canary && !moves && !hold.AwaitsRoll && hold.Failure == "":
+	case hold == nil && current.Shrinks(g.Name):
+		fresh.AwaitsRoll = p.AwaitsRoll || p.Target == stock.TargetTerraform
+		return fresh
+	case hold == nil || !canary && !moves && !hold.AwaitsRoll && hold.Failure == "" && !hold.Shrinks && !current.Shrinks(g.Name):
 		return nil
 	}
-	hold.Canary = canary && hold.Update > 0 && hold.Failure == ""
+	hold.Canary = canary && hold.Update > 0 && hold.Failure == "" && (hold.Canary || !hold.Shrinks)
 	return hold
 }
 
@@ -56,6 +60,9 @@ func holdsOf(p *Prepared, current planned) map[string]*published.Hold {
 	rollouts := p.addon.input.rollouts()
 	return lo.FilterSliceToMap(current.Groups, func(g ops.GroupPlan) (string, *published.Hold, bool) {
 		hold := holdFor(p, current, g, rollouts[g.Name])
+		if hold != nil {
+			hold.Shrinks = current.Shrinks(g.Name) || fi.ValueOf(current.state.Baseline().Groups[g.Name].Hold()).Shrinks
+		}
 		return g.Name, hold, hold != nil && p.addon.Manifest.Groups[g.Name] != nil
 	})
 }
@@ -110,7 +117,7 @@ func checkRolledBack(p *Prepared, running *published.Manifest) (findings finding
 		if group == nil || p.AcceptRolledBack || p.restored != nil {
 			continue
 		}
-		if ban := p.history.BanOf(group); ban != nil && (running.Groups[name] == nil || running.Groups[name].Digest() != ban.Digest) {
+		if ban := p.history.BanOf(group); ban != nil && (running.Groups[name] == nil || !ban.Covers(running.Groups[name])) {
 			findings.For(api.KindInstanceGroup, name).Error("", fmt.Sprintf("this version was rolled back at %s (%s)", ban.Time.Format(time.RFC3339), words.Printable(ban.Cause)),
 				"Revert the change or mend it. To try it again as it is, pass --"+ops.RolledBackFlag)
 		}

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
@@ -55,8 +54,9 @@ type observed struct {
 	live        *planner.Live
 	unreachable error
 	facts       cloud.PlanFacts
-	// notes say what could not be seen.
-	notes []string
+	// notes say what could not be seen, and unchecked why the objects in the cluster were not compared with the published ones.
+	notes     []string
+	unchecked error
 }
 
 // observe gathers the planner's input. After stage 1 it is given what it found before, so as not to ask again what cannot have changed.
@@ -69,9 +69,7 @@ func observe(ctx context.Context, p *Prepared, earlier *observed) (seen observed
 	}
 	running := seen.state.Baseline()
 	if p.API != nil && len(running.Groups) > 0 {
-		if seen.edits, err = findEdits(ctx, p, running); err != nil {
-			klog.V(2).Infof("Planning without the cluster's NodePools and NodeClasses: %v", err)
-		}
+		seen.edits, seen.unchecked = findEdits(ctx, p, running)
 	}
 	in = planner.Input{
 		Driver: p.driver, Default: p.addon.input.Validator.Default, CannotJoin: seen.state.CannotJoin, OldIsUnannounced: seen.state.Announced == nil,
@@ -159,7 +157,8 @@ func setBack(ctx context.Context, p *Prepared, edits []live.Comparison) error {
 		// Karpenter writes the object's status all the time.
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			seen, err := p.API.Object(ctx, want.GroupVersionKind(), want.GetName())
-			if err == nil {
+			// Somebody may have set it aside while the cloud resources were updated.
+			if err == nil && !isSetAside(seen) {
 				_, err = live.Restore(ctx, p.API, want, seen, p.addon.input.Validator.SpecOf(want))
 			}
 			return err
@@ -192,8 +191,13 @@ func findEdits(ctx context.Context, p *Prepared, running *published.Manifest) ([
 		if c.Published == nil || p.successor(c.Published) == nil {
 			return false
 		}
-		return c.Live == nil || len(c.Fields) > 0 && !live.AnnotatedUntil(c.Live).After(time.Now()) && !published.Overridden(c.Published) && !published.Overridden(c.Live)
+		return c.Live == nil || len(c.Fields) > 0 && !published.Overridden(c.Published) && !isSetAside(c.Live)
 	}), nil
+}
+
+// isSetAside reports whether a user or a run has asked for a live object to stay as it is. The object may be nil.
+func isSetAside(object *unstructured.Unstructured) bool {
+	return object != nil && (live.AnnotatedUntil(object).After(time.Now()) || published.Overridden(object))
 }
 
 // withEdits returns a copy of the manifest in which each edited object has its live spec.

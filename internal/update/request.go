@@ -34,6 +34,8 @@ type Request struct {
 	// API lets the plan look at the cluster. If it is nil and nodes may go, Reach is asked for one. That may be nil too.
 	API   *live.API
 	Reach func() (*live.API, error)
+	// Tried is why API is nil, if Reach has been asked already.
+	Tried error
 	// AwaitsRoll leaves the groups that the update holds to a rolling update.
 	AwaitsRoll bool
 
@@ -78,6 +80,19 @@ func (r *Request) AskRunningVersion(ctx context.Context) {
 	if r.ControlPlaneRunningVersion, err = r.API.ControlPlaneVersion(ctx, r.Cluster); err != nil {
 		klog.V(2).Infof("The control plane's running version is unknown: %v", err)
 	}
+}
+
+// Reread returns the request with the specs that are stored now. An update with it fails if they change again before it has the lock.
+func (r Request) Reread(ctx context.Context) (_ Request, err error) {
+	if r.SpecDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name); err != nil {
+		return r, err
+	}
+	cluster, err := r.Clientset.GetCluster(ctx, r.Cluster.Name)
+	if err != nil {
+		return r, fmt.Errorf("reading cluster %q: %w", r.Cluster.Name, err)
+	}
+	r.Cluster, r.InstanceGroups = cluster, nil
+	return r, nil
 }
 
 // past is what the state store held when the update began.

@@ -19,7 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/draft"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -97,7 +99,10 @@ func rollBack(ctx context.Context, request Request, found past, names []string, 
 	if err != nil {
 		return nil, err
 	}
-	prepared.failure = failure
+	if prepared.failure = failure; failure != nil && fi.ValueOf(found.stored.Groups[failure.Group].Hold()).Failure == "" &&
+		found.stored.Groups[failure.Group].SameNodes(prepared.addon.Manifest.Groups[failure.Group]) {
+		return nil, fmt.Errorf("%w of %s that makes other nodes", ErrNoEarlierVersion, failure.Group)
+	}
 	current, err := announce(ctx, prepared, nil)
 	if err == nil {
 		prepared, current, err = withHolds(ctx, prepared, current)
@@ -189,6 +194,11 @@ func prepareRollback(ctx context.Context, r Request, found past, versions map[st
 	if err != nil {
 		return nil, err
 	}
+	if keepOnePool(r.InstanceGroups, versions, fresh.addon.Manifest) {
+		if fresh, err = prepare(ctx, r, found); err != nil {
+			return nil, err
+		}
+	}
 	restored := &Addon{
 		Manifest: &published.Manifest{Controller: found.stored.Controller, Groups: maps.Clone(found.stored.Groups)},
 		Configs:  map[string][]byte{}, Scripts: map[string][]byte{},
@@ -206,6 +216,21 @@ func prepareRollback(ctx context.Context, r Request, found past, versions map[st
 	p := *fresh
 	p.restored, p.findings, p.addon = lo.MapValues(versions, func(v version, _ string) time.Time { return v.Replaced }), nil, fresh.addon.with(restored)
 	return &p, p.Findings().Err()
+}
+
+// keepOnePool gives "spread: any" to the groups whose earlier version had one static pool by an earlier release's default. It reports whether there is any.
+func keepOnePool(groups []*kops.InstanceGroup, versions map[string]version, today *published.Manifest) (changed bool) {
+	for i, ig := range groups {
+		v := versions[ig.Name]
+		if v.group == nil || len(v.group.StaticPools()) != 1 || len(today.Groups[ig.Name].StaticPools()) < 2 {
+			continue
+		}
+		groups[i], changed = ig.DeepCopy(), true
+		for _, spec := range lo.Compact([]*kops.InstanceGroup{groups[i], v.toStore, v.toPublish}) {
+			draft.SetSetting(spec, "spread", settings.SpreadAny)
+		}
+	}
+	return changed
 }
 
 // publishRollback stores the specs first and drops the earlier versions last, so that a run that is killed can be run again.

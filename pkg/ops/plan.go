@@ -28,6 +28,8 @@ type Plan struct {
 	Overwritten []Loss `json:"overwritten,omitempty"`
 	// Notes holds what concerns the whole plan, such as why nodes were not counted.
 	Notes []string `json:"notes,omitempty"`
+	// Unchecked says that the API server did not let the plan look for changes that were made in the cluster, so there may be some.
+	Unchecked string `json:"unchecked,omitempty"`
 }
 
 // GroupPlan is what an update does to one group.
@@ -41,7 +43,7 @@ type GroupPlan struct {
 	Rollout string `json:"rollout,omitempty"`
 	// MovesNodes says that static nodes move between zones. The new ones start before any goes.
 	MovesNodes bool `json:"movesNodes,omitempty"`
-	// RemovesNodes says that nodes go and are not replaced, because a pool is deleted or a static pool shrinks.
+	// RemovesNodes says that nodes go and are not replaced, because a pool is deleted or shrinks.
 	// NodesRemoved is how many, and nil where that is not known.
 	RemovesNodes bool `json:"removesNodes,omitempty"`
 	NodesRemoved *int `json:"nodesRemoved,omitempty"`

@@ -50,7 +50,9 @@ func (r Rollout) Result() string {
 		Released: "the canary passed, and Karpenter replaces the other nodes", Finished: "every node is up to date", RolledBack: "rolled back",
 		LeftToDrift: "left to Karpenter's drift", LeftToRoll: "left to rolling-update", Superseded: "superseded by a later change",
 	}[r.Outcome], string(r.Outcome))
-	if r.Detail != "" {
+	if r.Outcome == Applied && r.Detail != "" {
+		text = r.Detail
+	} else if r.Detail != "" {
 		text += ": " + r.Detail
 	}
 	if len(r.Untested) > 0 {

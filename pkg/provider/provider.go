@@ -91,6 +91,8 @@ type Group struct {
 	Images []NamedImage
 	// MachineTypes are the instance types that the group lists.
 	MachineTypes map[string]MachineType
+	// PatchedTypes are the types and the families that the user's patches of the NodePools name.
+	PatchedTypes []string
 	Kubelet      Kubelet
 	// FollowImage selects images by name, so that Karpenter follows the name as it moves.
 	FollowImage bool
@@ -137,6 +139,8 @@ type NodeClass struct {
 	CapacityTypes []string
 	// Reserved says that the class selects capacity reservations.
 	Reserved bool
+	// Prioritized says that on-demand nodes are to be of the first of the listed types.
+	Prioritized bool
 }
 
 // The values of the requirement karpenter.sh/capacity-type.

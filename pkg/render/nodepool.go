@@ -47,8 +47,9 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 		ConsolidateAfter: consolidateAfter(g, size), ExpireAfter: expireAfter(g), Budgets: r.budgets(g, drift, options), Labels: r.nodeLabels(g),
 	}
 	dynamic.Taints, dynamic.StartupTaints = taints(g)
-	common := append(r.requirements(g), class.Requirements...)
+	common := joinExclusions(append(r.requirements(g), class.Requirements...))
 	staticCapacity, dynamicCapacity := capacities(g, size, class)
+	first := firstType(g, class, size.hasStatic() && !slices.Contains(staticCapacity.Values, provider.Spot))
 	dynamic.noAccelerators = r.noAccelerators(g, common)
 	if !size.hasStatic() || size.burst {
 		dynamic.sizeFloor = r.dynamicSizeFloor(g, common)
@@ -61,6 +62,11 @@ func (r *Renderer) pools(g *provider.Group, options settings.Group, class *provi
 	static := dynamic
 	static.Replicas, static.Weight, static.sizeFloor = &size.static, 0, r.sizeFloor(g, common)
 	static.Requirements = slices.Concat(common, []requirement{staticCapacity}, static.sizeFloor, static.noAccelerators)
+	for i, listed := range static.Requirements {
+		if first != "" && listed.Key == corev1.LabelInstanceTypeStable && listed.Operator == corev1.NodeSelectorOpIn {
+			static.Requirements[i] = provider.In(listed.Key, first)
+		}
+	}
 	if size.most != nil {
 		// Drift starts a replacement before it drains a node, and stalls for good if the limit leaves no room.
 		static.MaxNodes = new(size.static + int64(nodesOf(drift, int(size.static))))
@@ -96,7 +102,10 @@ func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published
 	out.Findings = append(out.Findings, r.groups[v.Group].PatchNodePool(r.traits.Fields, pool)...)
 	dropPermanentStartupTaints(pool)
 	// An exclusion that the user has written stays, whatever else the patches choose.
-	ours := predicates.Filter(v.noAccelerators, func(ours requirement) bool { return !r.groups[v.Group].PatchesExclude(ours.Key) })
+	ours := predicates.Filter(v.noAccelerators, func(ours requirement) bool {
+		_, written := r.groups[v.Group].PatchedValues(ours.Key, ours.Operator)
+		return !written
+	})
 	settleDefaults(pool, ours, choosesAccelerators)
 	if settleDefaults(pool, v.sizeFloor, choosesSize) {
 		r.dropSharedCores(pool)
@@ -108,7 +117,7 @@ func (r *Renderer) renderPool(g *provider.Group, v poolValues, s site, published
 	types = r.allowedTypes(g, pool)
 	pools := []*unstructured.Unstructured{pool}
 	if v.Replicas == nil {
-		r.limitPods(g, out.NodeClass, pool, limited, types, r.earlierPods(g, published, v.Name))
+		r.limitPods(g, out.NodeClass, pool, limited, types, published)
 	} else {
 		pools = r.spread(g, s, pool, *v.Replicas)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -139,6 +140,10 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	}
 	g.Images = images(g, options, in.Facts)
 	g.MachineTypes = r.bootableTypes(g, in.Facts)
+	for _, label := range []string{r.traits.FamilyLabel, corev1.LabelInstanceTypeStable} {
+		named, _ := options.PatchedValues(label, corev1.NodeSelectorOpIn)
+		g.PatchedTypes = append(g.PatchedTypes, named...)
+	}
 	r.reserveForNode(g)
 
 	class, err := r.provider.NodeClass(g)

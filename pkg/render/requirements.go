@@ -9,10 +9,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -163,4 +165,31 @@ func settleDefaults(pool *unstructured.Unstructured, defaults []requirement, cho
 		set(pool.Object, others, requirementsPath)
 	}
 	return !chosen && len(others) < len(items)
+}
+
+// joinExclusions leaves one requirement NotIn for each key, since a patch finds a requirement by its key and its operator.
+func joinExclusions(requirements []requirement) (joined []requirement) {
+	for _, r := range requirements {
+		if i := slices.IndexFunc(joined, func(other requirement) bool { return other.Key == r.Key && other.Operator == r.Operator }); i >= 0 && r.Operator == corev1.NodeSelectorOpNotIn {
+			joined[i].Values = sets.List(sets.New(joined[i].Values...).Insert(r.Values...))
+		} else {
+			joined = append(joined, r)
+		}
+	}
+	return joined
+}
+
+// firstType returns the one type of a group's static nodes under the strategy prioritized, or "". Karpenter itself would take the cheapest.
+func firstType(g *provider.Group, class *provider.NodeClass, staticOnDemand bool) string {
+	if !class.Prioritized {
+		return ""
+	}
+	for _, list := range g.InstanceGroup.Spec.MixedInstancesPolicy.Instances {
+		name, _, _ := strings.Cut(list, ",")
+		if name = strings.TrimSpace(name); lo.HasKey(g.MachineTypes, name) && staticOnDemand && !g.Compatible {
+			return name
+		}
+	}
+	g.Report.Warning("spec.mixedInstancesPolicy.onDemandAllocationStrategy", "has no effect: Karpenter buys the cheapest on-demand type that fits", "Remove it")
+	return ""
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -133,26 +134,30 @@ func (r *Renderer) reserveForFileSystem(g *provider.Group, class *unstructured.U
 	const name = string(corev1.ResourceEphemeralStorage)
 	table := r.traits.Fields
 	reserved, _ := fieldpath.Get(class.Object, table.Path("kubelet")+".kubeReserved").(map[string]any)
+	size := r.kubeletDiskSize(class)
+	if size == 0 || reserved[name] != g.Kubelet.KubeReserved[name] || g.Compatible {
+		return
+	}
+	figures := map[string]string{name: g.Kubelet.KubeReserved[name]}
+	reserve(figures, corev1.ResourceEphemeralStorage, *resource.NewQuantity(size/fileSystemShare/mebibyte*mebibyte, resource.BinarySI))
+	reserved[name] = figures[name]
+}
+
+// kubeletDiskSize returns the bytes of the disk that Karpenter takes for a node's ephemeral storage, or 0 if the class does not say.
+func (r *Renderer) kubeletDiskSize(class *unstructured.Unstructured) int64 {
+	table := r.traits.Fields
 	list, sizePath, found := strings.Cut(table.Path("rootVolumeSize"), "["+provider.RootVolume+"].")
-	if !found || reserved[name] != g.Kubelet.KubeReserved[name] || g.Compatible {
-		return
+	disk, marked := lo.Find(fieldpath.List(class.Object, list), func(disk any) bool { return fieldpath.Get(disk, table.RootVolumeKey) == true })
+	if !found || !marked {
+		return 0
 	}
-	for _, disk := range fieldpath.List(class.Object, list) {
-		if fieldpath.Get(disk, table.RootVolumeKey) != true {
-			continue
-		}
-		text, isQuantity := fieldpath.Get(disk, sizePath).(string)
-		if !isQuantity {
-			text = fmt.Sprint(fieldpath.Get(disk, sizePath), "Gi")
-		}
-		if !validThreshold(text) {
-			return
-		}
-		if size, err := resource.ParseQuantity(text); err == nil {
-			figures := map[string]string{name: g.Kubelet.KubeReserved[name]}
-			reserve(figures, corev1.ResourceEphemeralStorage, *resource.NewQuantity(size.Value()/fileSystemShare/mebibyte*mebibyte, resource.BinarySI))
-			reserved[name] = figures[name]
-		}
-		return
+	text, isQuantity := fieldpath.Get(disk, sizePath).(string)
+	if !isQuantity {
+		text = fmt.Sprint(fieldpath.Get(disk, sizePath), "Gi")
 	}
+	if !validThreshold(text) {
+		return 0
+	}
+	size, _ := resource.ParseQuantity(text) // Admission reports a malformed size.
+	return size.Value()
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -178,6 +179,21 @@ func TestUpgradeAndCapacity(t *testing.T) {
 
 	expectRunning(t, l, "general", general)
 	expectRunning(t, l, "ingress", ingress)
+
+	t.Log("a burst of pods on types that take different numbers of pods, as under the VPC CNI")
+	spec.Copy("capped", "uneven").Patch("uneven", `{metadata: {annotations: {kops-karpenter/nodeclass: "spec: {kubelet: {maxPods: null}}"}},
+spec: {machineType: "c5.large,m5.2xlarge"}}`)
+	update()
+	l.Kube.Apply(strings.NewReplacer("replicas: 2", "replicas: 30", "      containers:", "      nodeSelector: {kops.k8s.io/instancegroup: uneven}\n      containers:").Replace(loneWorkload))
+	awaitRefusal(t, l, "lone", "limit")
+	if claims := l.Kube.NodeClaims("uneven"); len(claims) != 3 {
+		t.Errorf("a group of at most 3 has %d NodeClaims", len(claims))
+	}
+	l.Run("delete", "instancegroup", "uneven", "--yes", "--accept-unschedulable").OK()
+	spec.Remove("uneven")
+	if err := l.Kube.Clientset.AppsV1().Deployments("default").Delete(t.Context(), "lone", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
 
 	t.Log("drift gets through at the cap")
 	spec.Patch("capped", "spec: {cloudLabels: {team: other}}")

@@ -186,7 +186,7 @@ func compareForecasts(t *testing.T, l *lab.Lab, cases []*forecastCase, forecasts
 	}
 }
 
-func readText(t *testing.T, path string) string {
+func readText(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if err != nil {

@@ -57,7 +57,7 @@ func TestLimits(t *testing.T) {
 			has("NodePool/none limits", "null"), has("NodePool/added limits.pods", `"440"`), has("NodePool/ingress limits", "null")),
 		row("pods by type", `{cluster: {spec: {networking: {cilium: null, amazonvpc: {}}}}, general: {spec: {maxSize: 3, machineType: "m5.large,m5.xlarge"}},
 			alike: {spec: {maxSize: 3, machineType: "m5.large,c5.large"}}}`,
-			has("NodePool/general limits.pods", `"174"`), notes("spec.maxSize", "up to 6"), has("NodePool/alike limits.pods", `"87"`), spares("alike")),
+			has("NodePool/general limits.pods", `"174"`), has("NodePool/general limits.ephemeral-storage", "384Gi"), spares("general"), has("NodePool/alike limits.pods", `"87"`), spares("alike")),
 	})
 	const crowded = `general: {spec: {machineType: "m5.large,m5.4xlarge", kubelet: {maxPods: 60}}}`
 	runCases(t, "aws", []renderCase{
@@ -144,7 +144,7 @@ func TestChoiceOfTypes(t *testing.T) {
 		row("GCE", `{wild: {`+excluding(`"n2*"`)+`}, gpu: {`+requiring(onGCE+"family In g2")+`, spec: {rootVolumeType: pd-ssd}},
 			arm: {`+requiring(onGCE+"family In t2a")+`, spec: {image: ours}}}`,
 			requires("general", "instance-memory Gte", `["4096"]`), requires("general", "instance-type NotIn", "[e2-medium, e2-micro, e2-small, f1-micro, g1-small]"),
-			requires("ingress", "instance-type NotIn", "null"), requires("wild", "instance-family NotIn", "[n2, n2d]"),
+			requires("ingress", "instance-type NotIn", "null"), requires("wild", "instance-family NotIn", "[a4, a4x, c4, c4a, c4d, c4n, g4, h4d, m4, n2, n2d, n4, n4a, n4d, x4]"),
 			warns("spec.containerd.nvidiaGPU", "no driver"), requires("arm", "/arch In", "[arm64]")),
 		row("GCE's GPUs", `{counted: {`+requiring(onGCE+`gpu-count Gt "0"`)+`}, named: {`+requiring(onGCE+"gpu-name In nvidia-l4")+`}, listed: {spec: {machineType: a2-highgpu-1g}}}`,
 			warns("spec.containerd.nvidiaGPU", "InstanceGroup/counted"), warns("spec.containerd.nvidiaGPU", "InstanceGroup/named"),

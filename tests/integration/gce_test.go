@@ -36,6 +36,14 @@ func TestGCEMapping(t *testing.T) {
 			requires("ingress", "capacity-type In", "[on-demand]"), notes("spec.maxPrice", "no meaning")),
 		row("own arm64 image", `general: {spec: {image: ours, machineType: t2a-standard-2}}`,
 			has(class+"imageSelectorTerms", "[{id: projects/shop-project/global/images/ours}]"), requires("general", "/arch In", "[arm64]")),
+		row("families that cannot boot from the disk", `{general: {spec: {mixedInstancesPolicy: {instanceRequirements: {excludedInstanceTypes: ["e2-*"]}}}}}`,
+			requires("general", "/instance-family NotIn", "[a4, a4x, c4, c4a, c4d, c4n, e2, g4, h4d, m4, n4, n4a, n4d, x4]")),
+		row("arm64 of any type", `general: {spec: {image: ubuntu-os-cloud/ubuntu-2404-noble-arm64-v20260615}}`,
+			has(class+"disks[0].category", "hyperdisk-balanced"), mentions("NodePool/general template.spec.requirements", "t2a")),
+		row("types that the provider misjudges", `{general: {spec: {machineType: h4d-standard-192}}, ingress: {spec: {machineType: g2-standard-48}}}`,
+			warns("spec.machineType", "has none for h4d-standard-192"), warns("spec.machineType", "counts the 4 GPUs of g2-standard-48 as one")),
+		row("the list of ranges of later providers", `{cluster: {spec: {networking: {cilium: null, gce: {}}}},
+			general: {metadata: {annotations: {kops-karpenter/nodeclass: "spec: {subnetRangeNames: [a, b]}"}}}}`, has(class+"subnetRangeName", "null")),
 		row("no iam block, public DNS", `cluster: {spec: {iam: null, topology: {dns: {type: Public}}}}`, has("NodePool/ingress replicas", "2")),
 	})
 }

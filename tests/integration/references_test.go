@@ -94,8 +94,9 @@ func TestAPoolOfTypesThatAreNotOnSaleIsRefused(t *testing.T) {
 			return "{spec: {mixedInstancesPolicy: {instanceRequirements: {cpu: {min: '" + least + "'}}}}}"
 		}
 		w := start(t, example(t, "gce", `{ingress: null, general: `+cpus("2")+`, elsewhere: `+cpus("8")+`, huge: `+cpus("64")+`}`))
-		refusals(t, w, withCatalog(t, w, `{"items": {"zones/us-central1-a": {"machineTypes": [{"name": "n2-standard-2", "guestCpus": 2, "memoryMb": 8192}]},
-			"zones/us-central1-f": {"machineTypes": [{"name": "n2-standard-8", "guestCpus": 8, "memoryMb": 32768}]}}}`), spares("general"),
+		refusals(t, w, withCatalog(t, w, map[string]string{
+			"us-central1-a": `{"name": "n2-standard-2", "guestCpus": 2, "memoryMb": 8192}`, "us-central1-f": `{"name": "n2-standard-8", "guestCpus": 8, "memoryMb": 32768}`,
+		}), spares("general"),
 			fails("spec.mixedInstancesPolicy.instanceRequirements", "NodePool elsewhere would never launch a node: none of its types, such as n2-standard-8, is on sale"),
 			fails("spec.mixedInstancesPolicy.instanceRequirements", "NodePool huge would never launch a node: no instance type has"))
 	})
@@ -108,12 +109,13 @@ type cloudWithCatalog struct {
 
 func (c cloudWithCatalog) ComputeService() *compute.Service { return c.service }
 
-// withCatalog serves a list of machine types, and images that are usable unless they are named obsolete or bios.
-func withCatalog(t *testing.T, w *world, machineTypes string) cloudWithCatalog {
+// withCatalog serves the machine types of each zone, and images that are usable unless they are named obsolete or bios.
+func withCatalog(t *testing.T, w *world, machineTypes map[string]string) cloudWithCatalog {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		const uefi = `"guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}]`
 		fmt.Fprint(w, cmp.Or(map[string]string{
-			"machineTypes": machineTypes,
+			"us-central1":  `{"zones": ["us-central1-a", "us-central1-b", "us-central1-f"]}`,
+			"machineTypes": `{"items": [` + machineTypes[path.Base(path.Dir(r.URL.Path))] + `]}`,
 			"obsolete":     `{"architecture": "X86_64", "deprecated": {"state": "OBSOLETE"}, ` + uefi + `}`,
 			"bios":         `{"architecture": "X86_64"}`,
 		}[path.Base(r.URL.Path)], `{"architecture": "X86_64", "deprecated": {"state": "DEPRECATED"}, `+uefi+`}`))
@@ -124,7 +126,7 @@ func withCatalog(t *testing.T, w *world, machineTypes string) cloudWithCatalog {
 
 func TestImagesAndMachineTypesMustBeUsableOnGCE(t *testing.T) {
 	w := start(t, example(t, "gce", `{general: {spec: {machineType: n2-standard-2}}, old: {spec: {image: p/obsolete}}, legacy: {spec: {image: p/bios}}}`))
-	client := withCatalog(t, w, `{"items": {"zones/us-central1-b": {"machineTypes": [{"name": "n2-standard-2"}]}, "zones/us-central1-a": {}}}`)
+	client := withCatalog(t, w, map[string]string{"us-central1-b": `{"name": "n2-standard-2"}`})
 	_, err := w.try(cloudup.ApplyOptions{Cloud: client, Target: stock.TargetDryRun})
 	got := outcome{findings: findingsOf(t, &ops.RenderResult{}, err)}
 	for _, want := range []expectation{

@@ -35,12 +35,12 @@ type storedWorld struct {
 	claims    []karpv1.NodeClaim
 }
 
-func startStored(t *testing.T, cloudName string) *storedWorld {
-	w := &storedWorld{world: start(t, example(t, cloudName)), cloudName: cloudName}
+func startStored(t *testing.T, cloudName string, changes ...string) *storedWorld {
+	w := &storedWorld{world: start(t, example(t, cloudName, changes...)), cloudName: cloudName}
 	for _, ig := range w.InstanceGroups {
 		must(w.Clientset.InstanceGroupsFor(w.Cluster).Create(t.Context(), ig.DeepCopy(), metav1.CreateOptions{}))
 	}
-	w.change()
+	w.change(changes...)
 	return w
 }
 

@@ -188,7 +188,7 @@ func TestRightsStayWhileAVersionIsKept(t *testing.T) {
 	}
 	// Each version is seen to have rolled out.
 	w.claims = []karpv1.NodeClaim{{}}
-	w.change(`general: {spec: {rootVolumeEncryptionKey: "arn:aws:kms:us-east-1:123456789012:key/1"}}`)
+	w.change(`general: {spec: {rootVolumeEncryption: true, rootVolumeEncryptionKey: "arn:aws:kms:us-east-1:123456789012:key/1"}}`)
 	if w.change(); !mayEncrypt() {
 		t.Error("Karpenter could launch nothing after a rollback")
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype/compatibility"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
@@ -173,3 +174,6 @@ func (Driver) LaunchChoices(types []*cloudprovider.InstanceType, claim schedulin
 	}
 	return choices[:min(len(choices), maxFleetTypes)]
 }
+
+// Every instance type attaches every kind of EBS volume.
+func (Driver) DiskNeeds(*storagev1.StorageClass) []*scheduling.Requirement { return nil }

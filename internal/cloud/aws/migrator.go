@@ -133,7 +133,11 @@ func toKarpenter(m *draft.Move) {
 
 	const field = draft.PolicyField + ".instances"
 	first, _, _ := strings.Cut(policy.Instances[0], ",")
-	switch inOrder := !spot && !mixed && *cmp.Or(policy.OnDemandAllocationStrategy, new("prioritized")) == "prioritized"; {
+	prioritized := !spot && *cmp.Or(policy.OnDemandAllocationStrategy, new("prioritized")) == "prioritized"
+	switch inOrder := prioritized && !mixed; {
+	case prioritized && mixed && fi.ValueOf(policy.OnDemandBase) > 0:
+		m.Report.Note(field, "the on-demand base keeps the first type, "+first+", and falls back on no other when that is sold out", "")
+		spec.MixedInstancesPolicy.OnDemandAllocationStrategy = new("prioritized")
 	case inOrder && m.MinSize > 0:
 		// A static node is launched for no pod, so the cheapest type would do.
 		m.Report.Warning(field, "the autoscaling group launches the first type, and Karpenter would take the cheapest, so only "+first+" is kept",

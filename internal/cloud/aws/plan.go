@@ -12,7 +12,6 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/klog/v2"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
@@ -20,6 +19,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // Subnets and security groups are listed once: a selector that is published means what it did before stage 1.
@@ -32,14 +32,14 @@ func (Driver) PlanFacts(ctx context.Context, c fi.Cloud, q cloud.Questions, fact
 	// An image or a type that was published may be gone. Without its fact, the plan assumes the worst.
 	for _, name := range q.Images {
 		if image, err := client.ResolveImage(name); err != nil {
-			klog.V(2).Infof("Planning without the image %s: %v", name, err)
+			progress.Say(ctx, "warning: the plan assumes the worst of the image %s, which could not be read: %v", name, err)
 		} else {
 			facts.Images[name] = fi.ValueOf(image.ImageId)
 		}
 	}
 	for _, name := range q.InstanceTypes {
 		if info, err := client.DescribeInstanceType(name); err != nil {
-			klog.V(2).Infof("Planning without the instance type %s: %v", name, err)
+			progress.Say(ctx, "warning: the plan assumes the worst of the instance type %s, which could not be read: %v", name, err)
 		} else if info.VCpuInfo != nil && info.MemoryInfo != nil {
 			facts.InstanceTypes[name] = map[string]string{
 				awsv1.LabelInstanceCPU:    strconv.Itoa(int(fi.ValueOf(info.VCpuInfo.DefaultVCpus))),

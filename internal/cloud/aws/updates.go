@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/awsmodel"
+	"k8s.io/kops/pkg/model/components"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awstasks"
 	"k8s.io/kops/upup/pkg/fi/cloudup/awsup"
@@ -28,7 +30,20 @@ import (
 	awsprovider "github.com/kops-karpenter/kops-karpenter/pkg/provider/aws"
 )
 
-func (Driver) KopsCluster(cluster *kops.Cluster) *kops.Cluster { return cluster.DeepCopy() }
+// Unless the user names an image, Karpenter runs in the patch release that this project is built and tested with.
+func (Driver) KopsCluster(cluster *kops.Cluster) *kops.Cluster {
+	cluster = cluster.DeepCopy()
+	if karpenter := cluster.Spec.Karpenter; karpenter.IsEnabled() && karpenter.Image == "" {
+		defaults := &kops.Cluster{Spec: kops.ClusterSpec{Karpenter: &kops.KarpenterConfig{}}}
+		_ = (&components.KarpenterOptionsBuilder{}).BuildOptions(defaults) // It only fills in defaults.
+		repository, _, _ := strings.Cut(defaults.Spec.Karpenter.Image, ":")
+		karpenter.Image = repository + ":" + KarpenterVersion
+	}
+	return cluster
+}
+
+// KarpenterVersion is that of Karpenter's modules in go.mod.
+const KarpenterVersion = "1.15.3"
 
 func (Driver) Catalog(_ context.Context, c fi.Cloud, _ *kops.Cluster) (provider.Catalog, error) {
 	client, err := clientOf(c)

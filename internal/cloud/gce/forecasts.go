@@ -6,13 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,6 +22,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -50,18 +52,9 @@ func (Driver) InstanceCatalog(ctx context.Context, c fi.Cloud) (*cloud.InstanceC
 }
 
 func readCatalog(ctx context.Context, service *compute.Service, project, region string) (*cloud.InstanceCatalog, error) {
-	machines, zones := map[string]*compute.MachineType{}, map[string][]string{}
-	if err := service.MachineTypes.AggregatedList(project).Pages(ctx, func(page *compute.MachineTypeAggregatedList) error {
-		for scope, listed := range page.Items {
-			for _, machine := range listed.MachineTypes {
-				if zone := path.Base(scope); strings.HasPrefix(zone, region+"-") {
-					machines[machine.Name], zones[machine.Name] = machine, append(zones[machine.Name], zone)
-				}
-			}
-		}
-		return nil
-	}); err != nil {
-		return nil, fmt.Errorf("listing machine types, which takes compute.machineTypes.list: %w", err)
+	machines, err := gceprovider.NewCatalog(service, project, region).MachineTypes(ctx, "")
+	if err != nil {
+		return nil, err
 	}
 	catalog := &cloud.InstanceCatalog{
 		Region: region, ZoneLabels: []string{"topology.gke.io/zone"},
@@ -78,7 +71,7 @@ func readCatalog(ctx context.Context, service *compute.Service, project, region 
 		if err != nil {
 			return nil, err
 		}
-		catalog.Types = append(catalog.Types, cloud.InstanceType{Name: name, Zones: slices.Sorted(slices.Values(zones[name])), Description: description})
+		catalog.Types = append(catalog.Types, cloud.InstanceType{Name: name, Zones: machine.Zones, Description: description})
 	}
 	return catalog, nil
 }
@@ -142,6 +135,7 @@ func (Driver) InstanceTypes(_ context.Context, catalog *cloud.InstanceCatalog, c
 		if t.Overhead, err = kubeletOverhead(spec.Kubelet, t.Capacity); err != nil {
 			return nil, fmt.Errorf("spec.kubeletConfiguration: %w", err)
 		}
+		t.Overhead.SystemReserved = resources.Merge(t.Overhead.SystemReserved, corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(gceprovider.ReservedMilliCPU, resource.DecimalSI)})
 		// Without prices, size ranks the types: a CPU counts as 8 GiB, and a GPU as 32 CPUs.
 		rank := float64(machine.CPUs+32*machine.GPUs) + float64(machine.MemoryMiB)/8192
 		for _, zone := range entry.Zones {
@@ -208,6 +202,17 @@ func kubeletOverhead(kubelet provider.Kubelet, capacity corev1.ResourceList) (*c
 		}
 	}
 	return &cloudprovider.InstanceTypeOverhead{KubeReserved: lists[0], SystemReserved: lists[1], EvictionThreshold: lists[2]}, nil
+}
+
+// What boots from a persistent disk also attaches it. Hyperdisk is not judged, and nor is a class that names no kind, as in an older snapshot.
+func (Driver) DiskNeeds(class *storagev1.StorageClass) []*scheduling.Requirement {
+	kind := class.Parameters["type"]
+	if class.Provisioner != "pd.csi.storage.gke.io" && class.Provisioner != "kubernetes.io/gce-pd" || !strings.HasPrefix(kind, "pd-") {
+		return nil
+	}
+	return lo.Map(gceprovider.FamiliesFor(kind), func(r corev1.NodeSelectorRequirement, _ int) *scheduling.Requirement {
+		return scheduling.NewRequirement(r.Key, r.Operator, r.Values...)
+	})
 }
 
 // The provider tries the types in the order of their prices.

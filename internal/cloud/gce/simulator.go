@@ -9,15 +9,16 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/samber/lo"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
-	"k8s.io/apimachinery/pkg/util/sets"
 	gcemock "k8s.io/kops/cloudmock/gce"
 	"k8s.io/kops/dnsprovider/pkg/dnsprovider"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
 type Simulator struct{}
@@ -114,7 +115,11 @@ func (c gceCloud) answerCompute(request *http.Request) (int, string) {
 	if match := imagePath.FindStringSubmatch(request.URL.Path); match != nil {
 		return http.StatusOK, fmt.Sprintf(`{"architecture": %q, "guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}]}`, architectures[w.ImageArchitecture(match[1]+"/"+match[2], match[2])])
 	}
-	if !strings.HasSuffix(request.URL.Path, "/aggregated/machineTypes") {
+	if path.Base(path.Dir(request.URL.Path)) == "regions" {
+		zones := lo.Uniq(append(lo.FlatMap(w.Groups(), func(ig *kops.InstanceGroup, _ int) []string { return ig.Spec.Zones }), "any"))
+		return http.StatusOK, words.JSON(compute.Region{Zones: zones})
+	}
+	if !strings.HasSuffix(request.URL.Path, "/machineTypes") {
 		return http.StatusNotImplemented, `{"error": {"message": "the simulated cloud does not serve this call"}}`
 	}
 	match := machineTypeFilter.FindStringSubmatch(request.URL.Query().Get("filter"))
@@ -124,16 +129,7 @@ func (c gceCloud) answerCompute(request *http.Request) (int, string) {
 	w.StandIn("the figures of machine types, read from their names")
 	accelerators := map[bool]string{true: "[{}]", false: "[]"}[gpuType.MatchString(match[1])]
 	// Every zone sells every type.
-	sold := fmt.Sprintf(`{"machineTypes": [{"name": %q, "architecture": %q, "accelerators": %s}]}`, match[1], architectures[Simulator{}.TypeArchitecture(match[1])], accelerators)
-	zones := sets.New("any")
-	for _, ig := range w.Groups() {
-		zones.Insert(ig.Spec.Zones...)
-	}
-	var items []string
-	for _, zone := range sets.List(zones) {
-		items = append(items, fmt.Sprintf("%q: %s", "zones/"+zone, sold))
-	}
-	return http.StatusOK, `{"items": {` + strings.Join(items, ", ") + `}}`
+	return http.StatusOK, fmt.Sprintf(`{"items": [{"name": %q, "architecture": %q, "accelerators": %s}]}`, match[1], architectures[Simulator{}.TypeArchitecture(match[1])], accelerators)
 }
 
 // DNS is nil, which keeps kOps from looking up the zone's NS records.

@@ -41,11 +41,15 @@ func (Driver) KopsCluster(cluster *kops.Cluster) *kops.Cluster {
 }
 
 func (Driver) Catalog(ctx context.Context, c fi.Cloud, cluster *kops.Cluster) (provider.Catalog, error) {
+	client, err := clientOf(c)
+	if err != nil {
+		return nil, err
+	}
 	service, err := computeService(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	return gceprovider.NewCatalog(service, cluster.Spec.CloudProvider.GCE.Project), nil
+	return gceprovider.NewCatalog(service, cluster.Spec.CloudProvider.GCE.Project, client.Region()), nil
 }
 
 func (Driver) Targets(c fi.Cloud) (fi.CloudupTarget, string, error) {

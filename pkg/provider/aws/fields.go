@@ -56,7 +56,7 @@ var table = provider.Fields{
 		{Field: "volumeMounts", Handling: provider.Nodeup("The volume under the kubelet's folder is the one that Karpenter takes for ephemeral storage")},
 		{Field: "kubelet", Outputs: []provider.FieldOutput{{Path: "spec.kubelet", Cause: provider.Itself}}},
 		{Field: "taints", Outputs: []provider.FieldOutput{provider.To(hintTag + "taint/*]")}},
-		{Field: "mixedInstancesPolicy.onDemandAllocationStrategy", Handling: provider.Warns("Karpenter buys the cheapest on-demand type that fits", remove).Unless("lowest-price")},
+		provider.Maps("mixedInstancesPolicy.onDemandAllocationStrategy", "With `prioritized`, an on-demand static pool gets the first of `instances`. Without such a pool, a warning"),
 		{Field: "mixedInstancesPolicy.spotAllocationStrategy",
 			Handling: provider.Warns("Karpenter always buys spot by price-capacity-optimized", remove).Unless("price-capacity-optimized")},
 		{Field: "mixedInstancesPolicy.spotInstancePools", Handling: provider.Warns("Karpenter does not spread spot nodes over a set number of pools", remove)},

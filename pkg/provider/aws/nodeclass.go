@@ -78,6 +78,7 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		values.UserData = strings.TrimSuffix(values.UserData, "\n")
 	}
 	class := &provider.NodeClass{Requirements: append(tenancy(g), withoutXen(g)...), CapacityTypes: capacityTypes(g)}
+	class.Prioritized = fi.ValueOf(fi.ValueOf(g.InstanceGroup.Spec.MixedInstancesPolicy).OnDemandAllocationStrategy) == "prioritized"
 	if class.Object, err = addon.Object("ec2nodeclass", values); err != nil {
 		return nil, err
 	}

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model/defaults"
 	"k8s.io/kops/pkg/model/gcemodel"
 	"k8s.io/kops/upup/pkg/fi"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -39,10 +42,22 @@ func bootCategories(machineType string) (categories []string, known bool) {
 		return []string{pdBalanced, pdSSD, hyperdiskBalanced}, true
 	case "h3":
 		return []string{pdBalanced, hyperdiskBalanced}, true
-	case "a4", "a4x", "c4", "c4a", "c4d", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4":
+	case "a4", "a4x", "c4", "c4a", "c4d", "c4n", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4":
 		return []string{hyperdiskBalanced}, true
 	}
 	return []string{hyperdiskBalanced}, false
+}
+
+// FamiliesFor returns the requirement that rules out the families which cannot boot from a kind of disk, or none if the kind is not a common one.
+func FamiliesFor(category string) []corev1.NodeSelectorRequirement {
+	fit, unfit := lo.FilterReject(families(), func(family string, _ int) bool {
+		categories, _ := bootCategories(family)
+		return slices.Contains(categories, category)
+	})
+	if len(fit) == 0 {
+		return nil
+	}
+	return []corev1.NodeSelectorRequirement{{Key: familyLabel, Operator: corev1.NodeSelectorOpNotIn, Values: unfit}}
 }
 
 func bootDisk(g *provider.Group) (Disk, error) {
@@ -79,6 +94,10 @@ func bootCategory(g *provider.Group, written string) string {
 	case len(common) == 0:
 		g.Report.Error(field, "is unset, and no kind of boot disk suits all of the group's machine types", "Split the types over two groups")
 		return pdStandard
+	case len(g.MachineTypes) == 0 && !slices.ContainsFunc(g.Images, func(image provider.NamedImage) bool { return image.Architecture != karpv1.ArchitectureArm64 }) &&
+		!slices.ContainsFunc(g.PatchedTypes, func(name string) bool { return strings.HasPrefix(name, "t2a") }):
+		// Of the Arm families only T2A boots from a persistent disk, and few regions sell that.
+		return hyperdiskBalanced
 	case len(g.MachineTypes) == 0:
 		// The most families boot from it.
 		return pdBalanced

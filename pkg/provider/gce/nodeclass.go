@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/model/gcemodel"
 	identity "k8s.io/kops/pkg/nodeidentity/gce"
@@ -15,6 +16,7 @@ import (
 	kopsgce "k8s.io/kops/upup/pkg/fi/cloudup/gce"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
@@ -65,6 +67,11 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		return nil, err
 	}
 	g.Patch(class.Object)
+	if fieldpath.Get(class.Object.Object, "spec.subnetRangeNames") != nil {
+		// From v0.8 the provider has this list too, and refuses a class with both.
+		unstructured.RemoveNestedField(class.Object.Object, "spec", "subnetRangeName")
+	}
+	checkTypes(g)
 	checkLocalSSDs(g, class.Object)
 	noteStorageClass(g)
 	class.Requirements = []corev1.NodeSelectorRequirement{provider.In(corev1.LabelTopologyZone, slices.Compact(slices.Sorted(slices.Values(ig.Spec.Zones)))...)}
@@ -72,6 +79,12 @@ func (Provider) NodeClass(g *provider.Group) (*provider.NodeClass, error) {
 		// The provider does not filter types by disk, and each that cannot take it would cost a failed launch.
 		for _, category := range diskCategories(class.Object) {
 			class.Requirements = append(class.Requirements, provider.In(diskTypeLabelPrefix+category, "true"))
+		}
+		// Its labels also name disks that a family cannot boot from, such as pd-balanced for N4.
+		for _, disk := range fieldpath.List(class.Object.Object, "spec.disks") {
+			if fieldpath.Get(disk, "boot") == true && len(g.PatchedTypes) == 0 {
+				class.Requirements = append(class.Requirements, FamiliesFor(fieldpath.Text(disk, "category"))...)
+			}
 		}
 	}
 	return class, nil

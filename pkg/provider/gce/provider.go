@@ -24,7 +24,7 @@ var _ provider.Provider = Provider{}
 func (Provider) Traits() provider.Traits {
 	return provider.Traits{
 		NodeClass: schema.GroupKind{Group: apiGroup, Kind: "GCENodeClass"},
-		CPULabel:  apiGroup + "/instance-cpu", MemoryLabel: apiGroup + "/instance-memory", FamilyLabel: apiGroup + "/instance-family",
+		CPULabel:  apiGroup + "/instance-cpu", MemoryLabel: apiGroup + "/instance-memory", FamilyLabel: familyLabel,
 		// A VM is named karpenter-<pool>-<5 characters>, in at most 63.
 		MaxPoolName:       47,
 		AcceleratorLabels: []string{apiGroup + "/instance-gpu-count"},
@@ -47,7 +47,7 @@ func (Provider) CheckCluster(cluster *kops.Cluster, report finding.Reporter) {
 	checkNetworking(&cluster.Spec.Networking, report)
 	if account := cluster.Spec.CloudProvider.GCE.ServiceAccount; account != "" {
 		report.Warning("spec.cloudConfig.gceServiceAccount", "kOps grants "+account+" nothing, and Karpenter's controller runs as it",
-			"Let it create and delete instances, and act as itself")
+			"Let it create, label and delete instances and disks, and act as itself")
 	}
 }
 

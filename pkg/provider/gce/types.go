@@ -3,26 +3,45 @@ package gce
 import (
 	"context"
 	"fmt"
-	"path"
+	"maps"
 	"slices"
 	"strings"
 
-	"google.golang.org/api/compute/v1"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
+// ReservedMilliCPU is what the provider takes off every type, for GKE's kube-proxy.
+const ReservedMilliCPU = 100
+
+const familyLabel = apiGroup + "/instance-family"
+
+func families() []string {
+	return strings.Fields("a2 a3 a4 a4x c2 c2d c3 c3d c4 c4a c4d c4n e2 f1 g1 g2 g4 h3 h4d m1 m2 m3 m4 n1 n2 n2d n4 n4a n4d t2a t2d x4 z3")
+}
+
+// checkTypes reports the listed types that the provider cannot launch, or does not count right.
+func checkTypes(g *provider.Group) {
+	for _, name := range slices.Sorted(maps.Keys(g.MachineTypes)) {
+		if family, _, _ := strings.Cut(name, "-"); slices.Contains([]string{"a4", "a4x", "h4d", "x4"}, family) {
+			g.Report.Warning("spec.machineType", "the GCP provider launches only types that it has a price for, and its table has none for "+name, "Use another type, or an ordinary group")
+		}
+		if gpus := builtInAccelerator(name).AcceleratorCount; gpus > 1 {
+			g.Report.Warning("spec.machineType", fmt.Sprintf("the GCP provider counts the %d GPUs of %s as one, so it launches a node for each pod that asks for one, and none for a pod that asks for more", gpus, name),
+				"Give the group a minSize, so that its nodes run whatever the pods ask for")
+		}
+	}
+}
+
 func naming() provider.TypeNaming {
 	return provider.TypeNaming{
-		Known: func() []string {
-			return strings.Fields("a2 a3 a4 a4x c2 c2d c3 c3d c4 c4a c4d e2 f1 g1 g2 g4 h3 h4d m1 m2 m3 m4 n1 n2 n2d n4 n4a n4d t2a t2d x4 z3")
-		},
-		Describe:   describeType,
-		SharedCore: []string{"e2-medium", "e2-micro", "e2-small", "f1-micro", "g1-small"},
-		// This is for GKE's kube-proxy.
-		ReservedMilliCPU: 100,
+		Known:            families,
+		Describe:         describeType,
+		SharedCore:       []string{"e2-medium", "e2-micro", "e2-small", "f1-micro", "g1-small"},
+		ReservedMilliCPU: ReservedMilliCPU,
 	}
 }
 
@@ -30,7 +49,7 @@ func describeType(name string) provider.Type {
 	family, _, isType := strings.Cut(name, "-")
 	t := provider.Type{
 		Name: name, GPU: slices.Contains([]string{"a2", "a3", "a4", "a4x", "g2", "g4"}, family),
-		Labels: map[string]string{apiGroup + "/instance-family": family, corev1.LabelArchStable: karpv1.ArchitectureAmd64},
+		Labels: map[string]string{familyLabel: family, corev1.LabelArchStable: karpv1.ArchitectureAmd64},
 	}
 	if isType {
 		t.Labels[corev1.LabelInstanceTypeStable] = name
@@ -58,20 +77,12 @@ func describeType(name string) provider.Type {
 }
 
 // Offers implements provider.Seller. It leaves the types that groups list to MachineType.
-func (c catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
+func (c *Catalog) Offers(ctx context.Context, names []string) (map[string]provider.Offer, error) {
 	if len(names) > 0 {
 		return nil, nil
 	}
-	offers := map[string]provider.Offer{}
-	if err := c.service.MachineTypes.AggregatedList(c.project).Pages(ctx, func(page *compute.MachineTypeAggregatedList) error {
-		for scope, listed := range page.Items {
-			for _, machine := range listed.MachineTypes {
-				offers[machine.Name] = provider.Offer{Zones: append(offers[machine.Name].Zones, path.Base(scope)), CPUs: machine.GuestCpus, MemoryMiB: machine.MemoryMb}
-			}
-		}
-		return nil
-	}); err != nil {
-		return nil, fmt.Errorf("listing machine types: %w", err)
-	}
-	return offers, nil
+	sold, err := c.MachineTypes(ctx, "")
+	return lo.MapValues(sold, func(t SoldType, _ string) provider.Offer {
+		return provider.Offer{Zones: t.Zones, CPUs: t.GuestCpus, MemoryMiB: t.MemoryMb}
+	}), err
 }

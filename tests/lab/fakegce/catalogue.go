@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"google.golang.org/api/compute/v1"
 )
 
@@ -18,16 +19,21 @@ const (
 
 var zones = []string{Region + "-a", Region + "-b", Region + "-c", "europe-west1-b"}
 
-// DiskTypes returns the disk types that a machine type of the catalogue takes.
-func DiskTypes(machineType string) []string {
+// diskTypes returns the disk types that a machine type of the catalogue takes.
+func diskTypes(machineType string, boot bool) []string {
 	persistent := []string{"pd-standard", "pd-balanced", "pd-ssd"}
-	switch family, _, _ := strings.Cut(machineType, "-"); family {
-	case "n4":
-		return []string{"pd-balanced", "pd-ssd", "hyperdisk-balanced", "hyperdisk-throughput"}
-	case "n2":
+	switch family, _, _ := strings.Cut(machineType, "-"); {
+	case family == "n4" || family == "c4a":
+		return lo.Ternary(boot, []string{"hyperdisk-balanced"}, []string{"hyperdisk-balanced", "hyperdisk-throughput"})
+	case family == "n2" && !boot:
 		return append(persistent, "pd-extreme", "hyperdisk-balanced", "hyperdisk-extreme", "hyperdisk-throughput")
 	}
 	return persistent
+}
+
+// LabelledDiskTypes returns the disk types that the GCP provider's labels give a machine type. It does not take them all.
+func LabelledDiskTypes(machineType string) []string {
+	return lo.Union(diskTypes(machineType, false), []string{"pd-balanced", "pd-ssd"})
 }
 
 func checkDisks(r resource) error {
@@ -36,7 +42,7 @@ func checkDisks(r resource) error {
 		if disk.InitializeParams == nil || disk.InitializeParams.DiskType == "" {
 			continue
 		}
-		if diskType, machineType := path.Base(disk.InitializeParams.DiskType), path.Base(vm.MachineType); !slices.Contains(DiskTypes(machineType), diskType) {
+		if diskType, machineType := path.Base(disk.InitializeParams.DiskType), path.Base(vm.MachineType); !slices.Contains(diskTypes(machineType, disk.Boot), diskType) {
 			return fmt.Errorf("%s does not take a disk of the type %s", machineType, diskType)
 		}
 	}
@@ -54,10 +60,10 @@ func (s *Server) addCatalogue() {
 	for _, zone := range zones {
 		folder := path.Join("projects", Project, "zones", zone, "machineTypes")
 		s.store(folder+"/e2-medium", resource{"guestCpus": 2, "memoryMb": 4096, "architecture": architecture(false)})
-		for _, family := range []string{"e2", "n2", "n4", "t2a"} {
+		for _, family := range []string{"e2", "n2", "n4", "c4a"} {
 			for _, cpus := range []int{2, 4, 8} {
 				s.store(fmt.Sprintf("%s/%s-standard-%d", folder, family, cpus),
-					resource{"guestCpus": cpus, "memoryMb": 4096 * cpus, "architecture": architecture(family == "t2a")})
+					resource{"guestCpus": cpus, "memoryMb": 4096 * cpus, "architecture": architecture(family == "c4a")})
 			}
 		}
 	}

@@ -59,7 +59,7 @@ func labelsOf(m *compute.MachineType) map[string]string {
 	if m.Architecture == "ARM64" {
 		labels[corev1.LabelArchStable] = "arm64"
 	}
-	for _, diskType := range fakegce.DiskTypes(m.Name) {
+	for _, diskType := range fakegce.LabelledDiskTypes(m.Name) {
 		labels[diskTypeLabel+diskType] = "true"
 	}
 	return labels

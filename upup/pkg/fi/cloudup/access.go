@@ -5,15 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/kops/channels/pkg/channels"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/kubeconfig"
 	"k8s.io/kops/upup/pkg/fi"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
@@ -27,6 +34,11 @@ func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, client fi.Clo
 		return live.Connect(c.RESTConfig)
 	}
 	byContext, admin, contextErr := try(ctx, c.contextConfig)
+	if contextErr == nil && cluster != nil {
+		if contextErr = c.confirm(ctx, byContext, cluster); contextErr != nil {
+			byContext, admin = nil, false
+		}
+	}
 	if contextErr != nil {
 		contextErr = fmt.Errorf("by the kubeconfig's context %s: %w", c.ClusterName, contextErr)
 	}
@@ -40,6 +52,37 @@ func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, client fi.Clo
 		return nil, unreachable(fmt.Errorf("%w, or %w", contextErr, err))
 	}
 	return byContext, nil
+}
+
+// confirm fails if a context leads to another cluster of the same name: one with another state store and another CA.
+func (c *Client) confirm(ctx context.Context, server *live.API, cluster *kops.Cluster) error {
+	// A user who may not read this can do no harm.
+	system := &corev1.Namespace{}
+	if err := server.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, system); err != nil {
+		return lo.Ternary(apierrors.IsForbidden(err) || apierrors.IsNotFound(err), nil, err)
+	}
+	sources := lo.Compact(lo.MapToSlice(channels.FindChannelVersions(system), func(_ string, v *channels.ChannelVersion) string { return fi.ValueOf(v.Channel) }))
+	if len(sources) == 0 || slices.ContainsFunc(sources, func(source string) bool {
+		return strings.HasPrefix(source, strings.TrimSuffix(cluster.Spec.ConfigStore.Base, "/")+"/")
+	}) {
+		return nil
+	}
+	// The state store may have moved.
+	keys, err := c.Clientset.KeyStore(cluster)
+	if err != nil {
+		return err
+	}
+	ca, err := keys.FindKeyset(ctx, fi.CertificateIDCA)
+	if err != nil {
+		return err
+	}
+	config := rest.CopyConfig(server.Config)
+	if ca != nil && rest.LoadTLSFiles(config) == nil {
+		if text, err := ca.Primary.Certificate.AsString(); err == nil && strings.Contains(string(config.CAData), strings.TrimSpace(text)) {
+			return nil
+		}
+	}
+	return fmt.Errorf("it leads to another cluster, whose addons come from %s", slices.Min(sources))
 }
 
 func unreachable(err error) error {

@@ -94,17 +94,6 @@ func (c *Client) DeleteCluster(ctx context.Context, o ops.DeleteClusterOptions) 
 		return teardown.DeleteResources(ctx, driver, client, &kops.Cluster{ObjectMeta: metav1.ObjectMeta{Name: c.ClusterName}}, o)
 	}
 	cluster, err := c.Cluster(ctx)
-	if result = (&ops.Teardown{}); err == nil && !o.Unregister {
-		result, err = c.deleteResources(ctx, cluster, o)
-	}
-	if err != nil || !o.Yes {
-		return result, err
-	}
-	return result, teardown.Unregister(ctx, c.Clientset, cluster)
-}
-
-func (c *Client) deleteResources(ctx context.Context, cluster *kops.Cluster, o ops.DeleteClusterOptions) (*ops.Teardown, error) {
-	client, err := cloud.Connect(c.Cloud, cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +109,19 @@ func (c *Client) deleteResources(ctx context.Context, cluster *kops.Cluster, o o
 		}
 		defer lock.Release()
 	}
-	// An update refuses Karpenter on a cloud that has no driver, so kOps's own deletion is all that is needed there.
-	driver, _ := drivers.All().For(cluster)
-	return teardown.DeleteResources(ctx, driver, client, cluster, o)
+	if result = (&ops.Teardown{}); !o.Unregister {
+		client, err := cloud.Connect(c.Cloud, cluster)
+		if err != nil {
+			return nil, err
+		}
+		// An update refuses Karpenter on a cloud that has no driver, so kOps's own deletion is all that is needed there.
+		driver, _ := drivers.All().For(cluster)
+		if result, err = teardown.DeleteResources(ctx, driver, client, cluster, o); err != nil {
+			return result, err
+		}
+	}
+	if !o.Yes {
+		return result, nil
+	}
+	return result, teardown.Unregister(ctx, c.Clientset, cluster)
 }

@@ -147,8 +147,7 @@ func (c *Client) request(ctx context.Context, o ops.UpdateOptions, withAPI bool)
 	}
 	cluster := r.Cluster
 	if r.Reach = sync.OnceValues(func() (*live.API, error) { return c.reach(ctx, cluster, c.Cloud) }); withAPI {
-		// Whoever needs the API server asks Reach why there is none.
-		r.API, _ = r.Reach()
+		r.API, r.Tried = r.Reach()
 	}
 	return progress.With(ctx, c.Progress), r, nil
 }

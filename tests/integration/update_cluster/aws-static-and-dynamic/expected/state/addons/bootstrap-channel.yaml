@@ -98,7 +98,7 @@ spec:
       k8s-addon: aws-ebs-csi-driver.addons.k8s.io
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: ea82c37687272088553d360ec688e95722dd40bd518dc4a37eace68c755edaed
+    manifestHash: 32c11e8611c16672c57753262bf815f6bd6b6b9fa858571266816699b4e0e572
     name: karpenter.sh
     prune:
       kinds:

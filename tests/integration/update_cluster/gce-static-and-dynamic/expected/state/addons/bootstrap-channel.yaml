@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 9a70237ef370875299afa6368ed1344f4a493d41c21a68a8e3cf616beee147a6
+    manifestHash: 00b8e1336747361ae9130169a05fe17fe549a84f66c869626fcb4608f3e27a29
     name: karpenter.sh
     prune:
       kinds:

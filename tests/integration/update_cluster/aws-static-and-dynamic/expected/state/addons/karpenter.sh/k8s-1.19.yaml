@@ -587,7 +587,7 @@ spec:
           value: arn:aws:iam::123456789012:role/karpenter.kube-system.sa.shop.example.com
         - name: AWS_WEB_IDENTITY_TOKEN_FILE
           value: /var/run/secrets/amazonaws.com/token
-        image: public.ecr.aws/karpenter/controller:1.15.1
+        image: public.ecr.aws/karpenter/controller:1.15.3
         imagePullPolicy: IfNotPresent
         livenessProbe:
           httpGet:

@@ -654,6 +654,22 @@ spec:
         operator: In
         values:
         - "true"
+      - key: karpenter.k8s.gcp/instance-family
+        operator: NotIn
+        values:
+        - a4
+        - a4x
+        - c4
+        - c4a
+        - c4d
+        - c4n
+        - g4
+        - h4d
+        - m4
+        - n4
+        - n4a
+        - n4d
+        - x4
       - key: karpenter.sh/capacity-type
         operator: In
         values:
