@@ -19,3 +19,9 @@ func LeastFirst(a, b *karpv1.NodeClaim) int {
 	joined := func(c *karpv1.NodeClaim) int { return lo.Ternary(ClaimIs(c, karpv1.ConditionTypeInitialized), 1, 0) }
 	return cmp.Or(joined(a)-joined(b), a.Status.Capacity.Cpu().Cmp(*b.Status.Capacity.Cpu()), b.CreationTimestamp.Compare(a.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 }
+
+// Consolidates reports whether Karpenter swaps a pool's nodes for cheaper ones while they have pods.
+func Consolidates(pool *karpv1.NodePool) bool {
+	disruption := pool.Spec.Disruption
+	return pool.Spec.Replicas == nil && disruption.ConsolidateAfter.Duration != nil && disruption.ConsolidationPolicy != karpv1.ConsolidationPolicyWhenEmpty
+}

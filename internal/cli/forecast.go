@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/upup/pkg/fi/cloudup"
 )
@@ -124,38 +125,54 @@ func (a *app) newExplainPodCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pod NAMESPACE/NAME | -f FILE",
 		Short: "Say where a pod or a workload would run, or why no group takes it",
-		Long: `Asks Karpenter's scheduler where a pod would run. For each group that does not take it, the answer has the reason
-and the field to change. With -f it does so for the workloads of a manifest, with all their replicas, and creates nothing.`,
+		Long: `Says where a pod would run, or what Karpenter would launch for it. For each group that does not take it, the answer has the reason
+and the field to change. With -f it places the workloads of a manifest together, with all their replicas, and creates nothing.`,
 		Example: `  kops-karpenter explain pod shop/web-7d4b9c-x2x8k
   kops-karpenter explain pod -f deployment.yaml --snapshot snapshot.json`,
 	}
 	file := cmd.Flags().StringP("filename", "f", "", "a manifest with pods or workloads, or - for stdin")
 	output, load := a.addExplainFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		var workloads []ops.Workload
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) != lo.Ternary(*file == "", 1, 0):
 			return errors.New("name one pod as NAMESPACE/NAME, or give a manifest with -f")
 		case *file == "-" && cmd.Flag("snapshot").Value.String() == "-":
 			return errors.New("only one of -f and --snapshot can come from stdin")
-		case *file != "":
-			if workloads, err = readInput(a, "-f", *file, cloudup.ReadWorkloads); err != nil {
-				return err
-			}
-		}
-		if *file == "" {
+		case *file == "":
 			return a.explainPod(cmd, args[0], output, load)
 		}
-		s, err := load()
-		for i := 0; i < len(workloads) && err == nil; i++ {
-			if i > 0 {
-				fmt.Fprint(a.out, map[string]string{"table": "\n", "yaml": "---\n"}[output.name])
-			}
-			err = a.showing(output)(s.ExplainWorkload(cmd.Context(), workloads[i]))
-		}
-		return err
+		return a.explainManifest(cmd, *file, output, load)
 	}
 	return cmd
+}
+
+func (a *app) explainManifest(cmd *cobra.Command, file string, output *format, load func() (*cloudup.Snapshot, error)) error {
+	manifest, err := readInput(a, "-f", file, cloudup.ReadManifest)
+	if err != nil {
+		return err
+	}
+	var cluster interface {
+		ExplainManifest(context.Context, *cloudup.Manifest) ([]*ops.PodExplanation, error)
+	}
+	if cmd.Flag("snapshot").Value.String() == "" {
+		cluster, err = a.client(nil)
+	} else {
+		cluster, err = load()
+	}
+	if err != nil {
+		return err
+	}
+	explanations, err := cluster.ExplainManifest(cmd.Context(), manifest)
+	for i := 0; i < len(explanations) && err == nil; i++ {
+		if i > 0 {
+			fmt.Fprint(a.out, map[string]string{"table": "\n", "yaml": "---\n"}[output.name])
+		}
+		err = a.showing(output)(explanations[i], nil)
+	}
+	if skipped := manifest.Skipped(); err == nil && len(skipped) > 0 {
+		a.Say("Skipped, with any pods that they make: " + words.Printable(strings.Join(skipped, ", ")) + ".")
+	}
+	return err
 }
 
 func (a *app) newExplainNodeCommand() *cobra.Command {

@@ -53,10 +53,7 @@ func ExplainNode(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, na
 		Node: n.Name, Group: n.group, InstanceType: n.Labels[corev1.LabelInstanceTypeStable], CapacityType: n.capacityType(), Zone: n.Labels[corev1.LabelTopologyZone],
 		Launched: m.whyLaunched(n), Blockers: []ops.Blocker{},
 	}
-	s, _, err := m.simulate(ctx, asItRuns)
-	if err != nil {
-		return nil, err
-	}
+	s, _ := m.simulate(asItRuns)
 	if n.claim == nil {
 		e.block(api.KindInstanceGroup, "", n.group, `Karpenter does not manage this node, so only "rolling-update cluster" or "delete instance" replaces it`)
 		return &e.NodeExplanation, s.podBlockers(ctx, n, e)
@@ -98,9 +95,9 @@ func (m *model) whyLaunched(n *node) string {
 	if initialized := api.Condition(n.claim.Status.Conditions, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
 		joined = initialized.LastTransitionTime.Time
 	}
-	for _, pod := range predicates.Filter(n.pods, podutils.IsReschedulable) {
-		if w := workloadOf(pod); pod.Status.StartTime != nil && pod.Status.StartTime.Sub(joined) < time.Minute {
-			first.Insert(strings.Replace(w.owner, "/", " "+w.namespace+"/", 1))
+	for _, pod := range n.evicted() {
+		if pod.Status.StartTime != nil && pod.Status.StartTime.Sub(joined) < time.Minute {
+			first.Insert(pod.workload.String())
 		}
 	}
 	if first.Len() > 0 {
@@ -146,7 +143,7 @@ func (m *model) nodeBlockers(n *node, e *explainedNode) {
 
 // podBlockers names every pod and PodDisruptionBudget that would stop a drain. Karpenter's events name only the first.
 func (s *simulation) podBlockers(ctx context.Context, n *node, e *explainedNode) error {
-	limits, err := pdb.NewLimits(ctx, s.client())
+	limits, err := pdb.NewLimits(ctx, s.reader())
 	if err != nil {
 		return err
 	}
@@ -155,18 +152,18 @@ func (s *simulation) podBlockers(ctx context.Context, n *node, e *explainedNode)
 		// With a terminationGracePeriod, drift goes ahead in spite of them.
 		blocks = []string{ops.Consolidation}
 	}
-	index, named := s.budgetIndex(), sets.New[string]()
+	budgets, named := s.budgetIndex(), sets.New[string]()
 	for _, pod := range slices.SortedFunc(slices.Values(n.pods), byName) {
-		if n.claim != nil && !podutils.IsDisruptable(pod, s.clock, nil) {
+		if n.claim != nil && !podutils.IsDisruptable(pod.Pod, s.clock, nil) {
 			e.block("Pod", pod.Namespace, pod.Name, "it has the annotation "+karpv1.DoNotDisruptAnnotationKey+": "+pod.Annotations[karpv1.DoNotDisruptAnnotationKey], blocks...)
 		}
 		// Karpenter does not look at the budgets of a pod that it would not evict anyway.
-		plain := *pod
+		plain := *pod.Pod
 		plain.Annotations = nil
 		if _, evictable := limits.CanEvictPods([]*corev1.Pod{&plain}, s.clock, nil); evictable {
 			continue
 		}
-		covering := index.covering(pod)
+		covering := budgets[pod]
 		for _, budget := range covering {
 			reason := fmt.Sprintf("it allows no eviction of pod %s now, with %d healthy of the %d that it needs", pod.Name, budget.Status.CurrentHealthy, budget.Status.DesiredHealthy)
 			if len(covering) > 1 {
@@ -191,7 +188,7 @@ func (m *model) poolBlockers(n *node, p *pool, e *explainedNode) {
 			busy++
 		}
 	}
-	empty := !slices.ContainsFunc(n.pods, podutils.IsReschedulable)
+	empty := len(n.evicted()) == 0
 	reasons := map[string]karpv1.DisruptionReason{ops.Replacement: karpv1.DisruptionReasonDrifted, ops.Consolidation: karpv1.DisruptionReasonUnderutilized}
 	if empty {
 		reasons[ops.Consolidation] = karpv1.DisruptionReasonEmpty
@@ -245,31 +242,51 @@ const minSpotChoices = 15
 
 // schedulingBlockers asks what Karpenter asks before it takes a node of a dynamic pool: where its pods would go, and at what price.
 func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e *explainedNode) error {
-	s.drain(n)
-	pods := predicates.Filter(n.pods, podutils.IsReschedulable)
-	results, err := s.solve(ctx, pods)
-	if err != nil {
-		return err
+	s.pick = first
+	wanting := s.place(s.buffered)
+	for _, pod := range s.buffered {
+		s.unbind(pod, s.nodeOf(pod))
 	}
-	placed := lo.KeyBy(slices.Concat(
-		lo.FlatMap(results.ExistingNodes, func(n *provisioning.ExistingNode, _ int) []*corev1.Pod { return n.Pods }),
-		lo.FlatMap(results.NewNodeClaims, func(c *provisioning.NodeClaim, _ int) []*corev1.Pod { return c.Pods }),
-	), (*corev1.Pod).GetUID)
+	s.drain(s.placements[n])
+	pods, claims := n.evicted(), []*provisioning.NodeClaim(nil)
+	if asking := predicates.Filter(pods, func(pod *podInfo) bool { return s.looksAt(ctx, pod) }); len(asking) > 0 {
+		var err error
+		if claims, err = s.provision(ctx, asking, true); err != nil {
+			return err
+		}
+	}
+	// Karpenter has been shown only some of the nodes of a large cluster.
+	left := s.place(s.unplaced(pods))
 	explain := s.verdicts(ctx, n.group)
-	left := predicates.Filter(slices.SortedFunc(slices.Values(pods), byName), func(pod *corev1.Pod) bool { return placed[pod.UID] == nil })
-	for _, pod := range left {
+	for _, pod := range slices.SortedFunc(slices.Values(left), byName) {
 		if v := explain(pod); v.certain {
 			e.block("Pod", pod.Namespace, pod.Name, "it would find no other node: "+v.reason)
 		} else {
 			e.Notes = append(e.Notes, fmt.Sprintf("Whether pod %s/%s could move is not known: %s.", pod.Namespace, pod.Name, v.reason))
 		}
 	}
-	if len(left) == 0 && len(results.NewNodeClaims) > 0 {
-		if reason := s.noSaving(ctx, n, p, results.NewNodeClaims); reason != "" {
+	if len(left) > 0 {
+		return nil
+	}
+	if len(claims) > 0 {
+		if reason := s.noSaving(ctx, n, p, claims); reason != "" {
 			e.block("Node", "", n.Name, "the other nodes cannot take its pods, and "+reason, ops.Consolidation)
 		}
 	}
+	owner := func(pod *podInfo) workload { return pod.workload }
+	before, after := lo.CountValuesBy(wanting, owner), s.place(s.buffered)
+	for _, pod := range lo.UniqBy(after, owner) {
+		if short := lo.CountValuesBy(after, owner)[pod.workload] - before[pod.workload]; short > 0 {
+			_, name, _ := strings.Cut(pod.workload.owner, "/")
+			e.block(kindBuffer, pod.Namespace, name, "without the node there would be no room for "+words.Count(short, "pod")+" that it keeps room for", ops.Consolidation)
+		}
+	}
 	return nil
+}
+
+// evicted returns the pods that would have to leave the node.
+func (n *node) evicted() []*podInfo {
+	return predicates.Filter(n.pods, func(pod *podInfo) bool { return !pod.perNode })
 }
 
 // noSaving says why Karpenter would not swap a node for these claims.

@@ -1,162 +1,151 @@
 package forecast
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	kubectlpods "k8s.io/kubectl/pkg/util/podutils"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kops/pkg/predicates"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	kubectlpods "k8s.io/kubectl/pkg/util/podutils"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // ExplainPod explains a pod of the snapshot. For one that has a node, the groups are judged as if it had to move.
-func ExplainPod(ctx context.Context, s *Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*ops.PodExplanation, error) {
-	i := slices.IndexFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == name.Namespace && pod.Name == name.Name })
-	if i < 0 {
+func ExplainPod(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name types.NamespacedName) (*ops.PodExplanation, error) {
+	ctx = karpenterContext(ctx, snap)
+	m, err := newModel(snap, driver, Change{})
+	if err != nil {
+		return nil, err
+	}
+	pod, found := lo.Find(m.pods, func(pod *podInfo) bool { return client.ObjectKeyFromObject(pod) == name && !pod.template })
+	if !found {
 		return nil, fmt.Errorf("the cluster has no running or Pending pod %s. Name one as NAMESPACE/NAME, or give its manifest with -f", name)
 	}
-	pod := s.Pods[i]
-	return explainPods(ctx, s, driver, "Pod/"+pod.Name, []*corev1.Pod{pod}, func(other *corev1.Pod) bool { return other == pod })
-}
-
-// ExplainWorkload explains a manifest. If the workload runs already, its new pods take the place of the old.
-func ExplainWorkload(ctx context.Context, s *Snapshot, driver cloud.Forecasts, w ops.Workload) (*ops.PodExplanation, error) {
-	pods := podsOf(w)
-	return explainPods(ctx, s, driver, w.Kind+"/"+w.Name, pods, func(other *corev1.Pod) bool { return workloadOf(other) == workloadOf(pods[0]) })
-}
-
-func explainPods(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, name string, pods []*corev1.Pod, replaces func(*corev1.Pod) bool) (*ops.PodExplanation, error) {
-	ctx, pod := karpenterContext(ctx, snap), pods[0]
-	without := *snap
-	without.Pods = predicates.Filter(snap.Pods, func(other *corev1.Pod) bool { return !replaces(other) })
-	m, err := newModel(&without, driver, Change{})
-	if err != nil {
+	s, _ := m.simulate(asItRuns)
+	s.unbind(pod, s.nodeOf(pod))
+	q := &question{PodExplanation: &ops.PodExplanation{Namespace: pod.Namespace, Name: "Pod/" + pod.Name, Node: pod.Spec.NodeName}, pods: []*podInfo{pod}}
+	if err := s.tryGroups(ctx, q); err != nil {
 		return nil, err
 	}
-	m.noteNeeds(pod)
-	if podutils.IsOwnedByDaemonSet(pod) {
-		m.daemons = predicates.Filter(m.daemons, func(daemon *corev1.Pod) bool { return workloadOf(daemon) != workloadOf(pod) })
+	if q.Node == "" {
+		return q.PodExplanation, s.answer(ctx, q)
 	}
-	s, _, err := m.simulate(ctx, asItRuns)
-	if err != nil {
-		return nil, err
+	if q.Schedulable = new(true); !kubectlpods.IsPodReady(pod.Pod) {
+		q.Problem = "It is not ready."
 	}
+	return q.PodExplanation, nil
+}
 
-	e := &ops.PodExplanation{Namespace: pod.Namespace, Name: name, Node: pod.Spec.NodeName, Groups: []ops.GroupFit{}}
-	obstacle, certain := s.obstacle(ctx, pod)
-	if len(pod.Spec.SchedulingGates) > 0 {
-		obstacle, certain = "the pod waits for the scheduling gate "+pod.Spec.SchedulingGates[0].Name+" to be removed", true
+// question is the pods of one workload, and their explanation while it is made.
+type question struct {
+	*ops.PodExplanation
+	pods []*podInfo
+	// obstacle is what keeps them from every node, or from being judged.
+	obstacle verdict
+}
+
+func known(value, certain bool) *bool { return lo.Ternary(certain, &value, nil) }
+
+// tryGroups tries one of the pods in each group, and leaves the simulation as it was.
+func (s *simulation) tryGroups(ctx context.Context, q *question) error {
+	pod := q.pods[0]
+	admitted := q.obstacle.reason == ""
+	if q.obstacle = cmp.Or(q.obstacle, s.obstacle(pod)); len(pod.Spec.SchedulingGates) > 0 {
+		q.obstacle = verdict{"the pod waits for the scheduling gate " + pod.Spec.SchedulingGates[0].Name + " to be removed", true}
 	}
-	for _, group := range s.groups() {
-		fit, err := s.fit(ctx, pod, group)
-		if err != nil {
-			return nil, err
-		}
+	q.Groups = []ops.GroupFit{}
+	defer func() { s.only = "" }()
+	for _, g := range s.survey() {
+		s.only = g.name
+		fit := ops.GroupFit{Name: g.name, Fits: known(false, q.obstacle.certain), Reason: q.obstacle.reason}
 		// An obstacle is no reason to hide that the group's labels or taints rule the pod out.
-		if obstacle != "" && s.accepts(pod, group) {
-			fit = ops.GroupFit{Name: group, Fits: known(false, certain), Reason: obstacle}
+		if fit.Reason == "" || admitted && !slices.ContainsFunc(g.nodes, s.rulesOf(pod).accept) && !slices.ContainsFunc(g.pools, func(p *pool) bool { return s.admits(p, pod) }) {
+			var err error
+			if fit, err = s.fit(ctx, pod, g); err != nil {
+				return err
+			}
 		}
-		e.Groups = append(e.Groups, fit)
+		q.Groups = append(q.Groups, fit)
 	}
-	switch {
-	case e.Node != "":
-		if e.Schedulable = new(true); !kubectlpods.IsPodReady(pod) {
-			e.Problem = "It is not ready."
-		}
-	case obstacle != "":
-		e.Schedulable, e.Reason = known(false, certain), obstacle
-	case podutils.IsOwnedByDaemonSet(pod):
-		if e.Schedulable = new(slices.ContainsFunc(e.Groups, func(g ops.GroupFit) bool { return g.Fits != nil && *g.Fits })); !*e.Schedulable {
-			e.Reason = "no group takes it"
-		}
-	default:
-		err = s.placeAll(ctx, pods, e)
-	}
-	return e, err
+	return nil
 }
 
-func known(value, certain bool) *bool {
-	if !certain {
+func (s *simulation) fit(ctx context.Context, pod *podInfo, g *groupView) (ops.GroupFit, error) {
+	yes := func(reason string) (ops.GroupFit, error) {
+		return ops.GroupFit{Name: g.name, Fits: new(true), Reason: reason}, nil
+	}
+	if n := s.choose(pod); n != nil {
+		return yes(lo.Ternary(n.launch == nil, "node "+n.Name, "a node that is launched for another workload") + " has room")
+	}
+	if s.canGrow(ctx, pod) {
+		claims, err := s.provision(ctx, []*podInfo{pod}, true)
+		if err != nil {
+			return ops.GroupFit{}, err
+		}
+		if n := s.nodeOf(pod); len(claims) > 0 {
+			s.drain(n)
+			return yes("Karpenter would launch " + launchesOf(g.name, []*node{n.node})[0].String())
+		}
+	}
+	for _, n := range g.nodes {
+		if victims := s.victimsOn(pod, n); len(victims) > 0 {
+			return yes(fmt.Sprintf("node %s has room once the pod has preempted %s", n.Name, victims[0].workload))
+		}
+	}
+	if reason := s.mightTake(ctx, pod, g); reason != "" {
+		return ops.GroupFit{Name: g.name, Reason: reason}, nil
+	}
+	a := s.attempt(pod)
+	if pod.template && !slices.ContainsFunc(g.nodes, a.rules.accept) && slices.ContainsFunc(g.pools, func(p *pool) bool { return a.nearestOf(s.examplesOf(ctx, p, pod)).hurdle >= full }) {
+		return yes("the group's new nodes would run it")
+	}
+	r := s.whyNot(ctx, pod, g)
+	return ops.GroupFit{Name: g.name, Fits: new(false), Reason: r.reason, Field: r.field}, nil
+}
+
+// answer places the pods that have no node yet, and says what came of all of them.
+func (s *simulation) answer(ctx context.Context, q *question) error {
+	if q.obstacle.reason != "" {
+		q.Schedulable, q.Reason = known(false, q.obstacle.certain), q.obstacle.reason
 		return nil
 	}
-	return &value
-}
-
-// accepts reports whether the labels and taints of a node or pool of the group allow the pod.
-func (s *simulation) accepts(pod *corev1.Pod, group string) bool {
-	test := accepts(pod)
-	return slices.ContainsFunc(sortedValues(s.pools), func(p *pool) bool { return p.group == group && p.admits(pod) }) ||
-		slices.ContainsFunc(s.nodes, func(n *node) bool { return n.group == group && test(n.Node) })
-}
-
-// fit tries a pod in one group, and leaves the simulation as it was.
-func (s *simulation) fit(ctx context.Context, pod *corev1.Pod, group string) (ops.GroupFit, error) {
-	s.only = group
-	defer func() { s.only = "" }()
-	if pods := []*corev1.Pod{pod}; s.accepts(pod, group) {
-		if _, err := s.spread(ctx, pods); err != nil {
-			return ops.GroupFit{}, err
-		}
-		if n := s.nodeOf(pod); n != nil {
-			s.unbind(pod)
-			return ops.GroupFit{Name: group, Fits: new(true), Reason: "node " + n.Name + " has room"}, nil
-		}
-		results, err := s.solve(ctx, pods)
-		if err != nil {
-			return ops.GroupFit{}, err
-		}
-		if len(results.NewNodeClaims) > 0 {
-			n := s.nodeForClaim(results.NewNodeClaims[0])
-			reason := "Karpenter would launch " + launchesOf(group, []*node{n})[0].String()
-			if podutils.IsOwnedByDaemonSet(pod) {
-				reason = "the group's new nodes would run it, and none that runs now has room"
-			}
-			return ops.GroupFit{Name: group, Fits: new(true), Reason: reason}, nil
-		}
-	}
-	if reason := s.mightGrow(ctx, pod, group); reason != "" {
-		return ops.GroupFit{Name: group, Reason: reason}, nil
-	}
-	r := s.whyNot(ctx, pod, group)
-	return ops.GroupFit{Name: group, Fits: new(false), Reason: r.reason, Field: r.field}, nil
-}
-
-// placeAll places all the replicas at once.
-func (s *simulation) placeAll(ctx context.Context, pods []*corev1.Pod, e *ops.PodExplanation) error {
-	left, err := s.spread(ctx, pods)
-	if err == nil {
-		left, err = s.settle(ctx, left)
-	}
-	if err != nil {
+	if _, err := s.settle(ctx, s.unplaced(q.pods)); err != nil {
 		return err
 	}
-	counts := map[*placement]int{}
-	for _, pod := range pods {
-		counts[s.nodeOf(pod)]++
-	}
-	for _, n := range sortedValues(s.present) {
-		if place := (ops.Place{Group: n.group, Node: n.Name, InstanceType: n.Labels[corev1.LabelInstanceTypeStable], Pods: counts[n]}); place.Pods > 0 {
-			if n.launch != nil {
-				place.Node = ""
-			}
-			e.Places = append(e.Places, place)
-		}
-	}
-	if e.Schedulable = new(true); len(left) > 0 {
+	s.notePlaces(q, lo.CountValuesBy(q.pods, s.nodeOf))
+	left := s.unplaced(q.pods)
+	if q.Schedulable = new(true); len(left) > 0 {
 		v := s.verdicts(ctx, "")(left[0])
-		if e.Schedulable, e.Reason = known(false, v.certain), v.reason; len(left) < len(pods) {
-			e.Reason = fmt.Sprintf("there is no node for %d of its %d pods; %s", len(left), len(pods), v.reason)
+		if q.Schedulable, q.Reason = known(false, v.certain), v.reason; len(left) < len(q.pods) {
+			q.Reason = fmt.Sprintf("there is no node for %d of its %d pods; %s", len(left), len(q.pods), v.reason)
 		} else if v.certain {
-			e.Reason = "no group takes it; " + v.reason
+			q.Reason = "no group takes it; " + v.reason
 		}
 	}
 	return nil
+}
+
+// notePlaces takes how many of the pods each node has.
+func (s *simulation) notePlaces(q *question, counts map[*placement]int) {
+	for _, n := range predicates.Filter(s.present, func(n *placement) bool { return counts[n] > 0 }) {
+		q.Places = append(q.Places, ops.Place{Group: n.group, Node: lo.Ternary(n.launch == nil, n.Name, ""), InstanceType: n.Labels[corev1.LabelInstanceTypeStable], Pods: counts[n]})
+	}
+	victims := tally{}
+	for victim, by := range s.preempted {
+		if by.workload == q.pods[0].workload {
+			victims.add(victim, "")
+		}
+	}
+	for _, pods := range victims.list() {
+		q.Notes = append(q.Notes, "It would preempt "+pods.Subject()+".")
+	}
 }
 
 // Pending returns the pods that wait for a node which no group can give them.
@@ -172,13 +161,10 @@ func (m *model) hopeless(ctx context.Context) ([]ops.Pods, error) {
 	if len(m.pending) == 0 {
 		return nil, nil
 	}
-	s, _, err := m.simulate(ctx, asItRuns)
-	if err != nil {
-		return nil, err
-	}
-	left, err := s.settle(ctx, m.pending)
+	s, _ := m.simulate(asItRuns)
+	_, err := s.settle(ctx, m.pending)
 	hopeless, explain := tally{}, s.verdicts(ctx, "")
-	for _, pod := range left {
+	for _, pod := range s.unplaced(m.pending) {
 		if v := explain(pod); v.certain {
 			hopeless.add(pod, v.reason)
 		}

@@ -43,10 +43,11 @@ func TestExplainPod(t *testing.T) {
 		fmt.Fprintln(&text, must(forecast.ExplainPod(t.Context(), c.stored(), c.driver, types.NamespacedName{Namespace: "shop", Name: pod.Name})))
 	}
 	const manifests = `
-kind: Service
+{kind: Service, metadata: {name: api}}
 ---
 # Only a comment.
 ---
+apiVersion: apps/v1
 kind: Deployment
 metadata: {name: api, namespace: shop}
 spec: {replicas: 3, template: {spec: {containers: [{name: c, resources: {limits: {cpu: 1500m}}}]}}}
@@ -54,34 +55,20 @@ spec: {replicas: 3, template: {spec: {containers: [{name: c, resources: {limits:
 kind: List
 items:
 - kind: CronJob
+  apiVersion: batch/v1
   metadata: {name: report}
   spec: {jobTemplate: {spec: {parallelism: 2, template: {spec: {containers: [{name: c, resources: {requests: {cpu: 800m}}}]}}}}}
 ---
+apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
 spec: {replicas: 3, template: {spec: {containers: [{name: c, resources: {requests: {cpu: 3}}}]}}}
 `
 	saved := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(manifests, "\n", "\r\n")))
-	for _, w := range must(forecast.ReadWorkloads(strings.NewReader(saved))) {
-		fmt.Fprintln(&text, must(forecast.ExplainWorkload(t.Context(), c.stored(), c.driver, w)))
+	for _, e := range must(forecast.ExplainManifest(t.Context(), c.stored(), c.driver, must(forecast.ReadManifest(strings.NewReader(saved))), nil)) {
+		fmt.Fprintln(&text, e)
 	}
 	expectGolden(t, "pods.txt", text.String())
-}
-
-func TestBadWorkloads(t *testing.T) {
-	for text, want := range map[string]string{
-		"":                 "holds no Pod",
-		"kind: Service":    "holds no Pod",
-		"just words":       "not a Kubernetes object",
-		"a: [":             "yaml",
-		"kind: Deployment": "has no containers",
-		"{kind: Pod, spec: {containers: [{resources: {requests: {cpu: lots}}}]}}":       "quantities must match",
-		"{kind: Job, spec: {parallelism: 99999, template: {spec: {containers: [{}]}}}}": "at most 10000",
-	} {
-		if _, err := forecast.ReadWorkloads(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q gave %v, want %q", text, err, want)
-		}
-	}
 }
 
 func TestExplainNode(t *testing.T) {
@@ -164,5 +151,35 @@ func TestStatusKeepsToOneScreen(t *testing.T) {
 	s := must(forecast.StatusOf(t.Context(), c.stored(), c.driver, nil, true))
 	if len(s.Attention) != 25 || !strings.Contains(s.String(), "And 15 more") {
 		t.Errorf("%d things need attention in:\n%s", len(s.Attention), s)
+	}
+}
+
+func (c *cluster) expectExplained(pod *corev1.Pod, want string) {
+	c.t.Helper()
+	if e := must(forecast.ExplainPod(c.t.Context(), c.stored(), c.driver, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})); !strings.Contains(e.String(), want) {
+		c.t.Errorf("want %q in:\n%s", want, e)
+	}
+}
+
+func TestTheReasonIsTheTrueOne(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.add(edge, "c5.large", zoneA, zoneB)
+	c.run("web", "1800m", "{}", nodes...)
+	daemon := c.run("logs", "300m", pinnedTo(nodes[0].Name), nil)[0]
+	daemon.OwnerReferences[0].Kind = "DaemonSet"
+	c.expectExplained(daemon, "node edge-1 does not have 0.3 CPU left")
+	c.expectExplained(c.run("urgent", "1", "priority: 9", nil)[0], "can run")
+
+	// More nodes would not help, since new ones have the taint.
+	c.NodePools[0].Spec.Template.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
+	c.expectExplained(c.run("api", "1", "{}", nil)[0], "the nearest is edge, where the pod does not tolerate the taint team:NoSchedule")
+}
+
+func TestABufferKeepsANode(t *testing.T) {
+	c := newCluster(t)
+	node := c.add(general, "c5.large", zoneA)[0]
+	c.buffer("1", 1)
+	if e := must(forecast.ExplainNode(t.Context(), c.stored(), c.driver, node.Name)); len(e.Blockers) != 1 || e.Blockers[0].Kind != "CapacityBuffer" || e.Blockers[0].Name != "spare" {
+		t.Errorf("got %s", e)
 	}
 }

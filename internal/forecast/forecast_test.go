@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -55,7 +56,7 @@ func (c *cluster) forecast(changes ...forecast.GroupChange) ops.Forecasts {
 
 func TestForecasts(t *testing.T) {
 	var text strings.Builder
-	for _, s := range scenarios {
+	for _, s := range slices.Concat(scenarios, kinds) {
 		t.Run(s.name, func(t *testing.T) {
 			c := newCluster(t)
 			change := s.build(c)
@@ -96,11 +97,11 @@ func TestNoNodeGoes(t *testing.T) {
 	}
 }
 
-func TestTimeoutIsUnknown(t *testing.T) {
+func TestACancelledForecastIsUnknown(t *testing.T) {
 	c := newCluster(t)
 	change := forecast.Change{Cluster: c.spec, Groups: []forecast.GroupChange{onStatic("1", "{}", same)(c)}}
-	ctx, cancel := context.WithTimeout(t.Context(), 0)
-	defer cancel()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
 	g := forecast.Try(ctx, c.Snapshot, c.driver, change, "edge")["edge"]
 	if g.Moved != nil || len(g.Unknown) != 1 || !strings.Contains(g.Unknown[0].Reason, "did not finish") {
 		t.Errorf("got %+v", g)

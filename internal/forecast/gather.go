@@ -14,15 +14,21 @@ import (
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/state/virtualpods"
+	"sigs.k8s.io/karpenter/pkg/utils/apps"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -44,7 +50,7 @@ func controllerSettings(pod *corev1.Pod) map[string]string {
 	for _, container := range pod.Spec.Containers {
 		for _, variable := range container.Env {
 			switch variable.Name {
-			case "PREFERENCE_POLICY", "MIN_VALUES_POLICY", "FEATURE_GATES", "VM_MEMORY_OVERHEAD_PERCENT", "RESERVED_ENIS":
+			case "PREFERENCE_POLICY", "MIN_VALUES_POLICY", "FEATURE_GATES", "VM_MEMORY_OVERHEAD_PERCENT", "RESERVED_ENIS", "SCHEDULER_CONFIG":
 				settings[strings.ToLower(strings.ReplaceAll(variable.Name, "_", "-"))] = variable.Value
 			}
 		}
@@ -96,6 +102,22 @@ func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
 	optional(PartVolumes, collect(readCtx, f.API, &corev1.PersistentVolumeList{}, &s.Volumes, trimVolume))
 	optional(PartVolumes, collect(readCtx, f.API, &storagev1.StorageClassList{}, &s.StorageClasses, trimStorageClass))
 	optional(PartVolumes, collect(readCtx, f.API, &storagev1.CSINodeList{}, &s.CSINodes, trimCSINode))
+	optional(PartAdmission, collect(readCtx, f.API, &corev1.LimitRangeList{}, &s.LimitRanges, trimLimitRange))
+	optional(PartAdmission, collect(readCtx, f.API, &nodev1.RuntimeClassList{}, &s.RuntimeClasses, trimRuntimeClass))
+	optional(PartAdmission, collect(readCtx, f.API, &schedulingv1.PriorityClassList{}, &s.PriorityClasses, trimPriorityClass))
+	optional(PartBuffers, func() (err error) {
+		s.BufferedPods, err = bufferedPods(readCtx, f.API)
+		return err
+	})
+	optional(PartScheduler, func() (err error) {
+		if f.Clientset != nil {
+			s.Profiles, err = ReadProfiles(readCtx, f.Clientset, f.Cluster)
+		}
+		if lo.SomeBy(lo.Values(s.Profiles), func(p Profile) bool { return len(p.DefaultSpread) > 0 }) {
+			err = collect(readCtx, f.API, &corev1.ServiceList{}, &s.Services, trimService)()
+		}
+		return err
+	})
 	optional(PartCatalog, func() (err error) {
 		ctx, cancel := context.WithTimeout(readCtx, catalogTimeout)
 		defer cancel()
@@ -105,7 +127,33 @@ func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
 	if err := cmp.Or(reads.Wait(), ctx.Err()); err != nil {
 		return nil, err
 	}
+	if !s.featureGates().CapacityBuffer {
+		s.BufferedPods = nil
+		delete(s.Unread, PartBuffers)
+	}
 	return s, nil
+}
+
+const kindBuffer = "CapacityBuffer"
+
+// bufferedPods returns the pods that Karpenter makes up for the CapacityBuffers that are ready.
+func bufferedPods(ctx context.Context, api *live.API) (pods []*corev1.Pod, _ error) {
+	err := live.Each(ctx, api, &buffers.CapacityBufferList{}, func(buffer *buffers.CapacityBuffer) error {
+		if !meta.IsStatusConditionTrue(buffer.Status.Conditions, buffers.ReadyForProvisioningCondition) {
+			return nil
+		}
+		resolved, err := apps.ResolveCapacityBuffer(ctx, api, buffer)
+		if err != nil {
+			return fmt.Errorf("reading the pod template of CapacityBuffer %s/%s: %w", buffer.Namespace, buffer.Name, err)
+		}
+		for _, pod := range virtualpods.BuildVirtualPods(buffer, resolved.PodTemplateSpec) {
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: buffers.Group + "/v1beta1", Kind: kindBuffer, Name: buffer.Name, UID: buffer.UID, Controller: new(true)}}
+			pod.CreationTimestamp, pod.Spec.Priority, pod.Spec.PreemptionPolicy = buffer.CreationTimestamp, nil, new(corev1.PreemptNever)
+			pods = append(pods, TrimPod(pod))
+		}
+		return nil
+	})
+	return pods, err
 }
 
 // collect returns a step that fills a list with trimmed objects, or with none if a page fails.

@@ -42,11 +42,18 @@ type launch struct {
 	leastAllocatable corev1.ResourceList
 }
 
-// start adds a made-up node. Its name sorts last, so that the scheduler fills the running nodes first, as it does before one has joined.
-func (s *simulation) start(ctx context.Context, n *node) error {
-	n.Name = fmt.Sprintf("~new-%06d", len(s.launched))
-	s.launched = append(s.launched, n)
-	return s.add(ctx, n)
+// start adds a made-up node. The search for a node begins there, as it is the emptiest.
+func (s *simulation) start(n *node) *placement {
+	p := s.add(s.named(n))
+	s.launched, s.next = append(s.launched, p), len(s.present)-1
+	return p
+}
+
+// named gives a made-up node a name that sorts last, so that Karpenter's scheduler fills the running nodes first, as it does before one has joined.
+func (m *model) named(n *node) *node {
+	n.Name = fmt.Sprintf("~new-%06d", m.nodeIDs)
+	n.Labels[corev1.LabelHostname] = n.Name
+	return m.enrol(n)
 }
 
 // choice is one thing that the cloud might launch.
@@ -87,9 +94,7 @@ func (m *model) labelsOf(c choice, claim scheduling.Requirements) map[string]str
 			labels[key] = slices.Min(requirement.Values())
 		}
 	}
-	for _, alias := range m.Catalog.ZoneLabels {
-		labels[alias] = c.offering.Zone()
-	}
+	m.aliasZone(labels)
 	for deprecated, key := range karpv1.NormalizedLabels {
 		if value, has := labels[key]; has {
 			labels[deprecated] = value
@@ -98,9 +103,14 @@ func (m *model) labelsOf(c choice, claim scheduling.Requirements) map[string]str
 	return labels
 }
 
-// nodeFor makes up a node of a pool. Of the choices that cost the least, it takes one in the zone given.
+// chosen returns, of the choices that cost the least, one in the zone given if there is any.
+func chosen(choices []choice, zone string) choice {
+	return choices[max(0, slices.IndexFunc(choices, func(c choice) bool { return c.Name == choices[0].Name && c.offering.Zone() == zone }))]
+}
+
+// nodeFor makes up a node of a pool, which is like the running nodes of its group and type.
 func (m *model) nodeFor(p *pool, choices []choice, claim scheduling.Requirements, zone string) *node {
-	chosen := choices[max(0, slices.IndexFunc(choices, func(c choice) bool { return c.Name == choices[0].Name && c.offering.Zone() == zone }))]
+	chosen := chosen(choices, zone)
 	l := &launch{zone: chosen.offering.Zone(), guessed: map[string]string{}, leastAllocatable: chosen.Allocatable()}
 	for i, c := range choices {
 		price, known := m.price(c.Name, c.offering.CapacityType(), c.offering.Zone())
@@ -111,25 +121,27 @@ func (m *model) nodeFor(p *pool, choices []choice, claim scheduling.Requirements
 			l.zone = ""
 		}
 	}
-	return &node{group: p.group, launch: l, Node: &corev1.Node{
+	n := &node{group: p.group, launch: l, Node: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Labels: m.labelsOf(chosen, claim)},
 		Spec:       corev1.NodeSpec{Taints: p.Spec.Template.Spec.Taints},
 		Status:     corev1.NodeStatus{Capacity: chosen.Capacity, Allocatable: chosen.Allocatable()},
 	}}
+	if typical := m.typicalNode(p.group, chosen.Name); typical != nil {
+		n.inherit(typical, typical.isLaunchedWith)
+	}
+	return n
 }
 
 // nodeForClaim makes up the node that a dynamic pool launches, and blames the group that most of its pods come from.
-func (s *simulation) nodeForClaim(claim *provisioning.NodeClaim) *node {
+func (s *simulation) nodeForClaim(claim *provisioning.NodeClaim, pods []*podInfo) *node {
 	p := s.pools[claim.NodePoolName]
-	var types []*instanceType
-	for _, t := range claim.InstanceTypeOptions {
-		types = append(types, p.alike[t]...)
-	}
 	// A preference may have narrowed the claim to some of the types that are otherwise alike.
-	types = predicates.Filter(types, func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
+	types := lo.FlatMap(claim.InstanceTypeOptions, func(leader *instanceType, _ int) []*instanceType {
+		return predicates.Filter(p.alike[leader], func(t *instanceType) bool { return t.Requirements.Intersects(claim.Requirements) == nil })
+	})
 	counts, cause, zone := map[string]int{}, "", ""
-	for _, pod := range claim.Pods {
-		if from := s.origin[pod.UID]; from != nil {
+	for _, pod := range pods {
+		if from := s.origin[pod]; from != nil {
 			if counts[from.group]++; counts[from.group] > counts[cause] {
 				cause, zone = from.group, from.Labels[corev1.LabelTopologyZone]
 			}
@@ -146,25 +158,62 @@ func (s *simulation) staticNode(ctx context.Context, p *pool, old *node) *node {
 	if len(s.resolve(ctx, p).types) == 0 || !s.canLaunch(p) {
 		return nil
 	}
-	choices := s.choices(p.types, p.requirements)
-	n := s.nodeFor(p, choices, p.requirements, s.zoneFor(p, choices, old))
-	for _, c := range choices {
-		labels := s.labelsOf(c, p.requirements)
-		for key, value := range n.Labels {
-			if labels[key] == value {
-				continue
+	choices := shared(s.staticChoices, p, func() []choice { return s.choices(p.types, p.requirements) })
+	zone := s.zoneFor(p, choices, old)
+	return shared(s.prototypes, prototypeID{pool: p, zone: zone}, func() *node {
+		n := s.nodeFor(p, choices, p.requirements, zone)
+		own := s.labelsOf(chosen(choices, zone), p.requirements)
+		for _, c := range choices {
+			labels := s.labelsOf(c, p.requirements)
+			for key, value := range own {
+				if labels[key] == value {
+					continue
+				}
+				n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, and the cloud chooses the instance type of %s's new nodes", key, p.group)
+				if c.Name == choices[0].Name {
+					n.launch.guessed[key] = fmt.Sprintf(`the pod depends on zones, and the cloud chooses those of %s's new nodes. The setting "spread: zones" fixes them`, p.group)
+				}
 			}
-			n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, and the cloud chooses the instance type of %s's new nodes", key, p.group)
-			if c.Name == choices[0].Name {
-				n.launch.guessed[key] = fmt.Sprintf(`the pod depends on zones, and the cloud chooses those of %s's new nodes. The setting "spread: zones" fixes them`, p.group)
-			}
+			n.launch.leastAllocatable = resources.MinResources(n.launch.leastAllocatable, c.Allocatable())
 		}
-		n.launch.leastAllocatable = resources.MinResources(n.launch.leastAllocatable, c.Allocatable())
+		return n
+	}).successorOf(old)
+}
+
+// prototypeID names a node that is made up once, and then copied.
+type prototypeID struct {
+	pool                             *pool
+	zone, instanceType, capacityType string
+}
+
+// successorOf returns a copy of a made-up node that is like the old one, which may be nil, in what is added to a node once it has joined.
+func (n *node) successorOf(old *node) *node {
+	if n == nil {
+		return nil
 	}
-	if old != nil && old.claim != nil {
-		n.inherit(old, func(key string) bool { _, ours := old.claim.Labels[key]; return ours || isKubernetesLabel(key) })
+	next := &node{Node: n.DeepCopy(), group: n.group, launch: new(*n.launch)}
+	if next.launch.guessed = maps.Clone(n.launch.guessed); old != nil && old.claim != nil {
+		next.inherit(old, old.isLaunchedWith)
 	}
-	return n
+	return next
+}
+
+// twinNode makes up a node of a dynamic pool with the type, zone and capacity type of an old one. It is nil if the pool no longer has such a node, or one as large.
+func (s *simulation) twinNode(ctx context.Context, old *node) *node {
+	p := s.pools[old.poolName()]
+	if p == nil || p.isStatic() || !s.canLaunch(p) || !s.withinLimits(p, old.counted()) || !slices.ContainsFunc(old.pods, comesBack) {
+		return nil
+	}
+	id := prototypeID{p, old.Labels[corev1.LabelTopologyZone], old.Labels[corev1.LabelInstanceTypeStable], old.capacityType()}
+	twin := shared(s.prototypes, id, func() *node {
+		claim := scheduling.NewLabelRequirements(map[string]string{corev1.LabelTopologyZone: id.zone, corev1.LabelInstanceTypeStable: id.instanceType, karpv1.CapacityTypeLabelKey: id.capacityType})
+		claim.Add(p.requirements.Values()...)
+		return s.cheapest(ctx, p, claim, nil, id.zone)
+	})
+	if twin == nil || !lo.EveryBy(predicates.Filter(old.pods, comesBack), func(pod *podInfo) bool { return s.admits(p, pod) }) {
+		return nil
+	}
+	return twin.successorOf(old)
 }
 
 // surgeNode makes up the cheapest node that meets a Replacement. It is nil if there is none, or no pod needs it.
@@ -173,19 +222,28 @@ func (s *simulation) surgeNode(ctx context.Context, old *node) *node {
 	if p == nil || p.isStatic() || !s.canLaunch(p) {
 		return nil
 	}
-	claim, requests := Replacement(p.requirements, old.Labels, old.pods, karpv1.WellKnownLabels.Has)
+	claim, requests := Replacement(p.requirements, old.Labels, objectsOf(old.pods), karpv1.WellKnownLabels.Has)
 	if claim == nil {
 		return nil
 	}
-	usage := s.usage(p)
+	return s.cheapest(ctx, p, claim, requests, old.Labels[corev1.LabelTopologyZone]).successorOf(old)
+}
+
+// cheapest makes up the node that a pool launches for a claim, or nil.
+func (s *simulation) cheapest(ctx context.Context, p *pool, claim scheduling.Requirements, requests corev1.ResourceList, zone string) *node {
+	s.work += solveWork
 	types := predicates.Filter(s.resolve(ctx, p).types, func(t *instanceType) bool {
-		return resources.Fits(requests, t.Allocatable()) && t.Requirements.Intersects(claim) == nil && t.Offerings.HasCompatible(claim) &&
-			p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil
+		return resources.Fits(requests, t.Allocatable()) && s.withinLimits(p, t.Capacity) && t.Requirements.Intersects(claim) == nil && t.Offerings.HasCompatible(claim)
 	})
 	if len(types) == 0 {
 		return nil
 	}
-	return s.nodeFor(p, s.choices(types, claim), claim, old.Labels[corev1.LabelTopologyZone])
+	return s.nodeFor(p, s.choices(types, claim), claim, zone)
+}
+
+// isLaunchedWith reports whether a label is one that a Karpenter node has from the start.
+func (n *node) isLaunchedWith(key string) bool {
+	return lo.HasKey(n.claim.Labels, key) || isKubernetesLabel(key)
 }
 
 // zoneFor hopes for the best: the zone of the node that is replaced, or else the one where the pool has the fewest.
@@ -214,15 +272,32 @@ func (n *node) inherit(old *node, accountedFor func(key string) bool) {
 	for key, value := range old.Labels {
 		if _, has := n.Labels[key]; !has && !accountedFor(key) {
 			n.Labels[key] = value
-			n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, which its node has but the group's spec does not give a new one", key)
+			n.launch.guessed[key] = fmt.Sprintf("the pod depends on the label %s, which a running node has but the group's spec does not give a new one", key)
 		}
 	}
-	extended := maps.Clone(old.Status.Allocatable)
-	maps.DeleteFunc(extended, func(name corev1.ResourceName, _ resource.Quantity) bool {
-		_, known := n.Status.Capacity[name]
-		return known
+	sameType := old.Labels[corev1.LabelInstanceTypeStable] == n.Labels[corev1.LabelInstanceTypeStable]
+	n.Status.Allocatable = lo.Assign(n.Status.Allocatable, lo.PickBy(old.Status.Allocatable, func(name corev1.ResourceName, _ resource.Quantity) bool {
+		// A device plugin may also offer a device in slices.
+		return !lo.HasKey(n.Status.Capacity, name) || sameType && strings.Contains(string(name), "/")
+	}))
+}
+
+// typicalNode returns a running node of a group, of that type if there is one, with only the labels on which all such nodes agree. It is nil if the group has none.
+func (m *model) typicalNode(group, instanceType string) *node {
+	return shared(m.typical, [2]string{group, instanceType}, func() *node {
+		nodes := predicates.Filter(m.groups[group], func(n *node) bool { return n.claim != nil && !n.joining })
+		if same := predicates.Filter(nodes, func(n *node) bool { return n.Labels[corev1.LabelInstanceTypeStable] == instanceType }); len(same) > 0 {
+			nodes = same
+		}
+		if len(nodes) == 0 {
+			return nil
+		}
+		typical := &node{Node: nodes[0].DeepCopy(), claim: nodes[0].claim}
+		maps.DeleteFunc(typical.Labels, func(key, value string) bool {
+			return slices.ContainsFunc(nodes, func(n *node) bool { return n.Labels[key] != value })
+		})
+		return typical
 	})
-	n.Status.Allocatable = lo.Assign(n.Status.Allocatable, extended)
 }
 
 // ordinaryNode makes up the node with which an autoscaling group or a managed instance group replaces one.
@@ -242,7 +317,7 @@ func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig
 		}
 	}
 
-	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(predicates.Filter(old.pods, podutils.IsOwnedByNode)...))
+	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(old.staticPods()...))
 	n.Status.Capacity = lo.Assign(old.Status.Capacity)
 	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
 		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))
@@ -296,7 +371,7 @@ func Replacement(pool scheduling.Requirements, old map[string]string, pods []*co
 	}
 	// Volumes tie pods to a zone, and images to an architecture.
 	claim, keys := scheduling.NewRequirements(pool.Values()...), sets.New(corev1.LabelTopologyZone, corev1.LabelArchStable)
-	for _, pod := range samples(moving) {
+	for _, pod := range moving {
 		keys = keys.Union(scheduling.NewStrictPodRequirements(pod).Keys())
 	}
 	for key := range keys.Delete(corev1.LabelHostname) {

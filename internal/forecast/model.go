@@ -3,6 +3,7 @@ package forecast
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -11,22 +12,23 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/draft"
+	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -37,23 +39,49 @@ type model struct {
 	clock  clock.Clock
 
 	pools map[string]*pool
-	// nodes are sorted by name, and include the NodeClaims that have no Node yet.
-	nodes []*node
-	// pending holds the pods that wait for a node already.
-	pending []*corev1.Pod
+	// poolsByWeight has them in the order in which Karpenter tries them.
+	poolsByWeight []*pool
+	// nodes are sorted by name, and include the NodeClaims that have no Node yet. groups holds them by group.
+	nodes  []*node
+	groups map[string][]*node
+	// pods holds all of those below, and those on the nodes.
+	pods []*podInfo
+	// pending holds the pods that wait for a node already, and buffered those that CapacityBuffers keep room for.
+	pending, buffered []*podInfo
 	// daemons holds the pod that each DaemonSet would put on a new node.
-	daemons []*corev1.Pod
-	storage storage
-	catalog map[string]cloud.InstanceType
+	daemons []*podInfo
+	// added holds the pods that the caller has made up.
+	added []*podInfo
+	// repellers holds the pods with an anti-affinity, until the first simulation has read their rules.
+	repellers     []*podInfo
+	leastPriority int32
+	storage       storage
+	catalog       map[string]cloud.InstanceType
 
-	// labelsInUse and resourcesInUse are those that any pod asks for.
-	labelsInUse    sets.Set[string]
-	resourcesInUse sets.Set[corev1.ResourceName]
-	// classTypes spares classes that are alike from being resolved twice.
-	classTypes map[string][]*cloudprovider.InstanceType
-	facts      map[types.UID]podFacts
-	// current reads the latest simulation.
-	current reader
+	// labelsInUse and resources are those that any pod asks for.
+	labelsInUse sets.Set[string]
+	resources   []corev1.ResourceName
+	// work counts what the simulations have done, in attempts to place a pod. Unlike their time, it is the same on any machine.
+	work int
+	// nodeIDs counts the nodes, made-up ones too.
+	nodeIDs int
+	caches
+}
+
+// caches holds what is worked out once for all simulations.
+type caches struct {
+	index      index
+	rulesByID  map[string]*rules
+	nodeTests  map[string]*nodeTest
+	termsByID  map[termID]*term
+	lateTraits map[string]bool
+	validated  map[*nodeTest]bool
+	classTypes map[string][]*instanceType
+	// typical holds, by group and instance type, what the running nodes have in common.
+	typical map[[2]string]*node
+	// staticChoices holds what the cloud might launch for each static pool.
+	staticChoices map[*pool][]choice
+	prototypes    map[prototypeID]*node
 }
 
 // node is a node that runs, is being launched, or would be launched.
@@ -61,11 +89,34 @@ type node struct {
 	*corev1.Node
 	claim *karpv1.NodeClaim
 	group string
-	pods  []*corev1.Pod
+	pods  []*podInfo
 	// leaving says that it is being drained already, and joining that it cannot take pods yet.
 	leaving, joining bool
 	// launch is set on a node that a simulation made up.
 	launch *launch
+
+	// The rest is filled in by enrol.
+	id int
+	// taints are those that keep pods off, with one for a node that is cordoned or not ready.
+	taints       []corev1.Taint
+	attachLimits map[string]int
+	// likeness is equal for nodes that no pod tells apart by their labels and taints, but for the hostname.
+	likeness string
+}
+
+// enrol readies a node for simulations. Its labels and taints stay as they are from then on.
+func (m *model) enrol(n *node) *node {
+	n.id, n.attachLimits = m.nodeIDs, m.storage.limitsOf(n)
+	m.nodeIDs++
+	n.taints = predicates.Filter(n.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+	if n.Spec.Unschedulable {
+		n.taints = append(n.taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
+	}
+	if n.launch == nil && !n.joining && !live.NodeReady(n.Node) {
+		n.taints = append(n.taints, corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
+	}
+	n.likeness = fmt.Sprint(lo.PickBy(n.Labels, func(key, _ string) bool { return key != corev1.LabelHostname && m.labelsInUse.Has(key) }), n.taints)
+	return n
 }
 
 func (n *node) poolName() string { return n.Labels[karpv1.NodePoolLabelKey] }
@@ -83,13 +134,17 @@ func (n *node) isWorker() bool {
 
 // karpenterContext gives Karpenter's packages the controller's settings, and keeps them from logging.
 func karpenterContext(ctx context.Context, s *Snapshot) context.Context {
-	gates, _ := options.ParseFeatureGates(s.Settings["feature-gates"]) // The controller does not start with gates that it cannot read.
 	return options.ToContext(logr.NewContext(ctx, logr.Discard()), &options.Options{
 		IgnoreDRARequests: true,
-		FeatureGates:      options.FeatureGates{SpotToSpotConsolidation: gates.SpotToSpotConsolidation},
+		FeatureGates:      options.FeatureGates{SpotToSpotConsolidation: s.featureGates().SpotToSpotConsolidation},
 		PreferencePolicy:  cmp.Or(options.PreferencePolicy(s.Settings["preference-policy"]), options.PreferencePolicyRespect),
 		MinValuesPolicy:   cmp.Or(options.MinValuesPolicy(s.Settings["min-values-policy"]), options.MinValuesPolicyStrict),
 	})
+}
+
+func (s *Snapshot) featureGates() options.FeatureGates {
+	gates, _ := options.ParseFeatureGates(s.Settings["feature-gates"]) // The controller does not start with gates that it cannot read.
+	return gates
 }
 
 type fixedClock struct {
@@ -100,22 +155,36 @@ type fixedClock struct {
 func (c fixedClock) Now() time.Time                  { return c.now }
 func (c fixedClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
 
-func newModel(s *Snapshot, driver cloud.Forecasts, change Change) (*model, error) {
+// newModel takes pods that are not in the snapshot too.
+func newModel(s *Snapshot, driver cloud.Forecasts, change Change, added ...*corev1.Pod) (*model, error) {
 	m := &model{
-		Snapshot: s, driver: driver, clock: fixedClock{now: s.Time}, storage: newStorage(s), catalog: map[string]cloud.InstanceType{},
-		labelsInUse:    sets.New(corev1.LabelArchStable),
-		resourcesInUse: sets.New(corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods),
-		classTypes:     map[string][]*cloudprovider.InstanceType{},
-		facts:          map[types.UID]podFacts{},
+		Snapshot: s, driver: driver, clock: fixedClock{now: s.Time}, storage: newStorage(s),
+		labelsInUse: sets.New(corev1.LabelArchStable, corev1.LabelTopologyZone),
+		resources:   []corev1.ResourceName{cpu: corev1.ResourceCPU, memory: corev1.ResourceMemory, podSlots: corev1.ResourcePods},
+		caches: caches{
+			rulesByID: map[string]*rules{}, nodeTests: map[string]*nodeTest{}, termsByID: map[termID]*term{},
+			lateTraits: map[string]bool{}, validated: map[*nodeTest]bool{}, classTypes: map[string][]*instanceType{}, typical: map[[2]string]*node{},
+			staticChoices: map[*pool][]choice{}, prototypes: map[prototypeID]*node{},
+		},
 	}
-	if s.Catalog != nil {
-		for _, t := range s.Catalog.Types {
-			m.catalog[t.Name] = t
-		}
-	}
+	m.catalog = lo.KeyBy(fi.ValueOf(s.Catalog).Types, func(t cloud.InstanceType) string { return t.Name })
 	m.joinNodes()
 	m.joinPods()
 	m.findDaemons()
+	newPod := func(pod *corev1.Pod, _ int) *podInfo { return m.newPod(pod) }
+	m.buffered, m.added = lo.Map(s.BufferedPods, newPod), lo.Map(added, newPod)
+	for _, pod := range m.pods {
+		m.addVolumes(pod)
+		m.labelsInUse.Insert(labelKeys(pod.Pod)...)
+		if _, terms := requiredTerms(pod.Pod); len(terms) > 0 {
+			m.repellers = append(m.repellers, pod)
+		}
+		m.leastPriority = min(m.leastPriority, pod.priority)
+	}
+	m.index.all = m.pods
+	for _, n := range m.nodes {
+		m.enrol(n)
+	}
 	return m, m.setPools(change)
 }
 
@@ -143,6 +212,8 @@ func (m *model) joinNodes() {
 			// The node is not yet what its claim promises.
 			n.Node = n.DeepCopy()
 			n.Labels = lo.Assign(n.Labels, claim.Labels)
+			n.Labels[corev1.LabelHostname] = cmp.Or(n.Labels[corev1.LabelHostname], n.Name)
+			m.aliasZone(n.Labels)
 			n.Spec.Taints, n.Status.Capacity, n.Status.Allocatable = claim.Spec.Taints, claim.Status.Capacity, claim.Status.Allocatable
 		}
 	}
@@ -152,58 +223,77 @@ func (m *model) joinNodes() {
 			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&karpv1.DisruptedNoScheduleTaint) })
 	}
 	slices.SortFunc(m.nodes, func(a, b *node) int { return strings.Compare(a.Name, b.Name) })
+	m.groups = lo.GroupBy(m.nodes, func(n *node) string { return n.group })
 }
 
-func (m *model) joinPods() {
-	byName := lo.KeyBy(m.nodes, (*node).GetName)
-	for _, pod := range m.Pods {
-		m.noteNeeds(pod)
-		if n := byName[pod.Spec.NodeName]; n != nil {
-			n.pods = append(n.pods, pod)
-		} else if podutils.IsProvisionable(pod) && podutils.IsActive(pod) {
-			m.pending = append(m.pending, pod)
+// aliasZone adds the labels by which the storage drivers will name a new node's zone.
+func (m *model) aliasZone(labels map[string]string) {
+	for _, alias := range fi.ValueOf(m.Catalog).ZoneLabels {
+		if zone, has := labels[corev1.LabelTopologyZone]; has {
+			labels[alias] = zone
 		}
 	}
 }
 
-func (m *model) noteNeeds(pod *corev1.Pod) {
-	m.labelsInUse.Insert(labelKeys(pod)...)
-	for _, need := range m.diskNeeds(pod) {
-		m.labelsInUse.Insert(need.Key)
-	}
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range containers {
-			for name := range containers[i].Resources.Requests {
-				m.resourcesInUse.Insert(name)
-			}
+func (n *node) staticPods() []*corev1.Pod {
+	return lo.FilterMap(n.pods, func(pod *podInfo, _ int) (*corev1.Pod, bool) {
+		return pod.Pod, pod.perNode && podutils.IsOwnedByNode(pod.Pod)
+	})
+}
+
+// joinPods leaves out the pods that are ending and will not be back.
+func (m *model) joinPods() {
+	byName := lo.KeyBy(m.nodes, (*node).GetName)
+	for _, object := range m.Pods {
+		if !podutils.IsActive(object) && !podutils.IsReschedulable(object) {
+			continue
+		}
+		pod := m.newPod(object)
+		if pod.home = byName[pod.Spec.NodeName]; pod.home != nil {
+			pod.home.pods = append(pod.home.pods, pod)
+		} else if podutils.FailedToSchedule(object) && !podutils.IsScheduled(object) && podutils.IsActive(object) && !pod.perNode {
+			m.pending = append(m.pending, pod)
 		}
 	}
 }
 
 // findDaemons takes the requests and tolerations from a DaemonSet's newest pod, which admission may have added to.
 func (m *model) findDaemons() {
-	newest := map[types.UID]*corev1.Pod{}
-	for _, pod := range m.Pods {
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+	newest, groups := map[types.UID]*podInfo{}, map[types.UID][]string{}
+	for _, pod := range predicates.Filter(m.pods, isPerNode) {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && !podutils.IsOwnedByNode(pod.Pod) {
 			if other := newest[owner.UID]; other == nil || other.CreationTimestamp.Before(&pod.CreationTimestamp) {
 				newest[owner.UID] = pod
 			}
+			if pod.home != nil && !slices.Contains(groups[owner.UID], pod.home.Labels[kops.NodeLabelInstanceGroup]) {
+				groups[owner.UID] = append(groups[owner.UID], pod.home.Labels[kops.NodeLabelInstanceGroup])
+			}
 		}
+	}
+	add := func(owner metav1.OwnerReference, namespace string, template corev1.PodTemplateSpec) {
+		template.Spec.NodeName = ""
+		pod := m.newPod(&corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: owner.Name, UID: owner.UID, Labels: template.Labels, OwnerReferences: []metav1.OwnerReference{owner},
+		}})
+		pod.template, pod.perNode, pod.comesBack, m.daemons = true, true, false, append(m.daemons, pod)
 	}
 	for _, set := range m.DaemonSets {
 		template := set.Spec.Template
-		pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
-			Namespace: set.Namespace, Name: set.Name, UID: set.UID, Labels: template.Labels,
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: set.Name, UID: set.UID, Controller: new(true)}},
-		}}
 		if running := newest[set.UID]; running != nil {
-			pod.Spec = running.Spec
-			pod.Spec.NodeName, pod.Spec.Affinity = "", template.Spec.Affinity
+			template.Spec = running.Spec
+			template.Spec.Affinity = set.Spec.Template.Spec.Affinity
 		}
-		// Karpenter would leave a pod with resource claims out of the sum.
-		pod = withoutResourceClaims(pod)
-		m.noteNeeds(pod)
-		m.daemons = append(m.daemons, pod)
+		add(*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet")), set.Namespace, template)
+	}
+	// An operator's pods are taken to come to the new nodes of the groups that have them now.
+	for _, pod := range sortedValues(newest) {
+		if owner := metav1.GetControllerOfNoCopy(pod); !podutils.IsOwnedByDaemonSet(pod.Pod) && len(groups[owner.UID]) > 0 {
+			spec := *pod.Spec.DeepCopy()
+			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: kops.NodeLabelInstanceGroup, Operator: corev1.NodeSelectorOpIn, Values: groups[owner.UID]}},
+			}}
+			add(*owner, pod.Namespace, corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: spec})
+		}
 	}
 }
 
@@ -211,7 +301,7 @@ func (m *model) findDaemons() {
 func (m *model) staticPods(group string) corev1.ResourceList {
 	var own, all []corev1.ResourceList
 	for _, n := range m.nodes {
-		if static := predicates.Filter(n.pods, podutils.IsOwnedByNode); len(static) > 0 && n.isWorker() {
+		if static := n.staticPods(); len(static) > 0 && n.isWorker() {
 			if all = append(all, resources.RequestsForPods(static...)); n.group == group {
 				own = append(own, all[len(all)-1])
 			}
@@ -243,82 +333,6 @@ func (n *node) capacityType() string {
 	return cmp.Or(n.Labels[karpv1.CapacityTypeLabelKey], karpv1.CapacityTypeOnDemand)
 }
 
-func sortedValues[V any](m map[string]V) []V {
-	var values []V
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		values = append(values, m[key])
-	}
-	return values
-}
-
-// storage is a snapshot's volumes by name.
-type storage struct {
-	claims   map[types.NamespacedName]*corev1.PersistentVolumeClaim
-	volumes  map[string]*corev1.PersistentVolume
-	classes  map[string]*storagev1.StorageClass
-	csiNodes map[string]*storagev1.CSINode
-	// limits holds the fewest volumes of each driver that a node can attach: by instance type, and under "" for any type.
-	limits map[string]map[string]int
-}
-
-func newStorage(s *Snapshot) storage {
-	st := storage{
-		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, volumes: map[string]*corev1.PersistentVolume{},
-		classes: map[string]*storagev1.StorageClass{}, csiNodes: map[string]*storagev1.CSINode{}, limits: map[string]map[string]int{},
-	}
-	for _, volume := range s.Volumes {
-		st.volumes[volume.Name] = volume
-	}
-	for _, class := range s.StorageClasses {
-		st.classes[class.Name] = class
-	}
-	for _, claim := range s.VolumeClaims {
-		// Karpenter goes on without a pod's claim, but gives up on the whole node without the claim's volume.
-		if claim.Spec.VolumeName == "" || st.volumes[claim.Spec.VolumeName] != nil {
-			st.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
-		}
-	}
-	for _, node := range s.CSINodes {
-		st.csiNodes[node.Name] = node
-	}
-	for _, node := range s.Nodes {
-		if csi := st.csiNodes[node.Name]; csi != nil {
-			st.noteLimits("", csi)
-			st.noteLimits(node.Labels[corev1.LabelInstanceTypeStable], csi)
-		}
-	}
-	return st
-}
-
-func (st storage) noteLimits(instanceType string, node *storagev1.CSINode) {
-	for _, driver := range node.Spec.Drivers {
-		if driver.Allocatable == nil || driver.Allocatable.Count == nil {
-			continue
-		}
-		if st.limits[instanceType] == nil {
-			st.limits[instanceType] = map[string]int{}
-		}
-		if least, known := st.limits[instanceType][driver.Name]; !known || int(*driver.Allocatable.Count) < least {
-			st.limits[instanceType][driver.Name] = int(*driver.Allocatable.Count)
-		}
-	}
-}
-
-// attachLimits returns what a new node can attach. The providers state no limit, so it is learnt from the running nodes.
-func (st storage) attachLimits(instanceType string) map[string]int {
-	limits := maps.Clone(st.limits[""])
-	maps.Copy(limits, st.limits[instanceType])
-	return limits
-}
-
-// csiNode returns a node's CSINode, or for one that has none yet what it will be.
-func (st storage) csiNode(n *node) *storagev1.CSINode {
-	if n.launch == nil && !n.joining {
-		return st.csiNodes[n.Name]
-	}
-	csi := &storagev1.CSINode{}
-	for driver, limit := range st.attachLimits(n.Labels[corev1.LabelInstanceTypeStable]) {
-		csi.Spec.Drivers = append(csi.Spec.Drivers, storagev1.CSINodeDriver{Name: driver, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(limit))}})
-	}
-	return csi
+func sortedValues[K cmp.Ordered, V any](m map[K]V) []V {
+	return lo.Map(slices.Sorted(maps.Keys(m)), func(key K, _ int) V { return m[key] })
 }

@@ -5,14 +5,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/kops/pkg/predicates"
+	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/kops/upup/pkg/fi"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 )
@@ -27,20 +29,138 @@ func workloadOf(pod *corev1.Pod) workload {
 	return workload{pod.Namespace, "Pod/" + pod.Name}
 }
 
-// comesBack reports whether a pod is made again on another node when its own goes.
-func comesBack(pod *corev1.Pod) bool {
-	return podutils.IsReschedulable(pod) && metav1.GetControllerOfNoCopy(pod) != nil
+// podInfo is a pod with what scheduling asks of it again and again.
+type podInfo struct {
+	*corev1.Pod
+	workload workload
+	// home is the node that it runs on in the snapshot, if any.
+	home     *node
+	requests amounts
+	priority int32
+	ports    []scheduling.HostPort
+	volumes  []*podVolume
+	// perNode says that the pod belongs to its node and goes with it, as those of a DaemonSet do.
+	perNode bool
+	// comesBack says that its owner makes another when its node goes.
+	comesBack bool
+	// template says that it stands for a DaemonSet's pod on any number of nodes.
+	template bool
+	// rules is filled in by rulesOf.
+	rules *rules
 }
 
-func withoutResourceClaims(pod *corev1.Pod) *corev1.Pod {
-	pod = pod.DeepCopy()
-	pod.Spec.ResourceClaims = nil
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range containers {
-			containers[i].Resources.Claims = nil
+func (m *model) newPod(pod *corev1.Pod) *podInfo {
+	info := &podInfo{Pod: pod, workload: workloadOf(pod), priority: schedulinghelper.PodPriority(pod), ports: hostPorts(pod)}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	info.perNode = podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) || owner != nil && pinnedByOperator(pod, owner)
+	info.comesBack = owner != nil && !info.perNode && podutils.IsReschedulable(pod)
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	for name := range requests {
+		if !slices.Contains(m.resources, name) {
+			m.resources = append(m.resources, name)
 		}
 	}
-	return pod
+	info.requests = m.amountsOf(requests)
+	info.requests[podSlots] = 1
+	m.pods = append(m.pods, info)
+	return info
+}
+
+// pinnedByOperator reports whether a controller other than Kubernetes' own has made the pod for one node by name, as OpenKruise's DaemonSet does.
+func pinnedByOperator(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
+	terms := requiredNodeTerms(pod)
+	return !slices.Contains([]string{"apps/v1", "batch/v1", "v1"}, owner.APIVersion) &&
+		len(terms) > 0 && lo.EveryBy(terms, func(term corev1.NodeSelectorTerm) bool {
+		return len(term.MatchFields) > 0 && term.MatchFields[0].Operator == corev1.NodeSelectorOpIn
+	})
+}
+
+// hostPorts includes those of sidecars, which Karpenter overlooks.
+func hostPorts(pod *corev1.Pod) []scheduling.HostPort {
+	ports := scheduling.GetHostPorts(pod)
+	for i, container := range pod.Spec.InitContainers {
+		if fi.ValueOf(container.RestartPolicy) == corev1.ContainerRestartPolicyAlways {
+			ports = append(ports, scheduling.GetHostPorts(&corev1.Pod{Spec: corev1.PodSpec{Containers: pod.Spec.InitContainers[i : i+1]}})...)
+		}
+	}
+	return ports
+}
+
+func objectsOf(pods []*podInfo) []*corev1.Pod {
+	return lo.Map(pods, func(pod *podInfo, _ int) *corev1.Pod { return pod.Pod })
+}
+
+func comesBack(pod *podInfo) bool { return pod.comesBack }
+
+func isPerNode(pod *podInfo) bool { return pod.perNode }
+
+// amounts holds a quantity of each of a model's resources, with CPU in thousandths. A pod's may end early.
+type amounts []int64
+
+// The first of a model's resources.
+const (
+	cpu = iota
+	memory
+	podSlots
+)
+
+func (m *model) amountsOf(list corev1.ResourceList) amounts {
+	a := make(amounts, len(m.resources))
+	for i, name := range m.resources {
+		if amount := list[name]; i == cpu {
+			a[i] = amount.MilliValue()
+		} else {
+			a[i] = amount.Value()
+		}
+	}
+	return a
+}
+
+func (a amounts) add(other amounts, times int64) {
+	for i, amount := range other {
+		a[i] += times * amount
+	}
+}
+
+// lacking returns the first resource of which there is too little room, or -1. What is not requested passes, even on a node that is overcommitted.
+func (a amounts) lacking(room amounts) int {
+	for i, wanted := range a {
+		if wanted > 0 && wanted > room[i] {
+			return i
+		}
+	}
+	return -1
+}
+
+func (a amounts) fits(room amounts) bool { return a.lacking(room) < 0 }
+
+// less returns what is left once the pods have taken theirs.
+func (a amounts) less(pods []*podInfo) amounts {
+	left := slices.Clone(a)
+	for _, pod := range pods {
+		left.add(pod.requests, -1)
+	}
+	return left
+}
+
+func byName(a, b *podInfo) int {
+	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+}
+
+func bySize(a, b *podInfo) int { return slices.Compare(a.requests[:podSlots], b.requests[:podSlots]) }
+
+func largestFirst(pods []*podInfo) []*podInfo {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *podInfo) int { return cmp.Or(bySize(b, a), byName(a, b)) })
+}
+
+func requiredNodeTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
+	return fi.ValueOf(fi.ValueOf(fi.ValueOf(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
+}
+
+// requiredTerms returns a pod's required affinity and anti-affinity to other pods.
+func requiredTerms(pod *corev1.Pod) (affinity, antiAffinity []corev1.PodAffinityTerm) {
+	a := fi.ValueOf(pod.Spec.Affinity)
+	return fi.ValueOf(a.PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution, fi.ValueOf(a.PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
 }
 
 // alternatives returns the sets of requirements of which a pod's node must meet one.
@@ -48,116 +168,24 @@ func alternatives(pod *corev1.Pod) []scheduling.Requirements {
 	return provisioning.MakeTopologyNodeFilter(pod, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyHonor).Requirements
 }
 
-// requiredTerms returns a pod's required affinity and anti-affinity to other pods.
-func requiredTerms(pod *corev1.Pod) (affinity, antiAffinity []corev1.PodAffinityTerm) {
-	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-		affinity = a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		antiAffinity = a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	return affinity, antiAffinity
-}
-
-func requiredSpread(pod *corev1.Pod) []corev1.TopologySpreadConstraint {
-	return predicates.Filter(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway })
-}
-
-// waitsForOthers reports whether a pod that has no place may get one once others are placed.
-func waitsForOthers(pod *corev1.Pod) bool {
-	affinity, _ := requiredTerms(pod)
-	return len(affinity)+len(requiredSpread(pod)) > 0
-}
-
-// labelKeys returns the labels of a node that decide whether the pod can run there, its volumes aside.
-func labelKeys(pod *corev1.Pod) []string {
-	var keys []string
-	if pod.Spec.NodeSelector != nil || pod.Spec.Affinity != nil {
-		for _, requirements := range alternatives(pod) {
-			keys = append(keys, requirements.Keys().UnsortedList()...)
-		}
-	}
-	for _, constraint := range requiredSpread(pod) {
-		keys = append(keys, constraint.TopologyKey)
-	}
-	for _, term := range allRequiredTerms(pod) {
-		keys = append(keys, term.TopologyKey)
-	}
-	return keys
-}
-
-// constraintsKey is equal for pods that select and tolerate the same nodes.
-func constraintsKey(pod *corev1.Pod) string {
-	spec := corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
-	if pod.Spec.Affinity != nil {
-		spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
-	}
-	key, _ := spec.Marshal() // Generated code that cannot fail.
-	return string(key)
-}
-
-// size is an amount of CPU, in thousandths, and of memory.
-type size [2]int64
-
-func amounts(list corev1.ResourceList) size {
-	return size{list.Cpu().MilliValue(), list.Memory().Value()}
-}
-
-// fits passes what is not requested, even on a node that is overcommitted.
-func (s size) fits(room size) bool { return s[0] <= max(room[0], 0) && s[1] <= max(room[1], 0) }
-
-func (s size) compare(other size) int { return slices.Compare(s[:], other[:]) }
-
-// podFacts is what is asked again and again of a pod that needs a node.
-type podFacts struct {
-	size size
-	// likeness is equal for pods that scheduling cannot tell apart.
-	likeness string
-}
-
-func (m *model) factsOf(pod *corev1.Pod) podFacts {
-	facts, known := m.facts[pod.UID]
-	if !known {
-		bare := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels}, Spec: pod.Spec}
-		if bare.Spec.NodeName = ""; len(pod.Spec.Volumes) > 0 {
-			// An ephemeral volume's claim is named after its pod.
-			bare.Name = pod.Name
-		}
-		likeness, _ := bare.Marshal() // Generated code that cannot fail.
-		facts = podFacts{amounts(resources.RequestsForPods(pod)), string(likeness)}
-		m.facts[pod.UID] = facts
-	}
-	return facts
-}
-
-func (m *model) sizeOf(pod *corev1.Pod) size { return m.factsOf(pod).size }
-
-func (m *model) likenessOf(pod *corev1.Pod) string { return m.factsOf(pod).likeness }
-
 // untolerated returns the first taint that keeps the pod away.
 func untolerated(pod *corev1.Pod, taints []corev1.Taint) *corev1.Taint {
 	for i, taint := range taints {
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints(taints[i:i+1]).ToleratesPod(pod) != nil {
+		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !schedulinghelper.TolerationsTolerateTaint(logr.Discard(), pod.Spec.Tolerations, &taint, true) {
 			return &taints[i]
 		}
 	}
 	return nil
 }
 
-// accepts returns kube-scheduler's test of a node's labels and taints for the pod.
-func accepts(pod *corev1.Pod) func(*corev1.Node) bool {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
-	return func(node *corev1.Node) bool {
-		matches, _ := affinity.Match(node) // A term that cannot be read matches nothing.
-		return matches && untolerated(pod, node.Spec.Taints) == nil
-	}
+// pinTo makes a pod need the node of that name, as a DaemonSet does.
+func pinTo(spec *corev1.PodSpec, node string) {
+	affinity := fi.ValueOf(spec.Affinity)
+	affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+	}}}}
+	spec.Affinity = &affinity
 }
 
-func byName(a, b *corev1.Pod) int {
-	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
-}
-
-func allRequiredTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	affinity, antiAffinity := requiredTerms(pod)
-	return slices.Concat(affinity, antiAffinity)
-}
+// String is as in "Deployment shop/web".
+func (w workload) String() string { return strings.Replace(w.owner, "/", " "+w.namespace+"/", 1) }

@@ -38,24 +38,25 @@ type pool struct {
 	// notReady says that Karpenter launches nothing from the pool as it is now.
 	notReady bool
 
+	// admitted and examples cache what is asked for pod after pod.
+	admitted    map[nodeRules]bool
+	examplesFor map[*nodeTest][]*placement
+	examples    map[string][]*placement
+
 	// The rest is filled in by resolve.
 	resolved bool
 	// types is sorted by price.
 	types cloudprovider.InstanceTypes
-	// alike holds, under the cheapest of them, the types that no pod can tell apart. The scheduler sees only those first ones.
-	alike map[*cloudprovider.InstanceType]cloudprovider.InstanceTypes
+	// alike holds, under the cheapest of them, the types that no pod can tell apart. The scheduler sees only those first ones, which are distinct.
+	alike    map[*instanceType]cloudprovider.InstanceTypes
+	distinct []*instanceType
+	// sizes holds what each of those has for pods.
+	sizes map[*instanceType]amounts
 	// unknown is a clause that says why it may launch more than types.
 	unknown string
 }
 
 func (p *pool) isStatic() bool { return p.Spec.Replicas != nil }
-
-// admits reports whether the pool's taints and labels allow the pod, whatever its size.
-func (p *pool) admits(pod *corev1.Pod) bool {
-	return untolerated(pod, p.Spec.Template.Spec.Taints) == nil && slices.ContainsFunc(alternatives(pod), func(wanted scheduling.Requirements) bool {
-		return p.requirements.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
-	})
-}
 
 // setPools lays a change's objects over the live ones.
 func (m *model) setPools(change Change) error {
@@ -91,11 +92,12 @@ func (m *model) setPools(change Change) error {
 	for name, object := range pools {
 		m.pools[name] = newPool(object, classes[object.Spec.Template.Spec.NodeClassRef.Name], notReady[name])
 	}
+	m.poolsByWeight = slices.SortedFunc(maps.Values(m.pools), byWeight)
 	return nil
 }
 
 func newPool(object *karpv1.NodePool, class *cloud.NodeClass, notReady bool) *pool {
-	p := &pool{NodePool: object.DeepCopy(), group: published.OwnerOf(object), class: class, notReady: notReady}
+	p := &pool{NodePool: object.DeepCopy(), group: published.OwnerOf(object), class: class, notReady: notReady, admitted: map[nodeRules]bool{}, examples: map[string][]*placement{}, examplesFor: map[*nodeTest][]*placement{}}
 	require := func(key string, operator corev1.NodeSelectorOperator, values ...string) {
 		if spec := &p.Spec.Template.Spec; len(values) > 0 {
 			spec.Requirements = append(spec.Requirements, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: operator, Values: values})
@@ -140,7 +142,7 @@ func (m *model) resolve(ctx context.Context, p *pool) *pool {
 		// No class can reserve their places under maxPods.
 		static = corev1.ResourceList{corev1.ResourcePods: static[corev1.ResourcePods]}
 	}
-	memory, prices := m.knownMemory(), map[string]float64{}
+	memories, prices := m.knownMemory(), map[string]float64{}
 	for _, t := range all {
 		offerings := t.Offerings.Compatible(p.requirements)
 		if len(offerings) == 0 || t.Requirements.Intersects(p.requirements) != nil {
@@ -148,16 +150,13 @@ func (m *model) resolve(ctx context.Context, p *pool) *pool {
 		}
 		// The scheduler counts a new node against limits.nodes only if its type says that it is one.
 		capacity := lo.Assign(t.Capacity, corev1.ResourceList{resources.Node: resource.MustParse("1")})
-		if actual, known := memory[t.Name]; known {
+		if actual, known := memories[t.Name]; known {
 			capacity[corev1.ResourceMemory] = actual
 		}
 		overhead := *t.Overhead
 		overhead.SystemReserved = resources.Merge(overhead.SystemReserved, static)
 		prices[t.Name] = offerings.Cheapest().Price
-		p.types = append(p.types, &cloudprovider.InstanceType{
-			Name: t.Name, Requirements: t.Requirements, Offerings: offerings, Capacity: capacity, Overhead: &overhead,
-			VolumeAttachmentLimits: m.storage.attachLimits(t.Name),
-		})
+		p.types = append(p.types, &instanceType{Name: t.Name, Requirements: t.Requirements, Offerings: offerings, Capacity: capacity, Overhead: &overhead})
 	}
 	if len(p.types) == 0 && len(m.Catalog.Prices.Missing) > 0 && m.Catalog.Prices.Currency != "" {
 		p.unknown = cmp.Or(p.unknown, "none of its instance types is known to have a price, without which Karpenter does not launch one")
@@ -189,21 +188,21 @@ func (m *model) typesOf(ctx context.Context, class *cloud.NodeClass, names *sche
 
 // knownMemory is the least memory that a running node of each type has. As in the provider, it replaces the estimate.
 func (m *model) knownMemory() map[string]resource.Quantity {
-	memory := map[string]resource.Quantity{}
+	known := map[string]resource.Quantity{}
 	for _, n := range m.nodes {
 		name, actual := n.Labels[corev1.LabelInstanceTypeStable], n.Status.Capacity[corev1.ResourceMemory]
-		if least, known := memory[name]; !n.joining && !actual.IsZero() && (!known || actual.Cmp(least) < 0) {
-			memory[name] = actual
+		if least, seen := known[name]; !n.joining && !actual.IsZero() && (!seen || actual.Cmp(least) < 0) {
+			known[name] = actual
 		}
 	}
-	return memory
+	return known
 }
 
 // groupAlike spares the scheduler most of a region's types, each of which it would try for every pod.
 func (m *model) groupAlike(p *pool) {
-	p.alike = map[*cloudprovider.InstanceType]cloudprovider.InstanceTypes{}
-	names := sets.List(m.resourcesInUse.Union(sets.KeySet(p.Spec.Limits)))
-	keys, first := sets.List(m.labelsInUse), map[string]*cloudprovider.InstanceType{}
+	p.alike, p.sizes = map[*instanceType]cloudprovider.InstanceTypes{}, map[*instanceType]amounts{}
+	names := sets.List(sets.New(m.resources...).Union(sets.KeySet(p.Spec.Limits)))
+	keys, leaders := sets.List(m.labelsInUse), map[string]*instanceType{}
 	for _, t := range p.types {
 		var likeness strings.Builder
 		if p.requirements.HasMinValues() {
@@ -221,15 +220,12 @@ func (m *model) groupAlike(p *pool) {
 		for _, offering := range t.Offerings {
 			fmt.Fprintln(&likeness, offering.Zone(), offering.CapacityType())
 		}
-		fmt.Fprintln(&likeness, t.VolumeAttachmentLimits)
-		leader := cmp.Or(first[likeness.String()], t)
-		first[likeness.String()], p.alike[leader] = leader, append(p.alike[leader], t)
+		leader := shared(leaders, likeness.String(), func() *instanceType {
+			p.distinct, p.sizes[t] = append(p.distinct, t), m.amountsOf(t.Allocatable())
+			return t
+		})
+		p.alike[leader] = append(p.alike[leader], t)
 	}
-}
-
-// distinctTypes returns one type for each kind in alike.
-func (p *pool) distinctTypes() []*cloudprovider.InstanceType {
-	return predicates.Filter(p.types, func(t *cloudprovider.InstanceType) bool { return p.alike[t] != nil })
 }
 
 // byWeight puts pools in the order in which Karpenter tries them.

@@ -7,33 +7,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
 
-// This file puts the scheduler's verdict into words. It never decides whether a pod fits.
-
-// hurdle is how near a group comes to taking a pod.
-type hurdle int
-
-const (
-	noNodes hurdle = iota
-	wrongLabels
-	tainted
-	awayFromVolume
-	tooSmall
-	full
-	otherPods
-)
+// This file puts into words what keeps a pod off a group's nodes. It never decides whether a pod fits.
 
 // refusal is why one group does not take a pod, with the group's field that decides it.
 type refusal struct {
@@ -57,214 +44,192 @@ func nearer(a, b refusal) refusal {
 	return a
 }
 
-// needs is what a pod asks of a node.
-type needs struct {
-	pod             *corev1.Pod
-	labels, volumes []scheduling.Requirements
-	requests        corev1.ResourceList
-}
-
 // whyNot returns the reason of the node or pool of a group that comes nearest to taking the pod.
-func (s *simulation) whyNot(ctx context.Context, pod *corev1.Pod, group string) refusal {
-	wants := needs{pod: pod, labels: alternatives(pod), requests: resources.RequestsForPods(pod)}
-	wants.volumes, _ = s.volumeNeeds(ctx, pod) // obstacle reports a volume that cannot be used.
-	best := refusal{reason: "the group has no nodes", field: "spec.minSize"}
-	grows := false
-	for _, p := range sortedValues(s.pools) {
-		if p.group == group && (!p.isStatic() || len(s.resolve(ctx, p).types) == 0) {
-			best, grows = nearer(best, s.poolRefusal(ctx, wants, p)), grows || !p.isStatic()
-		}
+func (s *simulation) whyNot(ctx context.Context, pod *podInfo, g *groupView) refusal {
+	a := s.attempt(pod)
+	if r, known := g.worded[a.rules.nodeRules]; known {
+		return r
 	}
-	// What a group that grows can launch says more than what it runs.
-	if grows && best.hurdle >= full {
-		return best
+	running, launched := a.nearestOf(g.nodes), refusal{}
+	for _, p := range g.pools {
+		launched = nearer(launched, a.poolRefusal(ctx, p))
 	}
-	type class struct {
-		likeness  string
-		accepting bool
+	r := nearer(running, launched)
+	switch pinned := running.hurdle >= tooSmall && lo.CountBy(g.nodes, a.rules.selects.passes) == 1 && launched.hurdle <= wrongLabels && pinsNode(pod.Pod); {
+	case pinned:
+		r.field = ""
+	case launched.hurdle != noNodes && (launched.hurdle >= full || running.hurdle >= full):
+		// What the group launches says more than what it runs: more nodes help only if a new one would do.
+		r = launched
+	case r.hurdle == noNodes:
+		r = refusal{reason: "the group has no nodes", field: "spec.minSize"}
 	}
-	test, wanted, seen := accepts(pod), amounts(wants.requests), map[class]hurdle{}
-	local := slices.ContainsFunc(wants.volumes, func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) })
-	for _, n := range s.nodesByGroup()[group] {
-		key := class{n.likeness, test(n.seen)}
-		// Of nodes that are alike, only one with room can come nearer than the first.
-		if first, known := seen[key]; known && !local && (first < tooSmall || !wanted.fits(amounts(n.free()))) || grows && !key.accepting {
-			continue
-		}
-		r := s.nodeRefusal(wants, n)
-		if r.hurdle == otherPods {
-			return r
-		}
-		if seen[key] = r.hurdle; !grows {
-			best = nearer(best, r)
-		}
+	if max(running.hurdle, launched.hurdle) <= tainted {
+		g.worded[a.rules.nodeRules] = r
 	}
-	return best
+	return r
 }
 
-func (s *simulation) nodeRefusal(wants needs, n *placement) refusal {
-	labels := scheduling.NewLabelRequirements(n.seen.Labels)
-	if r, refused := wants.refusedBy(func(r scheduling.Requirements) bool { return labels.IsCompatible(r) }, n.seen.Spec.Taints); refused {
-		return r
-	}
-	if !accepts(wants.pod)(n.seen) {
-		return refusal{hurdle: wrongLabels, reason: "the pod's node affinity names another node"}
-	}
-	fixed := predicates.Filter(n.bound, func(pod *corev1.Pod) bool { return podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) })
-	if r, refused := wants.exceeds(n.Labels[corev1.LabelInstanceTypeStable], n.Status.Allocatable, fixed); refused {
-		return r
-	}
-	if name := lacking(wants.requests, n.free()); name != "" {
-		return refusal{hurdle: full, field: "spec.minSize", reason: fmt.Sprintf("the group's nodes are full, and none has %s left for the pod", describeAmount(name, wants.requests[name]))}
-	}
-	return wants.otherPods("spec.minSize")
+// pinsNode reports whether a pod asks for nodes by name.
+func pinsNode(pod *corev1.Pod) bool {
+	return slices.Contains(append(lo.Keys(pod.Spec.NodeSelector), keysOf(requiredNodeTerms(pod))...), corev1.LabelHostname) ||
+		slices.ContainsFunc(requiredNodeTerms(pod), func(t corev1.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 })
 }
 
-func (s *simulation) poolRefusal(ctx context.Context, wants needs, p *pool) refusal {
-	allows := func(r scheduling.Requirements) bool {
-		return p.requirements.IsCompatible(r, scheduling.AllowUndefinedWellKnownLabels)
-	}
-	if r, refused := wants.refusedBy(allows, p.Spec.Template.Spec.Taints); refused {
+// poolRefusal is empty if a new node would do but none is launched for such a pod, as in a static pool.
+func (a *attempt) poolRefusal(ctx context.Context, p *pool) refusal {
+	examples := a.examplesOf(ctx, p, a.pod)
+	switch r := a.nearestOf(examples); {
+	case r.hurdle <= tainted:
 		return r
-	}
-	switch s.resolve(ctx, p); {
-	case !p.isStatic() && s.provisioner.Validate(ctx, wants.pod) != nil:
-		return refusal{hurdle: wrongLabels, reason: "Karpenter launches no node for a pod that selects by matchFields, or by a label that it restricts, such as " + corev1.LabelHostname}
 	case p.class == nil:
 		return refusal{hurdle: tooSmall, reason: "the NodeClass " + p.Spec.Template.Spec.NodeClassRef.Name + " of NodePool " + p.Name + " does not exist"}
-	case !s.canLaunch(p):
-		return refusal{hurdle: full, reason: "NodePool " + p.Name + ` is not Ready, and "validate cluster" says why`}
 	case len(p.types) == 0:
 		return refusal{hurdle: tooSmall, reason: "no instance type that the group allows is on sale in its zones", field: "spec.machineType"}
+	case r.hurdle < inDoubt:
+		return lo.Ternary(p.isStatic() && r.hurdle >= full, refusal{}, r)
+	case p.isStatic() || a.pod.perNode:
+		return refusal{}
+	case !a.canLaunch(p):
+		return refusal{hurdle: full, reason: "NodePool " + p.Name + ` is not Ready, and "validate cluster" says why`}
+	case !a.looksAt(ctx, a.pod):
+		return refusal{hurdle: full, reason: "Karpenter launches no node for a pod that selects by matchFields, or by a label that it restricts, such as " + corev1.LabelHostname}
+	case !slices.ContainsFunc(examples, func(n *placement) bool { return a.check(n) >= inDoubt && a.withinLimits(p, n.Status.Capacity) }):
+		return refusal{hurdle: full, reason: "the group is at its limit of " + describeLimits(p.Spec.Limits), field: "spec.maxSize"}
 	}
-	offers := func(t *instanceType, r scheduling.Requirements) bool {
-		return allows(r) && t.Requirements.Intersects(r) == nil && t.Offerings.HasCompatible(r)
-	}
-	if r, refused := wants.refusedBy(func(r scheduling.Requirements) bool {
-		return slices.ContainsFunc(p.types, func(t *instanceType) bool { return offers(t, r) })
-	}, nil); refused {
-		return r
-	}
-	best := refusal{hurdle: wrongLabels, reason: "no instance type of the group has all the labels that the pod needs", field: "spec.machineType"}
-	usage := s.usage(p)
-	for _, t := range p.distinctTypes() {
-		if !slices.ContainsFunc(wants.labels, func(r scheduling.Requirements) bool { return offers(t, r) }) {
-			continue
+	return refusal{hurdle: full, reason: "a new node would do, but Karpenter launches none that does, as it reads the pod's needs differently from kube-scheduler"}
+}
+
+// nearestOf words the hurdle of the nodes that come nearest.
+func (a *attempt) nearestOf(nodes []*placement) (best refusal) {
+	var nearest []*placement
+	for _, n := range nodes {
+		if h := a.hurdleAt(n); h > best.hurdle {
+			best.hurdle, nearest = h, append(nearest[:0], n)
+		} else if h == best.hurdle {
+			nearest = append(nearest, n)
 		}
-		example := &corev1.Node{Spec: corev1.NodeSpec{Taints: p.Spec.Template.Spec.Taints}}
-		example.Labels = s.labelsOf(choice{t, t.Offerings[0]}, p.requirements)
-		r, refused := wants.exceeds(t.Name, t.Allocatable(), s.daemonsOn(example))
-		if !refused {
-			r = refusal{hurdle: full, reason: "the group is at its limit of " + describeLimits(p.Spec.Limits), field: "spec.maxSize"}
-			if p.Spec.Limits.ExceededBy(resources.Merge(usage, t.Capacity)) == nil {
-				return wants.otherPods("")
-			}
-		}
-		best = nearer(best, r)
 	}
+	switch best.hurdle {
+	case noNodes, inDoubt, cleared:
+		return best
+	case wrongLabels:
+		return lo.MaxBy(lo.Map(lo.UniqBy(nearest, func(n *placement) string { return n.likeness }), func(n *placement, _ int) refusal { return a.wrongLabel(n) }),
+			func(r, other refusal) bool { return r.rank > other.rank })
+	case tooSmall:
+		return a.tooLargeFor(lo.MaxBy(nearest, func(n, other *placement) bool { return a.share(n) > a.share(other) }))
+	}
+	n := nearest[0]
+	a.check(n)
+	best.reason, best.field = a.word(best.hurdle, n, len(nearest) == 1 && (a.pod.perNode || pinsNode(a.pod.Pod)))
 	return best
 }
 
-// refusedBy tries the pod's labels, then the taints, then the volumes.
-func (n needs) refusedBy(allows func(scheduling.Requirements) bool, taints []corev1.Taint) (refusal, bool) {
-	unmet := func(alternatives []scheduling.Requirements) *scheduling.Requirement {
-		if len(alternatives) == 0 || slices.ContainsFunc(alternatives, allows) {
-			return nil
-		}
-		for _, key := range sets.List(alternatives[0].Keys()) {
-			if one := alternatives[0][key]; !allows(scheduling.NewRequirements(one)) {
-				return one
-			}
-		}
-		return nil
-	}
-	if label := unmet(n.labels); label != nil {
-		amiss := len(predicates.Filter(n.labels[0].Values(), func(one *scheduling.Requirement) bool { return !allows(scheduling.NewRequirements(one)) }))
-		if untolerated(n.pod, taints) != nil {
-			amiss++
-		}
-		r := refusal{hurdle: wrongLabels, rank: -float64(amiss), reason: "the pod is tied to a node by " + describeRequirement(label)}
-		if label.Key != corev1.LabelHostname {
-			r.field, r.reason = fieldOfLabel(label.Key), "the pod selects "+describeRequirement(label)+", which the group's nodes do not match"
-		}
-		return r, true
-	}
-	if taint := untolerated(n.pod, taints); taint != nil {
-		switch taint.Key {
+// word describes the hurdle that check has just found.
+func (a *attempt) word(h hurdle, n *placement, onlyNode bool) (reason, field string) {
+	switch h {
+	case tainted:
+		switch taint := untolerated(a.pod.Pod, n.taints); taint.Key {
 		case corev1.TaintNodeUnschedulable:
-			return refusal{hurdle: tainted, reason: "the group's nodes are cordoned"}, true
+			return "the group's nodes are cordoned", ""
 		case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable:
-			return refusal{hurdle: tainted, reason: "the group's nodes are not ready"}, true
+			return "the group's nodes are not ready", ""
+		default:
+			return "the pod does not tolerate the taint " + taint.ToString(), "spec.taints"
 		}
-		return refusal{hurdle: tainted, field: "spec.taints", reason: "the pod does not tolerate the taint " + taint.ToString()}, true
-	}
-	if label := unmet(n.volumes); label != nil {
-		where := strings.Join(slices.Sorted(slices.Values(label.Values())), " or ")
-		switch label.Key {
-		case corev1.LabelHostname:
-			return refusal{hurdle: awayFromVolume, reason: "the pod's volume is local to node " + where}, true
-		case corev1.LabelTopologyZone:
-			return refusal{hurdle: awayFromVolume, field: fieldOfLabel(label.Key), reason: "the pod's volume is in zone " + where + ", and the group's nodes are not"}, true
+	case awayFromVolume:
+		return a.wrongVolume(n)
+	case full:
+		wanted := a.describe(a.pod.requests, a.pod.requests.lacking(n.free))
+		if onlyNode {
+			return fmt.Sprintf("node %s does not have %s left for the pod", n.Name, wanted), ""
 		}
-		return refusal{hurdle: awayFromVolume, field: fieldOfLabel(label.Key), reason: "the pod's volume needs a node with " + describeRequirement(label)}, true
+		return fmt.Sprintf("the group's nodes are full, and none has %s left for the pod", wanted), "spec.minSize"
+	case portTaken:
+		return fmt.Sprintf("another pod has the host port %d on each node with room", a.port), "spec.minSize"
+	case attachLimit:
+		return fmt.Sprintf("each node with room has as many volumes of %s as it can attach", a.volume.driver), "spec.minSize"
+	case claimInUse:
+		return "another pod uses the claim " + a.volume.name + ", which is ReadWriteOncePod", ""
 	}
-	return refusal{}, false
+	field = lo.Ternary(a.term.key == corev1.LabelHostname, "spec.minSize", fieldOfLabel(a.term.key))
+	switch {
+	case h == repelled:
+		other, _ := lo.Find(a.term.repelledBy, func(other *podInfo) bool {
+			return slices.ContainsFunc(a.nodesOf(other), func(host *placement) bool { return host.Labels[a.term.key] == n.Labels[a.term.key] })
+		})
+		return fmt.Sprintf("the anti-affinity of %s keeps the pod off, by %s", other.workload, a.term.key), field
+	case h == skewed && len(a.pod.Spec.TopologySpreadConstraints) == 0:
+		return "no node of the group satisfies kube-scheduler's default topology spread by " + a.term.key, field
+	}
+	return "no node of the group satisfies the pod's " + map[hurdle]string{skewed: "topology spread", noCompanion: "affinity", antiAffinity: "anti-affinity"}[h] + " by " + a.term.key, field
 }
 
-// exceeds reports whether the pod is too large for a node that holds only the pods that every node does.
-func (n needs) exceeds(instanceType string, allocatable corev1.ResourceList, fixed []*corev1.Pod) (refusal, bool) {
-	room := resources.Subtract(allocatable, resources.RequestsForPods(fixed...))
-	name := lacking(n.requests, room)
-	if name == "" {
-		return refusal{}, false
+// unmet returns the requirements that a node's labels do not meet, by key.
+func unmet(wanted scheduling.Requirements, n *placement) []*scheduling.Requirement {
+	return predicates.Filter(sortedValues(wanted), func(r *scheduling.Requirement) bool {
+		if value, has := n.Labels[r.Key]; has {
+			return !r.Has(value)
+		}
+		return r.Operator() != corev1.NodeSelectorOpNotIn && r.Operator() != corev1.NodeSelectorOpDoesNotExist
+	})
+}
+
+func (a *attempt) wrongLabel(n *placement) refusal {
+	amiss := unmet(alternatives(a.pod.Pod)[0], n)
+	if len(amiss) == 0 {
+		return refusal{hurdle: wrongLabels, reason: "the pod's node affinity names another node"}
 	}
-	wanted, most := n.requests[name], room[name]
-	r := refusal{hurdle: tooSmall, field: "spec.machineType", reason: "the pod requests " + describeAmount(name, wanted) + ", and the group's nodes have none to give"}
-	if most.Sign() > 0 {
-		r.rank = most.AsApproximateFloat64() / wanted.AsApproximateFloat64()
-		r.reason = fmt.Sprintf("the pod requests %s, and the group's largest node (%s) has %s for pods", describeAmount(name, wanted), instanceType, describeAmount(name, most))
+	r := refusal{hurdle: wrongLabels, rank: -float64(len(amiss)), reason: "the pod is tied to a node by " + describeRequirement(amiss[0])}
+	if !a.rules.tolerates.passes(n) {
+		r.rank--
 	}
-	switch name {
+	if amiss[0].Key != corev1.LabelHostname {
+		r.field, r.reason = fieldOfLabel(a.normalized(amiss[0].Key)), "the pod selects "+describeRequirement(amiss[0])+", which the group's nodes do not match"
+	}
+	return r
+}
+
+func (a *attempt) wrongVolume(n *placement) (reason, field string) {
+	var amiss []*scheduling.Requirement
+	if need, found := lo.Find(a.volume.needs, func(need volumeNeed) bool { return !need.passes(n) }); found {
+		amiss = unmet(scheduling.NewNodeSelectorRequirements(need.terms[0].MatchExpressions...), n)
+	}
+	if len(amiss) == 0 {
+		return "the pod's claim " + a.volume.name + " can get no volume on the group's nodes", ""
+	}
+	switch where := strings.Join(slices.Sorted(slices.Values(amiss[0].Values())), " or "); a.normalized(amiss[0].Key) {
+	case corev1.LabelHostname:
+		return "the pod's volume is local to node " + where, ""
+	case corev1.LabelTopologyZone:
+		return "the pod's volume " + lo.Ternary(a.volume.unbound, "must be", "is") + " in zone " + where + ", and the group's nodes are not", fieldOfLabel(corev1.LabelTopologyZone)
+	}
+	return "the pod's volume needs a node with " + describeRequirement(amiss[0]), fieldOfLabel(amiss[0].Key)
+}
+
+// share is how much of the pod fits on a node that is too small for it.
+func (a *attempt) share(n *placement) float64 {
+	i := a.pod.requests.lacking(n.room)
+	return float64(max(n.room[i], 0)) / float64(a.pod.requests[i])
+}
+
+func (a *attempt) tooLargeFor(n *placement) refusal {
+	i := a.pod.requests.lacking(n.room)
+	r := refusal{hurdle: tooSmall, rank: a.share(n), field: "spec.machineType", reason: "the pod requests " + a.describe(a.pod.requests, i) + ", and the group's nodes have none to give"}
+	if r.rank > 0 {
+		r.reason = fmt.Sprintf("the pod requests %s, and the group's largest node (%s) has %s for pods", a.describe(a.pod.requests, i), n.Labels[corev1.LabelInstanceTypeStable], a.describe(n.room, i))
+	}
+	switch a.resources[i] {
 	case corev1.ResourcePods:
 		r.reason, r.field = "DaemonSets and static pods alone fill the group's nodes", "spec.kubelet.maxPods"
 	case corev1.ResourceEphemeralStorage:
 		r.field = "spec.rootVolumeSize"
 	}
-	return r, true
+	return r
 }
 
-func lacking(requests, room corev1.ResourceList) corev1.ResourceName {
-	for _, name := range sets.List(sets.KeySet(requests)) {
-		if wanted := requests[name]; wanted.Sign() > 0 && wanted.Cmp(room[name]) > 0 {
-			return name
-		}
-	}
-	return ""
-}
-
-// otherPods names the rules that are left when a node has the labels and the room.
-func (n needs) otherPods(field string) refusal {
-	var rules []string
-	affinity, antiAffinity := requiredTerms(n.pod)
-	for _, term := range antiAffinity {
-		rules = append(rules, "anti-affinity by "+term.TopologyKey)
-	}
-	for _, term := range affinity {
-		rules = append(rules, "affinity by "+term.TopologyKey)
-	}
-	for _, constraint := range requiredSpread(n.pod) {
-		rules = append(rules, "topology spread by "+constraint.TopologyKey)
-	}
-	if slices.Contains(labelKeys(n.pod), corev1.LabelTopologyZone) && len(rules) > 0 {
-		field = fieldOfLabel(corev1.LabelTopologyZone)
-	}
-	for _, port := range scheduling.GetHostPorts(n.pod) {
-		rules = append(rules, fmt.Sprint("host port ", port.Port))
-	}
-	if len(rules) == 0 {
-		return refusal{hurdle: otherPods, field: field, reason: "another pod's anti-affinity, or a limit on attached volumes, keeps the pod off"}
-	}
-	return refusal{hurdle: otherPods, field: field, reason: "no node of the group satisfies the pod's " + strings.Join(slices.Compact(rules), " and ")}
+func (m *model) describe(all amounts, i int) string {
+	return describeAmount(m.resources[i], *resource.NewScaledQuantity(all[i], lo.Ternary(i == cpu, resource.Milli, 0)))
 }
 
 // fieldOfLabel returns the field of an InstanceGroup that decides a label of its nodes.
@@ -285,81 +250,28 @@ func fieldOfLabel(key string) string {
 }
 
 // whyNowhere explains a pod that found no node: by the group that it comes from, and by any other that comes nearer.
-func (s *simulation) whyNowhere(ctx context.Context, pod *corev1.Pod, own string) string {
-	groups := s.groups()
-	text, nearest, nearestGroup := "", refusal{hurdle: -1}, ""
-	if slices.Contains(groups, own) {
-		nearest = s.whyNot(ctx, pod, own)
+func (s *simulation) whyNowhere(ctx context.Context, pod *podInfo, own string, groups []*groupView) string {
+	refusals := lo.SliceToMap(groups, func(g *groupView) (string, refusal) { return g.name, s.whyNot(ctx, pod, g) })
+	text, nearestGroup := "", ""
+	nearest, remains := refusals[own]
+	if remains {
 		text = "in " + own + ", " + nearest.String() + "; "
-	} else if own != "" {
+	} else if nearest.hurdle = -1; own != "" {
 		text = own + " has no nodes left; "
 	}
-	reasons := sets.New[string]()
-	for _, group := range groups {
-		r := s.whyNot(ctx, pod, group)
-		isNearer := nearer(nearest, r) != nearest
-		if slices.Contains(groups, own) {
-			isNearer = r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels)
-		}
-		if reasons.Insert(r.reason); isNearer {
-			nearest, nearestGroup = r, group
+	for _, g := range groups {
+		r := refusals[g.name]
+		if remains && r.hurdle > nearest.hurdle && (r.hurdle > tainted || nearest.hurdle < wrongLabels) || !remains && nearer(nearest, r) != nearest {
+			nearest, nearestGroup = r, g.name
 		}
 	}
 	switch {
 	case nearestGroup == "":
 		return text + "no other group can take it"
-	case reasons.Len() == 1:
+	case lo.EveryBy(lo.Values(refusals), func(r refusal) bool { return r.reason == nearest.reason }):
 		return text + "in every group, " + nearest.String()
 	}
 	return text + "the nearest is " + nearestGroup + ", where " + nearest.String()
-}
-
-// mightGrow says why a group that has refused a pod might take it after all.
-func (s *simulation) mightGrow(ctx context.Context, pod *corev1.Pod, group string) string {
-	ordinary := true
-	for _, p := range sortedValues(s.pools) {
-		if p.group != group {
-			continue
-		}
-		if ordinary = false; p.admits(pod) && s.resolve(ctx, p).unknown != "" {
-			return "what " + group + " launches is not known, because " + p.unknown
-		}
-	}
-	if ordinary && s.ClusterAutoscaler && s.whyNot(ctx, pod, group).hurdle >= full {
-		return "the cluster autoscaler may add a node to " + group
-	}
-	return ""
-}
-
-// doubt says why a pod that has a place in a hopeful simulation has none in a cautious one.
-func (s *simulation) doubt(ctx context.Context, pod *corev1.Pod) string {
-	const order = "the pod fits only if the pods land in a good order, as there is little room to spare"
-	n := s.nodeOf(pod)
-	switch {
-	case n == nil:
-		return order
-	case n.joining:
-		return "the pod needs node " + n.Name + ", which has not finished joining"
-	case n.launch == nil:
-		return order
-	case s.pools[n.poolName()] != nil && s.pools[n.poolName()].notReady:
-		return "the pod needs a new node of NodePool " + n.poolName() + ", which is not Ready"
-	}
-	keys := labelKeys(pod)
-	volumes, _ := s.volumeNeeds(ctx, pod)
-	for _, requirements := range volumes {
-		keys = append(keys, requirements.Keys().UnsortedList()...)
-	}
-	slices.Sort(keys)
-	for _, key := range keys {
-		if reason := n.launch.guessed[key]; reason != "" {
-			return reason
-		}
-	}
-	if name := lacking(resources.RequestsForPods(pod), n.launch.leastAllocatable); name != "" {
-		return fmt.Sprintf("a new node of %s may not have the %s that the pod requests", n.group, name)
-	}
-	return order
 }
 
 func describeRequirement(r *scheduling.Requirement) string {

@@ -64,6 +64,8 @@ func (c *cluster) serve(classes ...*unstructured.Unstructured) *apiServer {
 		"daemonsets": paged("apps/v1", "DaemonSet", c.DaemonSets), "poddisruptionbudgets": paged("policy/v1", "PodDisruptionBudget", c.Budgets),
 		"storageclasses": paged(storage, "StorageClass", c.StorageClasses), "csinodes": paged(storage, "CSINode", c.CSINodes),
 		"nodepools": paged(karpenter, "NodePool", c.NodePools), "nodeclaims": paged(karpenter, "NodeClaim", c.NodeClaims),
+		"limitranges": paged("v1", "LimitRange", c.LimitRanges), "runtimeclasses": paged("node.k8s.io/v1", "RuntimeClass", c.RuntimeClasses),
+		"priorityclasses": paged("scheduling.k8s.io/v1", "PriorityClass", c.PriorityClasses), "capacitybuffers": paged[any]("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", nil),
 		"deployments": paged("apps/v1", "Deployment", c.Deployments), "ec2nodeclasses": paged("karpenter.k8s.aws/v1", "EC2NodeClass", classes),
 	}}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/predicates"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -32,7 +31,7 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 	if err != nil {
 		return nil, err
 	}
-	nodes := lo.GroupBy(m.nodes, func(n *node) string { return n.group })
+	nodes := m.groups
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if others && !slices.ContainsFunc(inventory, func(g Inventory) bool { return g.Name == name }) {
 			inventory = append(slices.Clip(inventory), Inventory{Name: name, Desired: len(nodes[name])})
@@ -78,7 +77,7 @@ func (m *model) sum(nodes []*node) (row ops.GroupStatus) {
 		if price, known := m.priceOf(n); !n.joining || n.Spec.ProviderID != "" {
 			cost, priced = cost+price, priced && known
 		}
-		requested, allocatable = resources.MergeInto(requested, resources.RequestsForPods(n.pods...)), resources.MergeInto(allocatable, n.Status.Allocatable)
+		requested, allocatable = resources.MergeInto(requested, resources.RequestsForPods(objectsOf(n.pods)...)), resources.MergeInto(allocatable, n.Status.Allocatable)
 	}
 	gibibytes := func(list corev1.ResourceList) float64 { return float64(list.Memory().Value()*1000>>30) / 1000 }
 	row.CPU = ops.Usage{Requested: float64(requested.Cpu().MilliValue()) / 1000, Allocatable: float64(allocatable.Cpu().MilliValue()) / 1000}

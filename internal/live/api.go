@@ -125,7 +125,7 @@ func (guessingMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*m
 	mapping := &meta.RESTMapping{GroupVersionKind: kind.WithVersion(versions[0]), Scope: meta.RESTScopeRoot}
 	mapping.Resource, _ = meta.UnsafeGuessKindToResource(mapping.GroupVersionKind)
 	if kind.Group == appsv1.GroupName || slices.Contains([]string{
-		"ConfigMap", "Lease", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget", "Role", "RoleBinding", "Secret", "Service", "ServiceAccount",
+		"CapacityBuffer", "ConfigMap", "Lease", "LimitRange", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget", "PodTemplate", "ReplicationController", "Role", "RoleBinding", "Secret", "Service", "ServiceAccount",
 	}, kind.Kind) {
 		mapping.Scope = meta.RESTScopeNamespace
 	}

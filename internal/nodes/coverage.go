@@ -25,12 +25,16 @@ type coverage struct {
 
 // cover reads the group's pods, and notes in r.tested the workloads that are ready on a node that is up to date.
 func (r *roller) cover(ctx context.Context, g *live.Group) (*coverage, error) {
-	pods, err := r.API.PodsOfAll(ctx, g.Machines)
+	return coverageOf(ctx, r.Fleet, g, r.tested)
+}
+
+func coverageOf(ctx context.Context, f *live.Fleet, g *live.Group, tested sets.Set[string]) (*coverage, error) {
+	pods, err := f.API.PodsOfAll(ctx, g.Machines)
 	old := live.NodeNames(predicates.Filter(g.Machines, (*live.Machine).Outdated))
 	c := &coverage{untested: map[string]sets.Set[string]{}, jobs: sets.New[string](), broken: sets.New[string]()}
 	for _, pod := range pods {
 		if !old.Has(pod.Spec.NodeName) && podutils.IsPodReady(pod) {
-			r.tested.Insert(live.WorkloadOf(pod))
+			tested.Insert(live.WorkloadOf(pod))
 		}
 	}
 	for _, pod := range pods {
@@ -39,7 +43,7 @@ func (r *roller) cover(ctx context.Context, g *live.Group) (*coverage, error) {
 			c.broken.Insert(node)
 		}
 		switch {
-		case !old.Has(node) || name == "" || r.tested.Has(name) || r.Stranded.Has(name):
+		case !old.Has(node) || name == "" || tested.Has(name) || f.Stranded.Has(name):
 		case live.IsJob(pod):
 			c.jobs.Insert(name)
 		case moves(pod) && podutils.IsPodReady(pod):

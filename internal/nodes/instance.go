@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -96,7 +97,7 @@ func DeleteInstance(ctx context.Context, f *live.Fleet, o ops.DeleteInstanceOpti
 		return nil, err
 	}
 	if instance.NodeName != "" || f.API == nil {
-		if err := checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, map[string][]string{cmp.Or(instance.GroupName, instance.NodePool): {instance.NodeName}}); err != nil {
+		if err := checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, map[string][]string{cmp.Or(instance.GroupName, instance.NodePool): {instance.NodeName}}, func(*kops.InstanceGroup) bool { return o.NoSurge }); err != nil {
 			return nil, err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -135,9 +136,13 @@ func (p *rollPlan) notes(f *live.Fleet) (notes []string) {
 // checkPods forecasts what becomes of the pods on the instances that the plan replaces.
 func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOptions) error {
 	instances := map[string][]string{}
-	for _, g := range p.ordinary {
+	ordinary := maps.Clone(p.ordinary)
+	if o.MaxNodes > 0 {
+		limitGroups(ordinary, o, map[string]int{})
+	}
+	for _, g := range ordinary {
 		for _, instance := range slices.Concat(g.NeedUpdate, g.Ready) {
-			if name := g.InstanceGroup.Name; (o.Force || slices.Contains(g.NeedUpdate, instance)) && instance.Node != nil {
+			if name := g.InstanceGroup.Name; (o.Force && o.MaxNodes == 0 || slices.Contains(g.NeedUpdate, instance)) && instance.Node != nil {
 				instances[name] = append(instances[name], instance.Node.Name)
 			}
 		}
@@ -147,10 +152,16 @@ func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOpti
 		if fi.ValueOf(p.manifest.Groups[g.Spec.Name].Hold()).Shrinks {
 			excess = aboveLimit(g)
 		}
-		for _, m := range g.Machines {
-			if o.Force || m.Outdated() || slices.Contains(excess, m) {
-				instances[g.Spec.Name] = append(instances[g.Spec.Name], m.ID())
+		due := predicates.Filter(g.Machines, func(m *live.Machine) bool { return o.Force || m.Outdated() || slices.Contains(excess, m) })
+		if o.MaxNodes > 0 && len(due) > o.MaxNodes && f.API != nil {
+			c, err := coverageOf(ctx, f, g, sets.New[string]())
+			if err != nil {
+				return err
 			}
+			due = c.order(due)[:o.MaxNodes]
+		}
+		for _, m := range due {
+			instances[g.Spec.Name] = append(instances[g.Spec.Name], m.ID())
 		}
 	}
 	for _, spec := range p.specs {
@@ -158,7 +169,7 @@ func (p *rollPlan) checkPods(ctx context.Context, f *live.Fleet, o *ops.RollOpti
 			delete(instances, spec.Name)
 		}
 	}
-	return checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, instances)
+	return checkReplacement(ctx, f, o.Yes, o.AcceptUnschedulable, instances, func(spec *kops.InstanceGroup) bool { return api.PaceOf(f.Cluster, spec, 1).Surge == 0 })
 }
 
 // onceApplied waits until the cluster holds the published objects, and plans again, as more nodes may then have drifted.

@@ -61,8 +61,8 @@ func Stranded(forecasts ops.Forecasts) sets.Set[string] {
 	return names
 }
 
-// checkReplacement is CheckPods for instances, given by group, that are replaced from what was last published.
-func checkReplacement(ctx context.Context, f *live.Fleet, yes, accept bool, instances map[string][]string) error {
+// checkReplacement is CheckPods for instances, given by group, that are replaced from what was last published. drainsFirst tells the groups whose nodes get no replacement beforehand.
+func checkReplacement(ctx context.Context, f *live.Fleet, yes, accept bool, instances map[string][]string, drainsFirst func(*kops.InstanceGroup) bool) error {
 	if len(instances) == 0 || !f.RunsKarpenter() {
 		return nil
 	}
@@ -73,7 +73,7 @@ func checkReplacement(ctx context.Context, f *live.Fleet, yes, accept bool, inst
 	var changes []forecast.GroupChange
 	for _, name := range slices.Sorted(maps.Keys(instances)) {
 		spec := api.GroupNamed(f.Groups(), name)
-		change := forecast.GroupChange{Name: name, Nodes: instances[name], Rolled: spec != nil}
+		change := forecast.GroupChange{Name: name, Nodes: instances[name], Rolled: spec != nil, DrainsFirst: spec != nil && drainsFirst(spec)}
 		switch {
 		case spec == nil:
 		case !isWorker(spec):

@@ -121,6 +121,8 @@ type planner struct {
 	wouldReplace sets.Set[string]
 	// replacedUnasked holds the groups in which it replaces a node for a reason that is no known edit of the spec.
 	replacedUnasked sets.Set[string]
+	// widened holds the groups in which consolidation may find cheaper nodes than before.
+	widened sets.Set[string]
 	// shrinking holds the groups whose dynamic pool may have nodes above a lower limit, and excess the names of those.
 	shrinking sets.Set[string]
 	excess    map[string][]string
@@ -129,7 +131,7 @@ type planner struct {
 func newPlanner(in Input) *planner {
 	p := &planner{
 		Input: in, claims: map[string][]*karpv1.NodeClaim{}, drifted: map[string][]string{}, causes: map[string][]cause{},
-		wouldReplace: sets.New[string](), replacedUnasked: sets.New[string](), shrinking: sets.New[string](), excess: map[string][]string{},
+		wouldReplace: sets.New[string](), replacedUnasked: sets.New[string](), widened: sets.New[string](), shrinking: sets.New[string](), excess: map[string][]string{},
 	}
 	// A cluster without Karpenter groups needs no driver.
 	if in.Driver != nil {
@@ -342,7 +344,7 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			c.Ordinary = spec
 		}
 		loses := g.RemovesNodes && !g.MovesNodes && shrinks(before, after) || p.Shrinks(g.Name)
-		c.Nodes = p.planner.excess[g.Name]
+		c.Nodes, c.Widens = p.planner.excess[g.Name], p.planner.widened.Has(g.Name)
 		// A paused pool does not count as awaiting a rolling update: resume lets drift go ahead without a forecast.
 		c.AwaitsRollingUpdate = !loses && after != nil && after.Pause() == nil
 		for _, pool := range g.Pools {
@@ -356,7 +358,7 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			losing = append(losing, g.Name)
 		}
 	}
-	if len(losing) > 0 {
+	if len(losing) > 0 || p.planner.widened.Len() > 0 && p.planner.Live != nil {
 		forecasts := try(change, losing...)
 		for _, c := range change.Groups {
 			if f := forecasts[c.Name]; f != nil {

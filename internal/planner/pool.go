@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -59,6 +60,10 @@ func (p *planner) comparePools(oldObject, newObject, class *unstructured.Unstruc
 	}
 	c.drifts = slices.Concat([]drift{hashed}, p.requirementDrifts(before, after, class))
 
+	if api.Consolidates(after) && p.widens(before, after, class) && (p.Live == nil || len(p.claims[after.Name]) > 0) && !p.isEmpty(after.Name) {
+		p.widened.Insert(published.OwnerOf(after))
+		c.mild = append(c.mild, cause{text: "consolidation may swap its nodes for cheaper ones that it now allows"})
+	}
 	if api.HoldsDrift(before) && !api.HoldsDrift(after) {
 		c.drifts = append(c.drifts, drift{
 			causes: because("nodes that have drifted are no longer held"),
@@ -94,6 +99,15 @@ func (p *planner) requirementDrifts(before, after *karpv1.NodePool, class *unstr
 		drifts = append(drifts, d)
 	}
 	return drifts
+}
+
+// widens reports whether a pool may launch a node that it could not before.
+func (p *planner) widens(before, after *karpv1.NodePool, class *unstructured.Unstructured) bool {
+	old := scheduling.NewNodeSelectorRequirementsWithMinValues(before.Spec.Template.Spec.Requirements...)
+	wanted := scheduling.NewNodeSelectorRequirementsWithMinValues(after.Spec.Template.Spec.Requirements...)
+	return slices.ContainsFunc(old.Values(), func(r *scheduling.Requirement) bool {
+		return r.Key != corev1.LabelTopologyZone && describe(r) != describe(wanted.Get(r.Key)) && p.excludes(r, after, wanted, class) != ruledOut
+	})
 }
 
 func listsTypes(r scheduling.Requirements) bool {

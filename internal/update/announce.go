@@ -95,7 +95,7 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 		case seen.live == nil:
 			return ops.UnknownForecasts(cmp.Or(seen.unreachable, errors.New("the API server was not asked")), losing...)
 		}
-		return forecast.OfCluster(ctx, &live.Fleet{Driver: p.driver, Cluster: change.Cluster, KopsCloud: p.Cloud, API: p.API}, change, losing...)
+		return forecast.OfCluster(ctx, &live.Fleet{Clientset: p.Clientset, Driver: p.driver, Cluster: change.Cluster, KopsCloud: p.Cloud, API: p.API}, change, losing...)
 	})
 	if err := ctx.Err(); err != nil {
 		return current, err

@@ -43,6 +43,15 @@ func Compare(ctx context.Context, before, after *Prepared, snapshot *forecast.Sn
 		return nil, err
 	}
 	if snapshot != nil {
+		// The specs may configure kube-scheduler anew.
+		profiles, err := forecast.ReadProfiles(ctx, after.Clientset, after.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		if profiles != nil {
+			snapshot = new(*snapshot)
+			snapshot.Profiles = profiles
+		}
 		p.Forecast(after.Cluster, after.InstanceGroups, func(change forecast.Change, losing ...string) ops.Forecasts {
 			return forecast.Try(ctx, snapshot, driver, change, losing...)
 		})

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/predicates"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
@@ -30,6 +29,8 @@ type PodExplanation struct {
 	Problem string `json:"problem,omitempty"`
 	// Places are where the pods that have no node would run.
 	Places []Place `json:"places,omitempty"`
+	// Notes say which pods it would preempt, and what could not be known.
+	Notes []string `json:"notes,omitempty"`
 	// Groups says for each group whether it could take one pod.
 	Groups []GroupFit `json:"groups"`
 }
@@ -56,6 +57,9 @@ func (e *PodExplanation) String() string {
 	}
 	if len(e.Places) > maxListed {
 		fmt.Fprintf(&text, "  and on %d more nodes\n", len(e.Places)-maxListed)
+	}
+	for _, note := range e.Notes {
+		fmt.Fprintln(&text, note)
 	}
 	rows := [][]string{{"GROUP", "FITS", "REASON"}}
 	for _, g := range e.Groups {
@@ -132,13 +136,6 @@ type Blocker struct {
 	Reason    string `json:"reason"`
 	// Blocks holds "consolidation", "replacement" or both.
 	Blocks []string `json:"blocks"`
-}
-
-// Workload is a manifest that makes pods.
-type Workload struct {
-	Kind, Namespace, Name string
-	Replicas              int
-	Template              corev1.PodTemplateSpec
 }
 
 // What a Blocker can block.

@@ -21,6 +21,8 @@ type Forecast struct {
 	// Nodes is how many go, and Moved how many pods must find another.
 	Nodes int  `json:"nodes,omitempty"`
 	Moved *int `json:"moved,omitempty"`
+	// ByConsolidation says that no node must go, but that Karpenter may swap these for cheaper ones.
+	ByConsolidation bool `json:"byConsolidation,omitempty"`
 	// Unschedulable pods would find no node, and Unknown ones cannot be judged.
 	Unschedulable []Pods `json:"unschedulable,omitzero"`
 	Unknown       []Pods `json:"unknown"`
@@ -162,6 +164,9 @@ func priceNote(source, date string) string {
 }
 
 func (g *Forecast) summary() string {
+	if g.ByConsolidation {
+		return fmt.Sprintf("consolidation may swap %s for cheaper ones, and move %s", words.Count(g.Nodes, "node"), words.Count(*g.Moved, "pod"))
+	}
 	total := func(list []Pods) int { return lo.SumBy(list, func(p Pods) int { return p.Pods }) }
 	text := fmt.Sprintf("%s to drain, %s to move", words.Count(g.Nodes, "node"), words.Count(*g.Moved, "pod"))
 	if n := total(g.Unschedulable); n > 0 {

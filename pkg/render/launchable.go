@@ -139,6 +139,10 @@ func (r *Renderer) checkLaunchable(g *provider.Group, s site, pool string, wante
 		refuse("it allows only reserved capacity, and its NodeClass selects no reservation", r.reservationRemedy())
 		return
 	}
+	if system := wanted.Get(corev1.LabelOSStable); !system.Has(string(corev1.Linux)) {
+		refuse(fmt.Sprintf("it asks for %s, and kOps's nodes run Linux", system), "Remove that requirement")
+		return
+	}
 	zones, zonesKnown := s.zonesOf(wanted)
 	if zonesKnown && len(zones) == 0 && !s.guessedZones {
 		refuse(fmt.Sprintf("it asks for %s, and the group's subnets are in %s", wanted.Get(corev1.LabelTopologyZone), strings.Join(s.zones, ", ")),

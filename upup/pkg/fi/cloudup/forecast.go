@@ -120,11 +120,6 @@ func (s *Snapshot) ExplainPod(ctx context.Context, namespace, name string) (*ops
 	return forecast.ExplainPod(ctx, s.cluster, s.driver, types.NamespacedName{Namespace: namespace, Name: name})
 }
 
-// ExplainWorkload is ExplainPod for all the replicas of a workload, which need not exist.
-func (s *Snapshot) ExplainWorkload(ctx context.Context, w ops.Workload) (*ops.PodExplanation, error) {
-	return forecast.ExplainWorkload(ctx, s.cluster, s.driver, w)
-}
-
 // ExplainNode says why a node is there, and what keeps it from going. The name is a Node's, a NodeClaim's or an instance's.
 func (s *Snapshot) ExplainNode(ctx context.Context, name string) (*ops.NodeExplanation, error) {
 	return forecast.ExplainNode(ctx, s.cluster, s.driver, name)
@@ -138,5 +133,31 @@ func (s *Snapshot) Diff(ctx context.Context, from, to Spec) (*DiffResult, error)
 	return diff(ctx, from, to, s.cluster)
 }
 
-// ReadWorkloads returns the workloads in a stream of YAML or JSON, and skips the other objects.
-func ReadWorkloads(r io.Reader) ([]ops.Workload, error) { return forecast.ReadWorkloads(r) }
+// Manifest is what a file of Kubernetes objects says about where pods run.
+type Manifest struct{ objects *forecast.Manifest }
+
+// ReadManifest reads a stream of YAML or JSON as strictly as the API server would.
+func ReadManifest(r io.Reader) (*Manifest, error) {
+	objects, err := forecast.ReadManifest(r)
+	if err != nil {
+		return nil, err
+	}
+	return &Manifest{objects}, nil
+}
+
+// Skipped names the objects that an explanation does not look at.
+func (m *Manifest) Skipped() []string { return slices.Clone(m.objects.Skipped) }
+
+// ExplainManifest is ExplainPod for each of a manifest's workloads, which are placed together and need not exist.
+func (s *Snapshot) ExplainManifest(ctx context.Context, m *Manifest) ([]*ops.PodExplanation, error) {
+	return forecast.ExplainManifest(ctx, s.cluster, s.driver, m.objects, nil)
+}
+
+// ExplainManifest is Snapshot.ExplainManifest for the cluster as it is now. A dry run of each workload's pod shows what admission adds to it.
+func (c *Client) ExplainManifest(ctx context.Context, m *Manifest) ([]*ops.PodExplanation, error) {
+	s, f, _, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return forecast.ExplainManifest(ctx, s.cluster, s.driver, m.objects, forecast.DryRun(f.API))
+}
