@@ -76,6 +76,13 @@ func ConfigPath(group string) string { return GroupsPath + "/" + group + "/nodeu
 // ScriptPath is where the group's bootstrap script lives.
 func ScriptPath(group string) string { return GroupsPath + "/" + group + "/nodeupscript.sh" }
 
+// The kinds that keep a group's headroom.
+const (
+	KindPodTemplate = "PodTemplate"
+	KindBuffer      = "CapacityBuffer"
+	BufferGroup     = "autoscaling.x-k8s.io"
+)
+
 // The marks that commands leave on NodePools, NodeClaims and Nodes.
 const (
 	// HoldAnnotation keeps the operator off a NodePool's group until the time in its value.
@@ -84,6 +91,8 @@ const (
 	RestoreAnnotation = Prefix + "restore"
 	// PausedAnnotation says on a NodePool who ran "pause cluster", and when.
 	PausedAnnotation = Prefix + "paused"
+	// HibernatedAnnotation says on a NodePool who ran "hibernate cluster" and when, and what the pool's size was.
+	HibernatedAnnotation = Prefix + "hibernated"
 	// RolloutAnnotation says on a NodePool that its drift and consolidation are held until a command has seen a change through.
 	RolloutAnnotation = Prefix + "rollout"
 	// TemplateHashLabel holds the label pod-template-hash of a pod that a drain has taken from its ReplicaSet, so that its successor starts first.

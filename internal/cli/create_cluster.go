@@ -116,8 +116,7 @@ func (a *app) createCluster(ctx context.Context, o *createClusterOptions) error 
 		return err
 	}
 	if o.target == cloudup.TargetDryRun || (o.target == cloudup.TargetDirect && !o.yes) {
-		fmt.Fprintf(a.errOut, "\nCluster %s is stored. Change it with \"edit cluster\" and \"edit instancegroup\".", o.ClusterName)
-		a.suggestUpdate(o.ClusterName + " --admin")
+		fmt.Fprintf(a.errOut, "\nCluster %s is stored. Change it with \"edit cluster\" and \"edit instancegroup\".\n", o.ClusterName)
 	}
 	return nil
 }

@@ -100,14 +100,6 @@ func (d *dryRunFlags) print(out io.Writer, objects ...runtime.Object) error {
 	return err
 }
 
-// previewWords ends a preview. The first line is kOps's, since scripts look for it.
-func previewWords(next string, changed bool) []string {
-	if !changed {
-		return []string{"No changes need to be applied"}
-	}
-	return []string{"Must specify --yes to apply changes", "Next: " + next}
-}
-
 // withYes returns the command line that applies what this one previews.
 func withYes(cmd *cobra.Command) string {
 	line := slices.Concat(strings.Fields(cmd.CommandPath()), cmd.Flags().Args())

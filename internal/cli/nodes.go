@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -251,7 +252,8 @@ func instancesText(instances []ops.Instance, short bool, now time.Time) string {
 	for _, i := range instances {
 		age := lo.Ternary(i.Created.IsZero(), "", duration.HumanDuration(now.Sub(i.Created)))
 		if short {
-			rows = append(rows, []string{cmp.Or(i.ID, i.NodeClaim), i.GroupName, i.Status, i.State, i.MachineType, age})
+			// On GCE, kOps's ID of an instance is its URL.
+			rows = append(rows, []string{path.Base(cmp.Or(i.ID, i.NodeClaim)), i.GroupName, i.Status, i.State, i.MachineType, age})
 			continue
 		}
 		rows = append(rows, []string{

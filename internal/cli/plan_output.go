@@ -101,8 +101,10 @@ func (o *planOutput) Announce(intent fmt.Stringer) (err error) {
 type outcome struct {
 	changed, applied   bool
 	findings, refusals finding.List
-	// words come between the findings and the summary. Without a summary, the last of them is the verdict.
+	// words are the last lines of a command that has applied its plan, and end with the verdict.
 	words []string
+	// next is the command line that applies a preview.
+	next string
 }
 
 // finish prints the findings, what to do next and the summary, and returns the error that sets the exit code.
@@ -110,10 +112,18 @@ func (o *planOutput) finish(end outcome) error {
 	findings := slices.Concat(end.findings, ops.AsWarnings(end.refusals))
 	o.Findings(findings)
 	unchecked := !end.changed && !end.applied && o.last != nil && o.last.Unchecked != ""
-	if end.changed && !end.applied {
+	switch {
+	case end.applied:
+	case end.changed:
+		if end.next != "" && len(end.refusals) == 0 {
+			// The first words are kOps's, since scripts look for them.
+			end.words = append(end.words, "Must specify --yes to apply changes: "+end.next)
+		}
 		end.words = append(end.words, o.summary(end.refusals))
-	} else if unchecked {
+	case unchecked:
 		end.words = []string{"The specs are applied, but it is not known whether the cluster matches them."}
+	case end.words == nil:
+		end.words = []string{"No changes need to be applied"}
 	}
 	for _, line := range end.words {
 		fmt.Fprintln(o.text(), line)
@@ -145,7 +155,7 @@ func (o *planOutput) summary(refusals finding.List) string {
 	}
 	text := "Plan: " + strings.Join(parts, ", ") + "."
 	if len(refusals) > 0 {
-		text += " --yes will refuse."
+		text += " --yes will refuse, for the reasons above."
 	}
 	return text
 }

@@ -38,7 +38,7 @@ An update refuses the version that was rolled back. Without --yes this is a prev
 		if err != nil {
 			return output.fail(err)
 		}
-		end := outcome{changed: true, applied: o.Yes, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), true)}
+		end := outcome{changed: true, applied: o.Yes, findings: result.Findings, refusals: result.Refusals, next: withYes(cmd)}
 		if o.Yes {
 			end.words = afterRollback(c.ClusterName, result)
 		}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -27,6 +29,9 @@ const programName = "kops-karpenter"
 func Main(args []string) int {
 	a := &app{console: newConsole(os.Stderr), in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
 	root := a.newRootCommand()
+	if err := checkSpelling(root, args); err != nil {
+		return a.exitCode(err)
+	}
 	if belongsToStock(root, args) {
 		return a.exitCode(a.runStock(args))
 	}
@@ -115,13 +120,34 @@ func (a *app) newRootCommand() *cobra.Command {
 		parent("rolling-update", "Replace the nodes that are out of date", a.newRollingUpdateClusterCommand()),
 		parent("pause", "Stop Karpenter from replacing and removing nodes", a.newPauseClusterCommand()),
 		parent("resume", "End a pause", a.newResumeClusterCommand()),
+		parent("hibernate", "Take Karpenter groups to no nodes, as for the night", a.newHibernateClusterCommand()),
+		parent("wake", "End a hibernation", a.newWakeClusterCommand()),
 		parent("validate", "Check that a cluster is healthy", a.newValidateClusterCommand()),
 		parent("explain", "Say why a pod or a node is where it is", a.newExplainPodCommand(), a.newExplainNodeCommand()),
 		a.newReplaceCommand(), a.newRenderCommand(), a.newSimulateCommand(), a.newDiffCommand(), a.newStatusCommand(), a.newSnapshotCommand(),
 		a.newMigrateCommand(), a.newControllerCommand(), a.newVersionCommand(), a.newCompletionCommand(),
 	)
 	addStockCommands(a.root)
+	groupByTask(a.root)
 	return a.root
+}
+
+// groupByTask sorts the commands in the help. Those that it does not name come last.
+func groupByTask(root *cobra.Command) {
+	for _, task := range [][2]string{
+		{"Look at a cluster:", "explain get snapshot status validate"},
+		{"Write and check specs:", "create diff edit render replace simulate upgrade"},
+		{"Apply a change, or take it back:", "pause reconcile resume rollback rolling-update update"},
+		{"Move or remove nodes:", "delete hibernate migrate wake"},
+		{"Credentials and tools:", "distrust export promote toolbox trust"},
+	} {
+		root.AddGroup(&cobra.Group{ID: task[0], Title: task[0]})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(strings.Fields(task[1]), cmd.Name()) {
+				cmd.GroupID = task[0]
+			}
+		}
+	}
 }
 
 // parent returns a verb that only groups commands.

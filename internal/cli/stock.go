@@ -12,9 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	kopsversion "k8s.io/kops"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/input"
 )
 
 const (
@@ -26,17 +29,23 @@ const (
 
 // addStockCommands lists the commands that stock kOps runs for us.
 func addStockCommands(root *cobra.Command) {
-	for verb, names := range map[string][]string{
-		"":       {"distrust", "export", "promote", "toolbox", "trust"},
-		"create": {"keypair", "secret", "sshpublickey"},
-		"delete": {"secret", "sshpublickey"},
-		"get":    {"all", "clusters", "instancegroups", "keypairs", "secrets", "sshpublickeys"},
+	for verb, commands := range map[string]map[string]string{
+		"": {
+			"distrust": "Stop trusting a keypair", "export": "Write a kubeconfig", "promote": "Make a keypair the one that signs",
+			"toolbox": "Dump a cluster, fill in templates, and more", "trust": "Trust a keypair again",
+		},
+		"create": {"keypair": "Add a CA's keypair", "secret": "Store a secret", "sshpublickey": "Store an SSH public key"},
+		"delete": {"secret": "Delete a secret", "sshpublickey": "Delete the SSH public key"},
+		"get": {
+			"all": "Show the Cluster and its groups", "clusters": "List the clusters", "instancegroups": "List the groups",
+			"keypairs": "List the keypairs", "secrets": "List the secrets", "sshpublickeys": "List the SSH public keys",
+		},
 	} {
 		parent, _, _ := root.Find(strings.Fields(verb))
-		for _, name := range names {
+		for name, short := range commands {
 			parent.AddCommand(&cobra.Command{
 				Use:         name,
-				Short:       "Passed to kops",
+				Short:       short + " (passed to kops)",
 				Annotations: map[string]string{stockAnnotation: "true"},
 				// Cobra lists only commands that can run. Main hands these over before it would.
 				Run: func(*cobra.Command, []string) {},
@@ -48,6 +57,25 @@ func addStockCommands(root *cobra.Command) {
 // IsStock reports whether the command only stands in for one of stock kOps.
 func IsStock(cmd *cobra.Command) bool {
 	return cmd.Annotations[stockAnnotation] != ""
+}
+
+// checkSpelling refuses a command that neither program has: one that is spelt much like one of ours, or that follows a verb whose commands are all ours.
+func checkSpelling(root *cobra.Command, args []string) error {
+	root.InitDefaultHelpCmd()
+	cmd, rest, _ := root.Find(args)
+	words, _ := operands(cmd, rest)
+	if len(words) == 0 || !cmd.HasSubCommands() || cmd != root && (cmd.Runnable() || slices.ContainsFunc(cmd.Commands(), IsStock)) {
+		return nil
+	}
+	names := lo.Map(cmd.Commands(), func(c *cobra.Command, _ int) string { return c.Name() })
+	remedy := "It has these: " + strings.Join(names, ", ")
+	if closest := input.ClosestWord(words[0], names); closest != "" {
+		remedy = fmt.Sprintf("Did you mean %q?", closest)
+	} else if cmd == root {
+		// kOps has hidden commands.
+		return nil
+	}
+	return fmt.Errorf("%s has no command %q. %s", cmd.CommandPath(), words[0], remedy)
 }
 
 // belongsToStock reports whether the command line runs, completes or asks for help on a command that is not ours.

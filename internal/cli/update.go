@@ -60,7 +60,7 @@ Groups that are stored but not in the files stay.`,
 	}
 	flags := cmd.Flags()
 	addYes(cmd, &o.yes, "apply the changes, rather than preview them")
-	flags.StringSliceVarP(&o.files, "filename", "f", nil, "spec files, folders or URLs to apply in place of the stored specs, or - for stdin")
+	flags.StringSliceVarP(&o.files, "filename", "f", nil, filesUsage)
 	flags.Var(&o.Target, "target", "direct or terraform")
 	flags.StringVar(&o.OutDir, "out", "", "the folder for Terraform's files (default out/terraform)")
 	flags.StringVar(&o.sshPublicKey, "ssh-public-key", "", "a file with an SSH public key to store first (deprecated: use create sshpublickey)")
@@ -101,8 +101,8 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 	end := outcome{changed: result.Changed || plan.HasChanges(), applied: o.Target != stock.TargetDryRun, findings: result.Findings, refusals: result.Refusals}
 	switch {
 	case !end.applied:
-		if end.words = previewWords(next, end.changed); plan.AwaitsRollingUpdate() {
-			end.words = append(end.words, "Then: "+programName+" rolling-update cluster --name "+result.Cluster.Name+" --yes")
+		if end.next = next; plan.AwaitsRollingUpdate() {
+			end.next += " && " + programName + " rolling-update cluster --name " + result.Cluster.Name + " --yes"
 		}
 		return o.output.finish(end)
 	case o.Target == stock.TargetTerraform:
@@ -114,7 +114,7 @@ func (a *app) updateCluster(ctx context.Context, args []string, o *updateOptions
 	case len(result.Rollouts) > 0:
 		end.words = []string{"Applied. " + strings.Join(lo.Map(result.Rollouts, func(r ops.Rollout, _ int) string { return r.String() }), " ")}
 	default:
-		end.words = []string{fmt.Sprintf("Applied. Check the cluster with `%s validate cluster --wait 10m`, and see which nodes are out of date with `%[1]s rolling-update cluster`.", programName)}
+		end.words = []string{fmt.Sprintf("Applied. To see how the cluster is, and which nodes are out of date: %s status --name %s", programName, result.Cluster.Name)}
 	}
 	exported := a.exportKubeconfig(ctx, result.Cluster, result.Cloud, o.kubeconfig)
 	return errors.Join(o.output.finish(end), exported)
@@ -277,7 +277,8 @@ func (a *app) newReconcileClusterCommand() *cobra.Command {
 		Use:   "cluster [CLUSTER]",
 		Short: "Update and roll the control plane, then the nodes",
 		Long: `Apply the stored spec and replace the nodes that it puts out of date, the control plane first,
-so that no kubelet gets ahead of it. Without --yes this shows the plan of the whole change.`,
+so that no kubelet gets ahead of it. Without --yes this shows the plan of the whole change.
+With -f the specs come from files, as in "update cluster".`,
 		Example: `  kops-karpenter reconcile cluster shop.example.com --yes`,
 	}
 	addYes(cmd, &o.Yes, "apply the changes and replace the nodes, rather than preview them")
@@ -288,11 +289,27 @@ so that no kubelet gets ahead of it. Without --yes this shows the plan of the wh
 	addConsent(cmd, &o.Consent, true)
 	a.access.AddCommonFlags(cmd.Flags())
 	output.addStyleFlags(cmd)
-	return a.onCluster(cmd, func(ctx context.Context, c *cloudup.Client) error {
-		result, err := output.watch(c).Reconcile(ctx, o)
-		if err != nil || o.Yes {
-			return a.conclude(err, "The cluster is up to date")
+	files := cmd.Flags().StringSliceP("filename", "f", nil, filesUsage)
+	cmd.ValidArgsFunction = a.completeClusterName
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		specs := &input.Specs{}
+		if len(*files) > 0 {
+			if specs, err = a.loadForUpdate(cmd.Context(), *files, args); err != nil {
+				return err
+			}
+			o.Objects, args = &specs.Objects, []string{specs.ClusterName}
 		}
-		return output.finish(outcome{changed: result.Changed, findings: result.Findings, refusals: result.Refusals, words: previewWords(withYes(cmd), result.Changed)})
-	})
+		c, err := a.client(args)
+		if err != nil {
+			return err
+		}
+		result, err := output.watch(c).Reconcile(cmd.Context(), o)
+		if err != nil || o.Yes {
+			return a.conclude(located(specs, err), "The cluster is up to date")
+		}
+		return output.finish(outcome{changed: result.Changed, findings: append(specs.Locate(result.Findings), specs.Findings...), refusals: specs.Locate(result.Refusals), next: withYes(cmd)})
+	}
+	return cmd
 }
+
+const filesUsage = "spec files, folders or URLs to apply in place of the stored specs, or - for stdin"

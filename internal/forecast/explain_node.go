@@ -278,7 +278,7 @@ func (s *simulation) schedulingBlockers(ctx context.Context, n *node, p *pool, e
 	for _, pod := range lo.UniqBy(after, owner) {
 		if short := lo.CountValuesBy(after, owner)[pod.workload] - before[pod.workload]; short > 0 {
 			_, name, _ := strings.Cut(pod.workload.owner, "/")
-			e.block(kindBuffer, pod.Namespace, name, "without the node there would be no room for "+words.Count(short, "pod")+" that it keeps room for", ops.Consolidation)
+			e.block(api.KindBuffer, pod.Namespace, name, "without the node there would be no room for "+words.Count(short, "pod")+" of its headroom", ops.Consolidation)
 		}
 	}
 	return nil

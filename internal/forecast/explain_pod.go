@@ -165,7 +165,9 @@ func (m *model) hopeless(ctx context.Context) ([]ops.Pods, error) {
 	_, err := s.settle(ctx, m.pending)
 	hopeless, explain := tally{}, s.verdicts(ctx, "")
 	for _, pod := range s.unplaced(m.pending) {
-		if v := explain(pod); v.certain {
+		// It is no surprise that a pod waits for a group to be woken.
+		asleep := slices.ContainsFunc(m.poolsByWeight, func(p *pool) bool { return p.hibernation() != nil && m.admits(p, pod) })
+		if v := explain(pod); v.certain && !asleep {
 			hopeless.add(pod, v.reason)
 		}
 	}

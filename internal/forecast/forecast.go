@@ -50,6 +50,9 @@ type GroupChange struct {
 	DrainsFirst bool
 	// Drifts says that Karpenter alone drains the nodes, which starts no pod before its predecessor has gone.
 	Drifts bool
+	// NewHeadroom says that the group's headroom changes, to the PodTemplate and the CapacityBuffer in Headroom, or to none.
+	NewHeadroom bool
+	Headroom    []*unstructured.Unstructured
 	// Widens says that a dynamic pool may launch nodes that it could not before, which consolidation may prefer.
 	Widens bool
 }
@@ -80,10 +83,18 @@ func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change
 	for i := range change.Groups {
 		g := &change.Groups[i]
 		steps := m.stepsOf(ctx, g)
-		if p.steps = append(p.steps, steps...); g.Widens && len(oldNodes(steps)) == 0 {
-			if f := m.consolidation(ctx, g); f != nil {
-				result[g.Name] = f
+		var f *ops.Forecast
+		switch p.steps = append(p.steps, steps...); {
+		case len(oldNodes(steps)) > 0:
+		case g.NewHeadroom:
+			if f, err = m.newHeadroom(ctx, g.Name); err != nil {
+				return nil, err
 			}
+		case g.Widens:
+			f = m.consolidation(ctx, g)
+		}
+		if f != nil {
+			result[g.Name] = f
 		}
 	}
 	if len(oldNodes(p.steps)) == 0 {

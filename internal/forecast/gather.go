@@ -18,17 +18,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/state/virtualpods"
-	"sigs.k8s.io/karpenter/pkg/utils/apps"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
@@ -106,7 +102,7 @@ func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
 	optional(PartAdmission, collect(readCtx, f.API, &nodev1.RuntimeClassList{}, &s.RuntimeClasses, trimRuntimeClass))
 	optional(PartAdmission, collect(readCtx, f.API, &schedulingv1.PriorityClassList{}, &s.PriorityClasses, trimPriorityClass))
 	optional(PartBuffers, func() (err error) {
-		s.BufferedPods, err = bufferedPods(readCtx, f.API)
+		s.BufferedPods, err = readBuffers(readCtx, f.API)
 		return err
 	})
 	optional(PartScheduler, func() (err error) {
@@ -132,28 +128,6 @@ func Gather(ctx context.Context, f *live.Fleet) (*Snapshot, error) {
 		delete(s.Unread, PartBuffers)
 	}
 	return s, nil
-}
-
-const kindBuffer = "CapacityBuffer"
-
-// bufferedPods returns the pods that Karpenter makes up for the CapacityBuffers that are ready.
-func bufferedPods(ctx context.Context, api *live.API) (pods []*corev1.Pod, _ error) {
-	err := live.Each(ctx, api, &buffers.CapacityBufferList{}, func(buffer *buffers.CapacityBuffer) error {
-		if !meta.IsStatusConditionTrue(buffer.Status.Conditions, buffers.ReadyForProvisioningCondition) {
-			return nil
-		}
-		resolved, err := apps.ResolveCapacityBuffer(ctx, api, buffer)
-		if err != nil {
-			return fmt.Errorf("reading the pod template of CapacityBuffer %s/%s: %w", buffer.Namespace, buffer.Name, err)
-		}
-		for _, pod := range virtualpods.BuildVirtualPods(buffer, resolved.PodTemplateSpec) {
-			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: buffers.Group + "/v1beta1", Kind: kindBuffer, Name: buffer.Name, UID: buffer.UID, Controller: new(true)}}
-			pod.CreationTimestamp, pod.Spec.Priority, pod.Spec.PreemptionPolicy = buffer.CreationTimestamp, nil, new(corev1.PreemptNever)
-			pods = append(pods, TrimPod(pod))
-		}
-		return nil
-	})
-	return pods, err
 }
 
 // collect returns a step that fills a list with trimmed objects, or with none if a page fails.

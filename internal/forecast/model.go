@@ -172,7 +172,11 @@ func newModel(s *Snapshot, driver cloud.Forecasts, change Change, added ...*core
 	m.joinPods()
 	m.findDaemons()
 	newPod := func(pod *corev1.Pod, _ int) *podInfo { return m.newPod(pod) }
-	m.buffered, m.added = lo.Map(s.BufferedPods, newPod), lo.Map(added, newPod)
+	buffered, err := bufferedAfter(s, change)
+	if err != nil {
+		return nil, err
+	}
+	m.buffered, m.added = lo.Map(buffered, newPod), lo.Map(added, newPod)
 	for _, pod := range m.pods {
 		m.addVolumes(pod)
 		m.labelsInUse.Insert(labelKeys(pod.Pod)...)

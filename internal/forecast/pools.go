@@ -25,6 +25,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
 // pool is a NodePool with what it can launch.
@@ -55,6 +56,8 @@ type pool struct {
 	// unknown is a clause that says why it may launch more than types.
 	unknown string
 }
+
+func (p *pool) hibernation() *ops.Hibernation { return published.HibernationOf(p) }
 
 func (p *pool) isStatic() bool { return p.Spec.Replicas != nil }
 

@@ -82,6 +82,8 @@ func (a *attempt) poolRefusal(ctx context.Context, p *pool) refusal {
 	switch r := a.nearestOf(examples); {
 	case r.hurdle <= tainted:
 		return r
+	case p.hibernation() != nil:
+		return refusal{hurdle: full, reason: "the group was " + p.hibernation().String()}
 	case p.class == nil:
 		return refusal{hurdle: tooSmall, reason: "the NodeClass " + p.Spec.Template.Spec.NodeClassRef.Name + " of NodePool " + p.Name + " does not exist"}
 	case len(p.types) == 0:
@@ -257,7 +259,7 @@ func (s *simulation) whyNowhere(ctx context.Context, pod *podInfo, own string, g
 	if remains {
 		text = "in " + own + ", " + nearest.String() + "; "
 	} else if nearest.hurdle = -1; own != "" {
-		text = own + " has no nodes left; "
+		text = own + " is gone; "
 	}
 	for _, g := range groups {
 		r := refusals[g.name]
@@ -268,8 +270,10 @@ func (s *simulation) whyNowhere(ctx context.Context, pod *podInfo, own string, g
 	switch {
 	case nearestGroup == "":
 		return text + "no other group can take it"
+	case nearest.hurdle == noNodes:
+		return text + "no other group has a node"
 	case lo.EveryBy(lo.Values(refusals), func(r refusal) bool { return r.reason == nearest.reason }):
-		return text + "in every group, " + nearest.String()
+		return text + lo.Ternary(own == "", "in every group, ", "in every other group, ") + nearest.String()
 	}
 	return text + "the nearest is " + nearestGroup + ", where " + nearest.String()
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -40,9 +41,14 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 
 	status := &ops.Status{Groups: []ops.GroupStatus{}, Attention: []string{}}
 	var all []*node
+	ready, _ := m.simulate(cautious)
+	ready.pick = first
+	ready.place(m.buffered)
 	for _, g := range inventory {
 		row := m.sum(nodes[g.Name])
 		row.Name, row.Desired, row.Stale, row.Paused = cmp.Or(g.Name, "(no group)"), g.Desired, g.Stale, g.Paused != ""
+		row.Headroom = ready.headroomOf(g.Name)
+		row.Hibernation = published.HibernationOf(predicates.Filter(m.poolsByWeight, func(p *pool) bool { return p.group == g.Name })...)
 		status.Groups, all = append(status.Groups, row), append(all, nodes[g.Name]...)
 		status.Attention = append(status.Attention, m.attention(g, row)...)
 	}

@@ -38,7 +38,7 @@ func trimMeta(m *metav1.ObjectMeta) metav1.ObjectMeta {
 	}
 	for key, value := range m.Annotations {
 		isHash := strings.HasPrefix(key, "karpenter.") && (strings.HasSuffix(key, "-hash") || strings.HasSuffix(key, "-hash-version"))
-		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == api.RolloutAnnotation || key == volume.AnnBindCompleted || key == defaultClassAnnotation {
+		if isHash || key == karpv1.DoNotDisruptAnnotationKey || key == corev1.PodDeletionCost || key == api.PausedAnnotation || key == api.HibernatedAnnotation || key == api.RolloutAnnotation || key == volume.AnnBindCompleted || key == defaultClassAnnotation {
 			metav1.SetMetaDataAnnotation(&kept, key, value)
 		}
 	}

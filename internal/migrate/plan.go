@@ -231,7 +231,7 @@ func (m *Migration) checkBystanders(objects []*unstructured.Unstructured) {
 	}
 }
 
-// checkPauses refuses to drain a group that is paused.
+// checkPauses refuses a group that is paused or hibernated.
 func (m *Migration) checkPauses(ctx context.Context) error {
 	base, err := m.update.Clientset.ConfigBaseFor(m.update.Cluster)
 	if err != nil {
@@ -246,6 +246,10 @@ func (m *Migration) checkPauses(ctx context.Context) error {
 		name := g.Name
 		if old, isGroup := strings.CutPrefix(g.Annotations[api.MigrationAnnotation], api.KindInstanceGroup+"/"); isGroup {
 			name = old
+		}
+		if h := manifest.Groups[name].Hibernation(); h != nil {
+			findings.For(api.KindInstanceGroup, name).Error("", fmt.Sprintf("it was %s, and the migration would start its nodes", h),
+				fmt.Sprintf(`Run "wake cluster --instance-group %s --yes" first`, words.Shell(name)))
 		}
 		if pause := manifest.Groups[name].Pause(); pause != nil {
 			findings.For(api.KindInstanceGroup, name).Error("", fmt.Sprintf("it was %s, and the migration would drain its nodes", pause),

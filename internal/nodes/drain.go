@@ -47,7 +47,9 @@ type Drainer struct {
 	goOn bool
 	// rolledBack says that the nodes are those of a change that has been rolled back. No budget keeps a pod that fails on them.
 	rolledBack bool
-	cordons    cordons
+	// ignoresBudgets deletes the pods that may not be evicted, for a group that has no nodes to keep them.
+	ignoresBudgets bool
+	cordons        cordons
 	// noSecond names the workloads for which a handover has found no room.
 	noSecond []string
 }
@@ -74,7 +76,7 @@ func (d *Drainer) AwaitGone(ctx context.Context, machines []*live.Machine) error
 			left := g.Claimed(names)
 			stuck, err = d.whyNotGone(ctx, left)
 			for _, o := range stuck {
-				if o.pod != nil && d.failsOnBadNode(o.pod) {
+				if o.pod != nil && (d.ignoresBudgets || d.failsOnBadNode(o.pod)) {
 					err = errors.Join(err, client.IgnoreNotFound(d.API.Delete(ctx, o.pod.DeepCopy())))
 				}
 			}

@@ -239,7 +239,7 @@ func awaitObjects(ctx context.Context, f *live.Fleet, timeout time.Duration, nam
 		return err
 	}
 	if left := min(settleTime-time.Since(written), settleTime); !written.IsZero() && left > 0 {
-		p.Say("waiting %s for Karpenter to look for drift", left.Round(time.Second))
+		p.WaitingFor("Karpenter to look for drift", 0)
 		return progress.Sleep(ctx, left)
 	}
 	return nil

@@ -48,7 +48,7 @@ func publishedGroups(ctx context.Context, f *live.Fleet, names []string) (map[st
 		case api.IsKarpenter(spec):
 			return nil, fmt.Errorf("InstanceGroup %q is not published yet, so it has no nodes", name)
 		default:
-			return nil, fmt.Errorf("InstanceGroup %q is not managed by Karpenter: its nodes are replaced only by a rolling update", name)
+			return nil, fmt.Errorf("InstanceGroup %q is not managed by Karpenter", name)
 		}
 	}
 	if len(manifest.Groups) == 0 {
@@ -65,23 +65,9 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 	if err != nil {
 		return err
 	}
-	edit := func(pool *unstructured.Unstructured) {
-		if group := groups[published.OwnerOf(pool)]; group != nil {
-			published.SetPause(pool, lo.Ternary(pause == nil, nil, cmp.Or(group.Pause(), pause)))
-		}
-	}
-	pools := lo.FlatMap(lo.Values(groups), func(g *published.Group, _ int) []string { return api.NamesOf(g.NodePools) })
-	slices.Sort(pools)
-	p := f.Reporter()
-	editLive := func(ctx context.Context) error {
-		if f.API == nil {
-			return nil
-		}
-		return progress.Each(ctx, f.Reporter(), pools, func(name string) error {
-			_, err := f.EditPool(ctx, name, edit)
-			return err
-		})
-	}
+	change := poolChange{f, groups, func(pool *unstructured.Unstructured, group *published.Group) {
+		published.SetPause(pool, lo.Ternary(pause == nil, nil, cmp.Or(group.Pause(), pause)))
+	}}
 
 	// Wait until the cluster has applied the last update or rollback. Resuming sooner would let Karpenter roll out the change that the pause was meant to stop.
 	var behind error
@@ -94,24 +80,14 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 	// Until then the operator would undo the pause on the live pools, so it is repeated.
 	stop := func() {}
 	if pause != nil {
-		stop = progress.Every(ctx, progress.PollInterval, func(ctx context.Context) { _ = editLive(ctx) })
+		stop = progress.Every(ctx, progress.PollInterval, func(ctx context.Context) { _ = change.editLive(ctx) })
 		defer stop()
-		if err := editLive(ctx); err != nil {
-			p.Say("the live NodePools could not be paused yet: %v", err)
+		if err := change.editLive(ctx); err != nil {
+			f.Reporter().Say("the live NodePools could not be paused yet: %v", err)
 		}
 	}
-	err = live.AwaitLock(ctx, p, func() error {
-		_, err := f.PublishPools(ctx, edit, func(h *published.History) {
-			changed := predicates.Filter(slices.Sorted(maps.Keys(groups)), func(name string) bool { return (groups[name].Pause() == nil) != (pause == nil) })
-			h.Add(ops.HistoryEntry{
-				Time: time.Now(), By: live.User(), Action: lo.Ternary(pause == nil, ops.HistoryResume, ops.HistoryPause),
-				Groups: lo.Map(changed, func(name string, _ int) ops.Rollout { return ops.Rollout{Group: name} }),
-			})
-		})
+	if err := change.publish(ctx, lo.Ternary(pause == nil, ops.HistoryResume, ops.HistoryPause), func(g *published.Group) bool { return (g.Pause() == nil) != (pause == nil) }); err != nil {
 		return err
-	})
-	if err != nil {
-		return fmt.Errorf("the state store was not changed, so channels and the controller will follow what it had: %w", err)
 	}
 	if behind != nil {
 		return fmt.Errorf("the end of the pause is published, and takes effect with the rest of the addon, as Karpenter would replace nodes by an outdated spec: %w", behind)
@@ -122,7 +98,47 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 		}
 	}
 	stop()
-	return editLive(ctx)
+	return change.editLive(ctx)
+}
+
+// poolChange is a lasting change to the pools of some published groups.
+type poolChange struct {
+	f      *live.Fleet
+	groups map[string]*published.Group
+	apply  func(*unstructured.Unstructured, *published.Group)
+}
+
+func (c poolChange) edit(pool *unstructured.Unstructured) {
+	if group := c.groups[published.OwnerOf(pool)]; group != nil {
+		c.apply(pool, group)
+	}
+}
+
+func (c poolChange) editLive(ctx context.Context) error {
+	if c.f.API == nil {
+		return nil
+	}
+	pools := lo.FlatMap(lo.Values(c.groups), func(g *published.Group, _ int) []string { return api.NamesOf(g.NodePools) })
+	return progress.Each(ctx, c.f.Reporter(), pools, func(name string) error {
+		_, err := c.f.EditPool(ctx, name, c.edit)
+		return err
+	})
+}
+
+// publish also notes the action in the history, for the groups that it changes.
+func (c poolChange) publish(ctx context.Context, action string, changes func(*published.Group) bool) error {
+	err := live.AwaitLock(ctx, c.f.Reporter(), func() error {
+		_, err := c.f.PublishPools(ctx, c.edit, func(h *published.History) {
+			h.Add(ops.HistoryEntry{Time: time.Now(), By: live.User(), Action: action, Groups: lo.FilterMap(slices.Sorted(maps.Keys(c.groups)), func(name string, _ int) (ops.Rollout, bool) {
+				return ops.Rollout{Group: name}, changes(c.groups[name])
+			})})
+		})
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("the state store was not changed, so channels and the controller will follow what it had: %w", err)
+	}
+	return nil
 }
 
 // Leaving names the nodes of the groups that Karpenter has begun to remove.

@@ -49,13 +49,24 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 	var status *live.Inventory
 	cloud := f.Cloud(ctx)
 	cloud.Seen = func(s *live.Inventory) { status = s }
-	validator, err := validation.NewClusterValidator(f.Cluster, cloud, f.List, o.Filter, o.FilterPods, o.MaxUnreadyNodes, f.API.Config, f.API.Kube)
+	nodeless := sets.New[string]()
+	checksPod := func(pod *corev1.Pod) bool {
+		if pod.Spec.NodeName == "" {
+			nodeless.Insert(client.ObjectKeyFromObject(pod).String())
+		}
+		return o.FilterPods == nil || o.FilterPods(pod)
+	}
+	validator, err := validation.NewClusterValidator(f.Cluster, cloud, f.List, o.Filter, checksPod, o.MaxUnreadyNodes, f.API.Config, f.API.Kube)
 	if err != nil {
 		return nil, err
 	}
 	result, err := validator.Validate(ctx)
 	if err != nil || status == nil { // kOps stops early while the API's DNS name is a placeholder
 		return result, err
+	}
+	if lo.SomeBy(lo.Values(status.Groups), func(g *live.Group) bool { return published.HibernationOf(g.Objects()...) != nil }) {
+		// The cluster's own pods wait for the nodes too.
+		result.Failures = slices.DeleteFunc(result.Failures, func(e *validation.ValidationError) bool { return e.Kind == "Pod" && nodeless.Has(e.Name) })
 	}
 	var groups []*live.Group
 	for _, spec := range f.Groups() {
@@ -250,7 +261,8 @@ func Validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*valid
 
 // repeat pauses for retry after a validation that failed.
 func repeat(ctx context.Context, p *progress.Reporter, wait ops.ValidateOptions, retry time.Duration, validate func() (*validation.ValidationCluster, error)) (*validation.ValidationCluster, error) {
-	deadline := time.Now().Add(wait.Wait)
+	start := time.Now()
+	deadline := start.Add(wait.Wait)
 	for passed := 0; ; {
 		result, err := validate()
 		pause := min(retry, time.Until(deadline))
@@ -267,10 +279,10 @@ func repeat(ctx context.Context, p *progress.Reporter, wait ops.ValidateOptions,
 			return result, err
 		case err != nil:
 			passed = 0
-			p.WaitingFor("the checks to be possible: " + err.Error())
+			p.WaitingFor("the checks to be possible: "+err.Error(), time.Since(start))
 		default:
 			passed = 0
-			p.WaitingFor(invalidity(result))
+			p.WaitingFor(invalidity(result), time.Since(start))
 		}
 		if err := progress.Sleep(ctx, pause); err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -41,7 +42,7 @@ func (p *planner) groupDiffer() differ {
 var (
 	// ownAnnotation matches those that hold a value of ours or of Karpenter's, and no text of the user's.
 	ownAnnotation        = regexp.MustCompile(`annotations\["(kops-karpenter|karpenter\.[\w.]+)/`)
-	harmlessInController = regexp.MustCompile(`(\.image|\.replicas|\.resources\.(limits|requests)\.\w+)$`)
+	harmlessInController = regexp.MustCompile(`(\.env\[(\w*FEATURE_GATES|LOG_LEVEL|CLUSTER_NAME|\w+_REGION|INTERRUPTION_QUEUE|PROJECT_ID|\w+_POLICY|ISOLATED_VPC)\](\.value)?|\.image|\.replicas|\.resources\.(limits|requests)\.\w+)$`)
 )
 
 func wholeObjects(objects []*unstructured.Unstructured, kind ops.ChangeKind) []ops.Change {
@@ -54,6 +55,11 @@ func wholeObjects(objects []*unstructured.Unstructured, kind ops.ChangeKind) []o
 
 // diffController shows only values that are known to be harmless: the controller's environment may hold credentials.
 func diffController(before, after []*unstructured.Unstructured) []ops.Change {
+	return differ{show: harmlessInController.MatchString}.lists(before, after)
+}
+
+// lists compares the objects of the same kind and name.
+func (d differ) lists(before, after []*unstructured.Unstructured) []ops.Change {
 	index := func(objects []*unstructured.Unstructured) map[string]*unstructured.Unstructured {
 		byKey := map[string]*unstructured.Unstructured{}
 		for _, object := range objects {
@@ -61,7 +67,6 @@ func diffController(before, after []*unstructured.Unstructured) []ops.Change {
 		}
 		return byKey
 	}
-	d := differ{show: harmlessInController.MatchString}
 	old, wanted := index(before), index(after)
 	var changes []ops.Change
 	for _, key := range sets.List(sets.KeySet(old).Union(sets.KeySet(wanted))) {
@@ -98,6 +103,14 @@ func (d differ) values(object string, before, after any) []ops.Change {
 		if oldOK && newOK && len(oldParts)+len(newParts) > 0 && !wholeEntry {
 			for _, step := range sets.List(sets.KeySet(oldParts).Union(sets.KeySet(newParts))) {
 				walk(strings.TrimPrefix(path+step, "."), oldParts[step], newParts[step])
+			}
+			return
+		}
+		// The entries of other lists are told apart by their place, if there are as many as before.
+		oldList, _ := was.([]any)
+		if newList, _ := is.([]any); len(oldList) > 0 && len(oldList) == len(newList) && lo.EveryBy(slices.Concat(oldList, newList), func(entry any) bool { _, isMap := entry.(map[string]any); return isMap }) {
+			for i := range oldList {
+				walk(fmt.Sprintf("%s[%d]", path, i), oldList[i], newList[i])
 			}
 			return
 		}

@@ -100,7 +100,8 @@ func (in Input) Needs() (claims, instances bool) {
 		claims = claims || !reflect.DeepEqual(before, after) || in.OldIsUnannounced || in.AddressesChange
 		instances = instances || after == nil || !lo.Every(api.NamesOf(after.NodePools), api.NamesOf(before.NodePools))
 	}
-	return claims, instances
+	// The cost of headroom depends on the room that the nodes have already.
+	return claims || len(in.Old.Manifest.Groups) > 0 && !reflect.DeepEqual(in.Old.Manifest.Headroom(), in.New.Manifest.Headroom()), instances
 }
 
 func poolsByName(group *published.Group) map[string]*unstructured.Unstructured {
@@ -153,11 +154,11 @@ func (p *planner) group(name string) (ops.GroupPlan, error) {
 	switch {
 	case before == nil:
 		g.Action, g.Reasons = ops.ActionCreate, []string{"new group"}
-		g.Changes = wholeObjects(after.Objects(), ops.Added)
+		g.Changes = wholeObjects(slices.Concat(after.Objects(), after.Headroom), ops.Added)
 		return g, nil
 	case after == nil:
 		g.Gone, g.Action, g.Reasons = true, ops.ActionDelete, []string{"the group is gone, or Karpenter no longer manages it"}
-		g.Changes = wholeObjects(before.Objects(), ops.Removed)
+		g.Changes = wholeObjects(slices.Concat(before.Objects(), before.Headroom), ops.Removed)
 		for _, pool := range before.NodePools {
 			g.Pools = append(g.Pools, p.deletion(pool.GetName()))
 		}
@@ -166,7 +167,7 @@ func (p *planner) group(name string) (ops.GroupPlan, error) {
 
 	g.Adopted = before.WrittenByStock() && !after.WrittenByStock()
 	if p.OldIsUnannounced || p.AddressesChange || !reflect.DeepEqual(before, after) {
-		if err := p.compare(&g, before, after); err != nil {
+		if err := p.compare(&g, before.Awake(), after.Awake()); err != nil {
 			return g, err
 		}
 	}
@@ -191,6 +192,10 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 	g.Changes = class.changes
 	mild := class.mild
 	var grave, deletions []cause
+
+	if changes := p.groupDiffer().lists(before.Headroom, after.Headroom); len(changes) > 0 {
+		g.Changes, mild = append(g.Changes, changes...), append(mild, changeOf("headroom"))
+	}
 
 	oldPools := poolsByName(before)
 	for _, object := range after.NodePools {
@@ -255,6 +260,7 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 	case len(g.Changes) > 0:
 		g.Action, causes = ops.ActionUpdate, because("the objects' metadata changed")
 	}
+	causes = p.withSpread(causes, before, after)
 	if g.Adopted {
 		causes = append(because("adopted from stock kOps"), causes...)
 	}
@@ -332,6 +338,7 @@ func shrinks(before, after *published.Group) bool {
 func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, try func(change forecast.Change, losing ...string) ops.Forecasts) {
 	change := forecast.Change{Cluster: cluster}
 	var losing []string
+	mayLaunch := false
 	for _, g := range p.Groups {
 		if g.Action == ops.ActionNone {
 			continue
@@ -339,7 +346,7 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 		before, after := p.planner.Old.Manifest.Groups[g.Name], p.planner.New.Manifest.Groups[g.Name]
 		c := forecast.GroupChange{Name: g.Name, Deleted: after == nil, Drifts: g.Rollout != string(settings.RolloutCanary) && !g.MovesNodes && !p.Shrinks(g.Name)}
 		if after != nil {
-			c.Objects = after.Objects()
+			c.Objects, c.Headroom, c.NewHeadroom = after.Objects(), after.Headroom, !reflect.DeepEqual(fi.ValueOf(before).Headroom, after.Headroom)
 		} else if spec := api.GroupNamed(specs, g.Name); spec != nil && !api.IsKarpenter(spec) {
 			c.Ordinary = spec
 		}
@@ -353,12 +360,12 @@ func (p *Result) Forecast(cluster *kops.Cluster, specs []*kops.InstanceGroup, tr
 			}
 			c.Nodes = append(c.Nodes, p.planner.drifted[pool.Name]...)
 		}
-		c.Drifts = c.Drifts && !c.AwaitsRollingUpdate
+		c.Drifts, mayLaunch = c.Drifts && !c.AwaitsRollingUpdate, mayLaunch || (c.Widens || c.NewHeadroom) && after.Hibernation() == nil
 		if change.Groups = append(change.Groups, c); loses {
 			losing = append(losing, g.Name)
 		}
 	}
-	if len(losing) > 0 || p.planner.widened.Len() > 0 && p.planner.Live != nil {
+	if len(losing) > 0 || mayLaunch && p.planner.Live != nil {
 		forecasts := try(change, losing...)
 		for _, c := range change.Groups {
 			if f := forecasts[c.Name]; f != nil {

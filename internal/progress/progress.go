@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
@@ -24,6 +25,8 @@ const (
 	// PollInterval is the first pause between two polls. It grows to maxPollInterval as a wait drags on.
 	PollInterval    = time.Second
 	maxPollInterval = 10 * time.Second
+	// quietTime is how long a wait lasts before it is announced, and the least time between two lines about it.
+	quietTime = 10 * time.Second
 	// ReminderInterval is how often a wait that has not changed is announced again.
 	ReminderInterval = 30 * time.Second
 	// Forever stands for a timeout of zero where kOps takes that as no limit.
@@ -65,9 +68,11 @@ func (p *Reporter) Say(format string, args ...any) {
 	}
 }
 
-// WaitingFor announces a wait when it changes, and now and then while it lasts.
-func (p *Reporter) WaitingFor(what string) {
-	if what != p.awaited || time.Since(p.awaitedAt) >= ReminderInterval {
+// WaitingFor announces a wait once it is long, then when it changes, and now and then while it lasts. Under -v no wait is too short.
+func (p *Reporter) WaitingFor(what string, waited time.Duration) {
+	p.last.Store("waiting for " + what)
+	quiet, sinceLast := lo.Ternary(klog.V(1).Enabled(), 0, quietTime), time.Since(p.awaitedAt)
+	if waited >= quiet && (what != p.awaited && sinceLast >= quiet || sinceLast >= ReminderInterval) {
 		p.Say("waiting for %s", what)
 		p.awaited, p.awaitedAt = what, time.Now()
 	}
@@ -107,7 +112,7 @@ func (p *Reporter) Until(ctx context.Context, timeout time.Duration, check func(
 		case errors.As(err, &permanent{}), apierrors.IsForbidden(err), apierrors.IsInvalid(err):
 			return err
 		case err != nil:
-			waitingFor = "an error to pass: " + err.Error()
+			waitingFor = "another try, after this error: " + err.Error()
 		}
 		waited := time.Since(start)
 		if waited >= timeout {
@@ -116,7 +121,7 @@ func (p *Reporter) Until(ctx context.Context, timeout time.Duration, check func(
 			}
 			return TimeoutError{timeout, waitingFor}
 		}
-		p.WaitingFor(waitingFor)
+		p.WaitingFor(waitingFor, waited)
 		if err := Sleep(ctx, min(max(PollInterval, waited/20), maxPollInterval, timeout-waited)); err != nil {
 			return err
 		}

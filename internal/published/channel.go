@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	channels "k8s.io/kops/channels/pkg/api"
@@ -33,6 +34,10 @@ func (m *Manifest) Entry(nodeClass schema.GroupKind) *channels.AddonSpec {
 		nodeClass, {Group: "karpenter.sh", Kind: api.KindNodePool},
 		{Group: "policy", Kind: "PodDisruptionBudget"},
 		{Group: rbac, Kind: "ClusterRole"}, {Group: rbac, Kind: "ClusterRoleBinding"}, {Group: rbac, Kind: "Role"}, {Group: rbac, Kind: "RoleBinding"},
+	}
+	// These are listed even if no group has headroom, since the last one's is pruned by a later apply.
+	if slices.ContainsFunc(m.Controller, func(o *unstructured.Unstructured) bool { return o.GetName() == "capacitybuffers."+api.BufferGroup }) {
+		kinds = append(kinds, schema.GroupKind{Kind: api.KindPodTemplate}, schema.GroupKind{Group: api.BufferGroup, Kind: api.KindBuffer})
 	}
 	prune := &channels.PruneSpec{}
 	for _, kind := range kinds {

@@ -78,7 +78,7 @@ func (g *Group) WithoutHold() *Group {
 	if g.Hold() == nil {
 		return g
 	}
-	released := &Group{Name: g.Name, NodeClass: g.NodeClass}
+	released := &Group{Name: g.Name, NodeClass: g.NodeClass, Headroom: g.Headroom}
 	for _, pool := range g.NodePools {
 		if !fi.ValueOf(HoldOf(pool)).Dropped {
 			pool = pool.DeepCopy()
@@ -92,7 +92,7 @@ func (g *Group) WithoutHold() *Group {
 // WithHold returns the group with its pools held. If running is not nil, each static pool of that keeps its nodes.
 func (g *Group) WithHold(hold Hold, running *Group) *Group {
 	pools := lo.KeyBy(fi.ValueOf(running).NodePools, (*unstructured.Unstructured).GetName)
-	held := &Group{Name: g.Name, NodeClass: g.NodeClass}
+	held := &Group{Name: g.Name, NodeClass: g.NodeClass, Headroom: g.Headroom}
 	add := func(pool *unstructured.Unstructured, dropped bool) {
 		own := hold
 		own.Extra, own.Dropped = 0, dropped

@@ -154,12 +154,14 @@ type InForce struct {
 	// A Pause or a Hold is a budget of no nodes ahead of the pool's own: Karpenter follows the strictest.
 	Pause *ops.Pause
 	Hold  *Hold
+	// A Hibernation is no replicas, and a limit of no nodes.
+	Hibernation *ops.Hibernation
 	Override
 }
 
 // InForceOn returns what a pool records.
 func InForceOn(pool *unstructured.Unstructured) InForce {
-	f, overrides := InForce{Pause: PauseOf(pool), Hold: HoldOf(pool)}, overridesOf(pool)
+	f, overrides := InForce{Pause: PauseOf(pool), Hold: HoldOf(pool), Hibernation: HibernationOf(pool)}, overridesOf(pool)
 	_, f.NoDisruption = overrides[fieldBudgets]
 	var was, set int
 	if o := overrides[fieldReplicas]; json.Unmarshal(o.Was, &was) == nil && json.Unmarshal(o.Set, &set) == nil {
@@ -173,7 +175,9 @@ func InForceOn(pool *unstructured.Unstructured) InForce {
 
 // Apply makes the pool what it is when this, and nothing else, is in force on its rendering.
 func (f InForce) Apply(pool *unstructured.Unstructured) {
-	restore(pool)
+	if restore(pool); HibernationOf(pool) != nil {
+		wake(pool)
+	}
 	hold := HoldOf(pool)
 	if was, is := hold != nil || PauseOf(pool) != nil, f.Hold != nil || f.Pause != nil; was || is {
 		budgets, set := getField(pool, fieldBudgets).([]any)
@@ -193,6 +197,11 @@ func (f InForce) Apply(pool *unstructured.Unstructured) {
 	}
 	if more := fi.ValueOf(f.Hold).Extra - fi.ValueOf(hold).Extra; more != 0 {
 		setField(pool, fieldReplicas, int64(max(Replicas(pool)+more, 0)))
+	}
+
+	if f.Hibernation != nil {
+		hibernate(pool, *f.Hibernation)
+		f.Surge, f.Limit = 0, OwnLimit
 	}
 
 	overrides := map[string]overriddenField{}
@@ -219,7 +228,7 @@ func (f InForce) Apply(pool *unstructured.Unstructured) {
 
 // Apply makes this the pool's only override. All else that is in force stays.
 func (o Override) Apply(pool *unstructured.Unstructured) {
-	InForce{PauseOf(pool), HoldOf(pool), o}.Apply(pool)
+	InForce{PauseOf(pool), HoldOf(pool), HibernationOf(pool), o}.Apply(pool)
 }
 
 // SetPause pauses a pool, or resumes it if pause is nil. All else that is in force stays.
@@ -237,25 +246,30 @@ func (g *Group) Pause() *ops.Pause {
 	return PauseOf(g.NodePools...)
 }
 
-// KeepPause pauses a group that is about to be published if the published one is paused, and otherwise resumes it.
+// KeepInForce gives a group that is about to be published the pause and the hibernation of the published one, and no other.
 // A version that was kept during a rolling update loses that run's changes.
-func (g *Group) KeepPause(stored *Manifest) {
+func (g *Group) KeepInForce(stored *Manifest) {
 	for _, pool := range g.NodePools {
-		InForce{Pause: stored.Groups[g.Name].Pause()}.Apply(pool)
+		InForce{Pause: stored.Groups[g.Name].Pause(), Hibernation: stored.Groups[g.Name].Hibernation()}.Apply(pool)
 	}
 }
 
-// PauseNotes says which groups are paused, in a sentence for each pause.
+// PauseNotes says which groups are paused or hibernated, in a sentence for each time that some were.
 func (m *Manifest) PauseNotes() []string {
-	byPause := map[string][]string{}
-	for _, group := range m.SortedGroups() {
-		if pause := group.Pause(); pause != nil {
-			byPause[pause.String()] = append(byPause[pause.String()], group.Name)
+	groups := map[string][]string{}
+	note := func(g *Group, format string, what fmt.Stringer) {
+		sentence := fmt.Sprintf(format, what)
+		groups[sentence] = append(groups[sentence], g.Name)
+	}
+	for _, g := range m.SortedGroups() {
+		if pause := g.Pause(); pause != nil {
+			note(g, `Drift, consolidation and rolling updates of {} were %s, and wait for "resume cluster".`, pause)
+		}
+		if h := g.Hibernation(); h != nil {
+			note(g, `The nodes of {} were %s, and come back with "wake cluster".`, h)
 		}
 	}
-	var notes []string
-	for _, pause := range slices.Sorted(maps.Keys(byPause)) {
-		notes = append(notes, fmt.Sprintf(`Drift, consolidation and rolling updates of %s were %s, and wait for "resume cluster".`, strings.Join(byPause[pause], ", "), pause))
-	}
-	return notes
+	return lo.Map(slices.Sorted(maps.Keys(groups)), func(sentence string, _ int) string {
+		return strings.Replace(sentence, "{}", strings.Join(groups[sentence], ", "), 1)
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/predicates"
@@ -38,6 +39,8 @@ type Group struct {
 	NodeClass *unstructured.Unstructured
 	// NodePools is the pool named after the group, then those of its further zones and its burst pool, if it has any.
 	NodePools []*unstructured.Unstructured
+	// Headroom holds its PodTemplate and its CapacityBuffer, if it has them.
+	Headroom []*unstructured.Unstructured
 }
 
 // ReadManifest reads the manifest below a cluster's config base. One that was never published is empty, with a nil Raw.
@@ -94,6 +97,9 @@ func NewManifest(objects []*unstructured.Unstructured) *Manifest {
 			group.NodePools = append(group.NodePools, object)
 		case IsNodeClass(object):
 			m.group(OwnerOf(object)).NodeClass = object
+		case (object.GetKind() == api.KindPodTemplate || object.GetKind() == api.KindBuffer) && object.GetLabels()[api.GroupLabel] != "":
+			group := m.group(OwnerOf(object))
+			group.Headroom = append(group.Headroom, object)
 		default:
 			m.Controller = append(m.Controller, object)
 		}
@@ -137,9 +143,14 @@ func (m *Manifest) NodeClasses() []*unstructured.Unstructured {
 	return slices.DeleteFunc(m.GroupObjects(), func(o *unstructured.Unstructured) bool { return !IsNodeClass(o) })
 }
 
-// Bytes serializes the manifest: the controller, then each group's class and pools.
+// Headroom returns the objects that keep room in the groups.
+func (m *Manifest) Headroom() []*unstructured.Unstructured {
+	return lo.FlatMap(m.SortedGroups(), func(g *Group, _ int) []*unstructured.Unstructured { return g.Headroom })
+}
+
+// Bytes serializes the manifest: the controller, then each group's class and pools, then the headroom.
 func (m *Manifest) Bytes() ([]byte, error) {
-	return addon.MarshalObjects(slices.Concat(m.Controller, m.GroupObjects()))
+	return addon.MarshalObjects(slices.Concat(m.Controller, m.GroupObjects(), m.Headroom()))
 }
 
 // Objects returns the group's class, then its pools.

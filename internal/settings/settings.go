@@ -60,6 +60,8 @@ type Group struct {
 	FollowImage bool
 	// Compatibility is empty or CompatibilityKops137.
 	Compatibility string
+	// Headroom is nil for a group that keeps none.
+	Headroom *Headroom
 	// Accept lists the fields whose warnings and notes the user has read.
 	Accept []string
 
@@ -163,6 +165,7 @@ func (g *Group) fields(d *decoder) readers {
 		"spread": func(at place, value any) {
 			g.Spread = Spread(d.choice(at, value, string(SpreadAny), string(SpreadZones)))
 		},
+		"headroom":    func(at place, value any) { g.Headroom = d.headroom(at, value) },
 		"followImage": func(at place, value any) { g.FollowImage = typed[bool](d, at, value, "true or false") },
 		"compatibility": func(at place, value any) {
 			if g.Compatibility = d.choice(at, value, "none", CompatibilityKops137); g.Compatibility == "none" {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,6 +27,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/addon"
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/input"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/settings"
@@ -257,4 +259,32 @@ func operatorEnv(cluster *kops.Cluster) []corev1.EnvVar {
 		}
 	}
 	return variables
+}
+
+// withBuffers returns the objects with Karpenter's feature gate CapacityBuffer turned on, and its other gates as they are.
+func withBuffers(objects []*unstructured.Unstructured, report finding.Reporter) []*unstructured.Unstructured {
+	const variable, gate = "FEATURE_GATES", "CapacityBuffer"
+	original := addon.Deployment(objects, "karpenter")
+	if original == nil {
+		return objects
+	}
+	deployment := original.DeepCopy()
+	named := func(list []any, name string) map[string]any {
+		entry, _ := lo.Find(list, func(entry any) bool { return fieldpath.Text(entry, "name") == name })
+		fields, _ := entry.(map[string]any)
+		return fields
+	}
+	controller := named(fieldpath.List(deployment.Object, "spec.template.spec.containers"), container)
+	gates, entry := map[string]bool{}, named(fieldpath.List(controller, "env"), variable)
+	_ = cliflag.NewMapStringBool(&gates).Set(fieldpath.Text(entry, "value")) // checkGates has reported those that do not parse.
+	switch on, set := gates[gate]; {
+	case on:
+	case set || controller == nil || entry["valueFrom"] != nil:
+		report.Error("spec.karpenter.featureGates", "a group has headroom, which needs the feature gate "+gate, cloud.TurnGateOn)
+	case entry == nil:
+		controller["env"] = append(fieldpath.List(controller, "env"), map[string]any{"name": variable, "value": gate + "=true"})
+	default:
+		entry["value"] = strings.TrimPrefix(strings.TrimRight(fieldpath.Text(entry, "value"), ", ")+","+gate+"=true", ",")
+	}
+	return lo.Replace(objects, original, deployment, 1)
 }

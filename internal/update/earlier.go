@@ -144,7 +144,7 @@ func withEarlierNodes(now, earlier *kops.InstanceGroup) *kops.InstanceGroup {
 // withEarlierTemplates returns today's pools, each of which launches the nodes that an earlier one did, and the earlier class.
 func withEarlierTemplates(today, earlier *published.Group) *published.Group {
 	isStatic := func(pool *unstructured.Unstructured) bool { return fieldpath.Get(pool.Object, "spec.replicas") != nil }
-	restored := &published.Group{Name: today.Name, NodeClass: earlier.NodeClass}
+	restored := &published.Group{Name: today.Name, NodeClass: earlier.NodeClass, Headroom: today.Headroom}
 	for _, own := range today.NodePools {
 		pool := own.DeepCopy()
 		restored.NodePools = append(restored.NodePools, pool)

@@ -61,6 +61,9 @@ func renderAddon(in renderInput) (*Addon, error) {
 		}
 	}
 	a.Findings = append(a.Findings, poolNameClashes(a.Manifest)...)
+	if len(a.Manifest.Headroom()) > 0 {
+		a.Manifest.Controller = withBuffers(in.Controllers, a.Findings.For(api.KindCluster, in.Cluster.Name))
+	}
 	return a, nil
 }
 
@@ -89,8 +92,8 @@ func (in renderInput) render(ig *kops.InstanceGroup, a *Addon) (err error) {
 		a.Findings.For(api.KindInstanceGroup, ig.Name).Error("spec", err.Error(), "")
 		return nil
 	}
-	group := &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools}
-	group.KeepPause(in.Stored)
+	group := &published.Group{Name: ig.Name, NodeClass: out.NodeClass, NodePools: out.NodePools, Headroom: out.Headroom}
+	group.KeepInForce(in.Stored)
 	a.Manifest.Groups[ig.Name], a.Findings = group, append(a.Findings, joinFindings(out.Findings, in.admit(group))...)
 	return nil
 }

@@ -210,7 +210,7 @@ func withEdits(manifest *published.Manifest, edits []live.Comparison) *published
 			objects[slices.Index(objects, edit.Published)] = object
 		}
 	}
-	return published.NewManifest(append(objects, manifest.Controller...))
+	return published.NewManifest(slices.Concat(objects, manifest.Headroom(), manifest.Controller))
 }
 
 func editNote(edit live.Comparison, _ int) string {

@@ -183,8 +183,10 @@ func (p *Prepared) Findings() finding.List {
 // Manifest returns what the update publishes, which is nothing for a cluster without Karpenter.
 func (p *Prepared) Manifest() *published.Manifest { return p.side().Manifest }
 
-// Objects returns the NodeClasses and NodePools, by group.
-func (p *Prepared) Objects() []*unstructured.Unstructured { return p.Manifest().GroupObjects() }
+// Objects returns the NodeClasses and NodePools, by group, and then the headroom.
+func (p *Prepared) Objects() []*unstructured.Unstructured {
+	return append(p.Manifest().GroupObjects(), p.Manifest().Headroom()...)
+}
 
 // Files returns every file that the update would write to the cluster's folder, keys and secrets aside.
 func (p *Prepared) Files(ctx context.Context) (map[string][]byte, error) {

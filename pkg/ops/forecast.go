@@ -23,6 +23,8 @@ type Forecast struct {
 	Moved *int `json:"moved,omitempty"`
 	// ByConsolidation says that no node must go, but that Karpenter may swap these for cheaper ones.
 	ByConsolidation bool `json:"byConsolidation,omitempty"`
+	// Headroom is set if no node goes, and the change is one of the group's headroom.
+	Headroom *Headroom `json:"headroom,omitempty"`
 	// Unschedulable pods would find no node, and Unknown ones cannot be judged.
 	Unschedulable []Pods `json:"unschedulable,omitzero"`
 	Unknown       []Pods `json:"unknown"`
@@ -127,6 +129,7 @@ func (r Forecasts) String() string {
 	}
 	var text strings.Builder
 	var notes []string
+	var date string
 	text.WriteString("Forecast\n")
 	for _, name := range slices.Sorted(maps.Keys(r)) {
 		g := r[name]
@@ -149,21 +152,28 @@ func (r Forecasts) String() string {
 		}
 		if c := g.HourlyCost; c != nil {
 			fmt.Fprintf(&text, "    cost:     %s\n", c)
-			notes = append(notes, priceNote(c.Source, c.Date))
+			date = c.Date
 		}
 		notes = append(notes, g.Notes...)
 	}
-	for _, note := range lo.Uniq(notes) {
+	if note := priceNote(date, notes); note != "" {
 		fmt.Fprintf(&text, "  %s\n", note)
 	}
 	return text.String() + "\n"
 }
 
-func priceNote(source, date string) string {
-	return fmt.Sprintf("Prices are for instances alone, as of %s, from %s.", date, source)
+// priceNote is one line: the date of the prices, or if there are none, the first reason. JSON has their source and every reason.
+func priceNote(date string, missing []string) string {
+	return lo.Ternary(date == "", lo.FirstOrEmpty(missing), "Prices are for instances alone, as of "+date+".")
 }
 
 func (g *Forecast) summary() string {
+	if h := g.Headroom; h != nil && h.Room < h.Pods {
+		return fmt.Sprintf("there would be room for only %d of its %s, as no further node that holds one can be launched", h.Room, words.Count(h.Pods, "spare pod"))
+	} else if h != nil {
+		more := lo.SumBy(g.Launches, func(l Launch) int { return l.Count })
+		return fmt.Sprintf("room for %s takes %s", words.Count(h.Pods, "spare pod"), lo.Ternary(more == 0, "no further node", words.Count(more, "more node")))
+	}
 	if g.ByConsolidation {
 		return fmt.Sprintf("consolidation may swap %s for cheaper ones, and move %s", words.Count(g.Nodes, "node"), words.Count(*g.Moved, "pod"))
 	}

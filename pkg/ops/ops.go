@@ -149,8 +149,9 @@ type RollbackOptions struct {
 type ReconcileOptions struct {
 	Yes                bool
 	AllowKopsDowngrade bool
-	// Soak is as in UpdateOptions.
-	Soak time.Duration
+	// Objects and Soak are as in UpdateOptions.
+	Objects *Objects
+	Soak    time.Duration
 	Consent
 	// StepOptions is nil for kOps's defaults.
 	*StepOptions

@@ -121,6 +121,8 @@ func (g GroupPlan) describe() (action, color string) {
 		return "pool deleted, nodes replaced", red
 	case g.Action == ActionDelete:
 		return "pool deleted", red
+	case g.Action == ActionReplace && len(g.Pools) > 0 && lo.EveryBy(g.Pools, func(pool PoolPlan) bool { return pool.Held }):
+		return "nodes replaced later", yellow
 	case g.Action == ActionReplace:
 		return "nodes replaced", red
 	case g.RemovesNodes:

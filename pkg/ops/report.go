@@ -2,9 +2,12 @@ package ops
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/mitchellh/go-wordwrap"
+	"github.com/samber/lo"
 	"k8s.io/kops/pkg/diff"
 	"sigs.k8s.io/yaml"
 
@@ -31,7 +34,12 @@ type Report struct {
 	Files []FileChange
 
 	entries []reportEntry
+	// createdKinds counts the resources to create by kind.
+	createdKinds map[string]int
 }
+
+// briefCreations is how many resources to create are listed with their fields. Of more, as in a new cluster, only the kinds are.
+const briefCreations = 8
 
 // SpecChanges says, a line an object, what an update stores of the specs that it was given.
 type SpecChanges []string
@@ -61,7 +69,7 @@ type reportEntry struct {
 
 // ParseReport reads kOps's dry-run report. versions returns the old and the new text of a task's file, given the task's key.
 func ParseReport(text string, versions func(task string) ([]string, error)) (*Report, error) {
-	r := &Report{}
+	r := &Report{createdKinds: map[string]int{}}
 	counts := map[string]*int{creating: &r.Created, modifying: &r.Modified, deleting: &r.Deleted}
 	var section, task string
 	for lines := slices.Collect(strings.Lines(text)); len(lines) > 0; {
@@ -76,6 +84,9 @@ func ParseReport(text string, versions func(task string) ([]string, error)) (*Re
 		case !strings.HasPrefix(e.heading, fieldIndent):
 			if task = name; counts[section] != nil {
 				*counts[section]++
+			}
+			if kind, _, _ := strings.Cut(name, "/"); section == creating {
+				r.createdKinds[kind]++
 			}
 		case name == "UserData":
 			e.isScript = true
@@ -104,8 +115,19 @@ func (r *Report) Text(style Style) string {
 		}
 		out.WriteString("\n")
 	}
+	section := ""
 	for _, e := range r.entries {
-		e.write(&out, style)
+		if name := strings.TrimSpace(e.heading); name != "" && !strings.HasPrefix(e.heading, " ") {
+			section = name
+		}
+		switch {
+		case style.Details || section != creating || r.Created <= briefCreations:
+			e.write(&out, style)
+		case strings.TrimSpace(e.heading) == creating:
+			kinds := lo.Map(slices.Sorted(maps.Keys(r.createdKinds)), func(kind string, _ int) string { return fmt.Sprintf("%s\u00a0(%d)", kind, r.createdKinds[kind]) })
+			list := strings.ReplaceAll(wordwrap.WrapString(strings.Join(kinds, ", "), screenWidth-2), "\u00a0", " ")
+			fmt.Fprintf(&out, "%s  %s\n  (--details shows each)\n\n", e.heading, strings.ReplaceAll(list, "\n", "\n  "))
+		}
 	}
 	return out.String()
 }

@@ -65,10 +65,12 @@ func (r Rollout) String() string { return r.Group + ": " + r.Result() + "." }
 
 // The actions of a HistoryEntry.
 const (
-	HistoryUpdate   = "update"
-	HistoryRollback = "rollback"
-	HistoryPause    = "pause"
-	HistoryResume   = "resume"
+	HistoryUpdate    = "update"
+	HistoryRollback  = "rollback"
+	HistoryPause     = "pause"
+	HistoryResume    = "resume"
+	HistoryHibernate = "hibernate"
+	HistoryWake      = "wake"
 )
 
 // HistoryEntry is one command that changed Karpenter groups.

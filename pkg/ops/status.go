@@ -9,6 +9,7 @@ import (
 
 	"github.com/mitchellh/go-wordwrap"
 	"github.com/samber/lo"
+	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
@@ -31,7 +32,7 @@ type Status struct {
 // String is the status for people, at most 100 columns wide.
 func (s *Status) String() string {
 	var text strings.Builder
-	rows := [][]string{{"GROUP", "READY", "STALE", "PAUSED", "CPU", "MEMORY"}}
+	rows := [][]string{{"GROUP", "READY", "STALE", "PAUSED", "CPU REQUESTS", "MEMORY REQUESTS"}}
 	if s.Prices != nil {
 		rows[0] = append(rows[0], s.Prices.Currency+"/HOUR")
 	}
@@ -53,11 +54,6 @@ func (s *Status) String() string {
 	}
 	text.WriteString(words.Table(rows))
 
-	notes := []string{"CPU and memory are what pods request of what the nodes have for them."}
-	if s.Prices != nil {
-		notes = append(notes, priceNote(s.Prices.Source, s.Prices.Date))
-	}
-	fmt.Fprintf(&text, "\n%s\n", wordwrap.WrapString(strings.Join(append(notes, s.Notes...), "\n"), screenWidth))
 	list := func(title string, lines []string) {
 		fmt.Fprintf(&text, "\n%s:\n", title)
 		for _, line := range lines {
@@ -69,17 +65,37 @@ func (s *Status) String() string {
 			fmt.Fprintf(&text, "- %s\n", strings.ReplaceAll(line, "\n", "\n  "))
 		}
 	}
-	if len(s.Rollouts) > 0 {
-		list("Rollouts", lo.Map(s.Rollouts, func(r RolloutStatus, _ int) string { return r.String() }))
+	sections := map[string][]string{"Rollouts": lo.Map(s.Rollouts, func(r RolloutStatus, _ int) string { return r.String() })}
+	for _, g := range s.Groups {
+		if g.Hibernation != nil {
+			sections["Hibernation"] = append(sections["Hibernation"], fmt.Sprintf(`%s was %s. "wake cluster" brings it back.`, g.Name, g.Hibernation))
+		} else if g.Headroom != nil {
+			sections["Headroom"] = append(sections["Headroom"], fmt.Sprintf("%s has room for %d of its %s.", g.Name, g.Headroom.Room, words.Count(g.Headroom.Pods, "spare pod")))
+		}
+	}
+	for _, title := range []string{"Hibernation", "Headroom", "Rollouts"} {
+		if len(sections[title]) > 0 {
+			list(title, sections[title])
+		}
 	}
 	if len(s.Attention) == 0 {
-		return text.String() + "\nNothing needs attention.\n"
+		text.WriteString("\nNothing needs attention.\n")
+	} else {
+		list("Needs attention", s.Attention[:min(len(s.Attention), maxAttention)])
 	}
-	list("Needs attention", s.Attention[:min(len(s.Attention), maxAttention)])
 	if more := len(s.Attention) - maxAttention; more > 0 {
 		fmt.Fprintf(&text, "- And %d more, which \"status -o yaml\" lists.\n", more)
 	}
+	if note := priceNote(fi.ValueOf(s.Prices).Date, s.Notes); note != "" {
+		fmt.Fprintf(&text, "\n%s\n", wordwrap.WrapString(note, screenWidth))
+	}
 	return text.String()
+}
+
+// Headroom is how many spare pods a group is to have room for, and for how many it has.
+type Headroom struct {
+	Pods int `json:"pods"`
+	Room int `json:"room"`
 }
 
 // Prices says what the costs are in, and where they come from.
@@ -96,6 +112,9 @@ type GroupStatus struct {
 	Desired int    `json:"desired"`
 	Stale   int    `json:"stale"`
 	Paused  bool   `json:"paused"`
+	// Hibernation and Headroom are left out of a group that has none.
+	Hibernation *Hibernation `json:"hibernation,omitempty"`
+	Headroom    *Headroom    `json:"headroom,omitempty"`
 	// CPU is in cores, and Memory in GiB.
 	CPU        Usage    `json:"cpu"`
 	Memory     Usage    `json:"memory"`
@@ -122,7 +141,7 @@ func (u Usage) describe(unit string) string {
 const (
 	screenWidth = 100
 	// nameWidth is what the other columns leave of the screen.
-	nameWidth = 28
+	nameWidth = 24
 	// maxAttention is how many of the things that need attention the text names. JSON has them all.
 	maxAttention = 10
 )

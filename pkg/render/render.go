@@ -99,6 +99,8 @@ type Output struct {
 	NodeClass *unstructured.Unstructured
 	// NodePools is the pool named after the group, then those of its further zones and its burst pool, if it has any.
 	NodePools []*unstructured.Unstructured
+	// Headroom holds the PodTemplate and the CapacityBuffer of a group with that setting.
+	Headroom []*unstructured.Unstructured
 	// GPU says that every type that the pools allow has a GPU, and that kOps sets it up.
 	GPU      bool
 	Findings finding.List
@@ -153,16 +155,18 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 	out.NodeClass = class.Object
 	r.reserveForFileSystem(g, class.Object)
 	site := r.siteOf(g, class, patched, in.Facts.Offers)
-	var types []provider.Type
+	var types, allowed []provider.Type
 	for _, values := range r.pools(g, options, class, in.Published.isStatic()) {
-		allowed, err := r.renderPool(g, values, site, in.Published, out)
-		if err != nil {
+		if allowed, err = r.renderPool(g, values, site, in.Published, out); err != nil {
 			return nil, fmt.Errorf("rendering NodePool %s: %w", values.Name, err)
 		}
 		types = append(types, allowed...)
 	}
 	out.GPU = checkGPUs(g, types)
-	for _, object := range append([]*unstructured.Unstructured{out.NodeClass}, out.NodePools...) {
+	if out.Headroom, err = r.headroom(g, options, out.NodePools, allowed); err != nil {
+		return nil, fmt.Errorf("rendering the headroom of group %s: %w", ig.Name, err)
+	}
+	for _, object := range slices.Concat([]*unstructured.Unstructured{out.NodeClass}, out.NodePools, out.Headroom) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Merge(addon.Labels(), labels.Set{api.GroupLabel: ig.Name})))
 	}
 	rendering := lo.Ternary(compatible, settings.CompatibilityKops137, api.Rendering)

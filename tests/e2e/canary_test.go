@@ -3,12 +3,16 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
@@ -49,7 +53,7 @@ func TestBadImageCostsOneNodeOfTen(t *testing.T) {
 	c, _ := g.publishBadImage()
 	l.ApplyChannel()
 	roll := rollCommand("--instance-group=ingress")
-	killed := l.Start(roll...)
+	killed := l.Start(append(roll, everyWait)...)
 	killed.WaitFor(" to go: ")
 	killed.Kill()
 	expireLease(t, l, "ingress")
@@ -93,12 +97,14 @@ func TestPauseHaltsDrift(t *testing.T) {
 	killAt(l, http.MethodPut, api.ChannelPath, pause...)
 	t.Log(l.Run(pause...).OK().Output())
 	// Drift takes a node about every 20 seconds. One replacement may have begun, and no other may.
-	changed := g.launches() - c.launched
+	launched, bad := g.launches()-c.launched, g.launchesOf(lab.NewerAMI)
 	time.Sleep(45 * time.Second)
-	if changed == g.size {
-		t.Fatal("drift ended before the pause")
+	// Karpenter sometimes drops a static node's replacement and launches another, so there may be more launches than changed nodes.
+	changed := g.size - len(g.kept(c.first))
+	if changed == g.size || changed > launched {
+		t.Fatalf("%d nodes have gone after %d launches", changed, launched)
 	}
-	c.expectCost(changed, changed)
+	c.expectCost(changed, launched)
 	t.Log(l.Run("status", "--use-kubeconfig").OK().Says("paused by").Output())
 
 	t.Log("a resume waits until channels has applied the rollback")
@@ -113,7 +119,12 @@ func TestPauseHaltsDrift(t *testing.T) {
 	t.Log(early.Output())
 	l.Run(resume...).OK()
 	l.Settle()
-	c.expectCost(changed, 2*changed)
+	l.Wait("drift to replace the bad nodes", func() error {
+		return lo.Ternary(slices.ContainsFunc(l.AWS.Instances("karpenter.sh/nodepool=ingress"), func(i ec2types.Instance) bool { return *i.ImageId == lab.NewerAMI }), errors.New("one is left"), nil)
+	})
+	if c.expectCost(changed, g.launches()-c.launched); g.launchesOf(lab.NewerAMI) != bad {
+		t.Errorf("the bad image was launched %d more times", g.launchesOf(lab.NewerAMI)-bad)
+	}
 	c.expectUndone()
 
 	t.Log("stock kOps deletes a cluster that is paused and has an earlier version")

@@ -63,13 +63,13 @@ func TestFlagsMatchStock(t *testing.T) {
 			}
 		}
 
-		_, ourCommands, _ := strings.Cut(ours, "Available Commands:")
+		_, ourCommands, _ := strings.Cut(ours, "Usage:")
 		_, stockCommands, _ := strings.Cut(stock, "Available Commands:")
 		for _, command := range helpCommand.FindAllStringSubmatch(stockCommands, -1) {
 			switch line := regexp.MustCompile(`(?m)^  ` + command[1] + ` .*`).FindString(ourCommands); {
 			case line == "":
 				t.Errorf("%s does not list %s", path, command[1])
-			case !strings.Contains(line, "Passed to kops") && command[1] != "help":
+			case !strings.Contains(line, "(passed to kops)") && command[1] != "help":
 				compare(append(slices.Clone(path), command[1])...)
 			}
 		}

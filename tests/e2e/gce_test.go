@@ -60,7 +60,7 @@ func TestGCE(t *testing.T) {
 	gceRoll(t, l, spec)
 
 	gceStop(t, l, gceVMs(l, "ingress")[0])
-	l.Run("delete", "instancegroup", "ingress", "--yes", "--use-kubeconfig", "--accept-unschedulable").OK().Says("of Deployment default/gateway: ingress has no nodes left")
+	l.Run("delete", "instancegroup", "ingress", "--yes", "--use-kubeconfig", "--accept-unschedulable").OK().Says("of Deployment default/gateway: ingress is gone")
 	if left := gceVMs(l, "ingress"); len(left) > 0 {
 		t.Errorf("%s is left of the group", left[0].Name)
 	}

@@ -84,7 +84,7 @@ spec: {publicKey: "` + key + `"}`)
 	t.Log("a preview fits on a screen, and ends with its summary")
 	spec.Patch("ingress", "spec: {machineType: m5.large}")
 	preview := update().OK().Says("2 of 2, 1 at a time", "2 pods to move", "USD an hour", "~ InstanceGroup/ingress: spec.machineType",
-		"Next: kops-karpenter update cluster -f "+spec.File()+" --yes").Omits("nodeupconfig.yaml", api.ManifestPath)
+		"Must specify --yes to apply changes: kops-karpenter update cluster -f "+spec.File()+" --yes").Omits("nodeupconfig.yaml", api.ManifestPath)
 	t.Log(preview.Output())
 	lines := strings.Split(strings.TrimSpace(preview.Stdout), "\n")
 	if n := strings.Count(preview.Output(), "\n"); n > 30 || !strings.HasPrefix(lines[len(lines)-1], "Plan: 1 group to change, 2 nodes to replace, 2 pods to move, +0.") {

@@ -71,6 +71,13 @@ func (g ingressGroup) launches() (n int) {
 	return n
 }
 
+func (g ingressGroup) launchesOf(ami string) int {
+	return everLaunched(g.t, g.Lab, "ingress", ec2types.Filter{Name: new("image-id"), Values: []string{ami}})
+}
+
+// everyWait makes a command announce a wait however short it is.
+const everyWait = "-v=1"
+
 // publish stores and publishes a change, and leaves it to the story to run channels.
 func (g ingressGroup) publish(patch string) lab.Result {
 	g.t.Helper()
@@ -157,10 +164,10 @@ func (g ingressGroup) rollBackABadImage() {
 }
 
 // everLaunched counts a group's instances, those that have been terminated included.
-func everLaunched(t testing.TB, l *lab.Lab, group string) (n int) {
+func everLaunched(t testing.TB, l *lab.Lab, group string, more ...ec2types.Filter) (n int) {
 	t.Helper()
 	found, err := l.AWS.EC2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
-		Filters: []ec2types.Filter{{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}},
+		Filters: append(more, ec2types.Filter{Name: new("tag:kops.k8s.io/instancegroup"), Values: []string{group}}),
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -7,14 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -133,6 +140,47 @@ func planWantAgreement(t *testing.T, l *lab.Lab, planned map[string]ops.GroupPla
 	}
 }
 
+// expectOnlyReads runs what the manual's first page does, on a cluster that stock kOps manages. None of it may write to the cloud, the state store or the cluster.
+func expectOnlyReads(t *testing.T, l *lab.Lab, spec *lab.Spec) {
+	t.Helper()
+	l.Kube.Apply("{apiVersion: v1, kind: Pod, metadata: {namespace: default, name: web}, spec: {containers: [{name: c, image: example.com/web}]}}")
+	l.Settle()
+	var writes []string
+	target := lo.Must(url.Parse(l.Kube.Config.Host))
+	proxy := &httputil.ReverseProxy{Transport: lo.Must(rest.TransportFor(l.Kube.Config)), Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(target)
+		if r.In.Method != http.MethodGet && !r.In.URL.Query().Has("dryRun") && !strings.HasSuffix(r.In.URL.Path, "/selfsubjectaccessreviews") {
+			writes = append(writes, r.In.Method+" "+r.In.URL.Path)
+		}
+	}}
+	server := httptest.NewServer(proxy)
+	defer server.Close()
+	look := func(args ...string) lab.Result {
+		return l.Run(append(args, "--use-kubeconfig", "--api-server="+server.URL)...).OK()
+	}
+
+	l.AWS.Reset()
+	t.Log(look("status").Says("ingress").Output())
+	look("validate", "cluster")
+	look("get", "instances").Says("ingress")
+	look("explain", "pod", "default/web").Says("runs on node")
+	look("explain", "pod", "-f", l.WriteFile("job.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {containers: [{name: c, image: example.com/job}]}}")).Says("can run").Omits("dry run")
+	look("explain", "node", runningIDs(l, "ingress")[0]).Says("belongs to ingress")
+	look("update", "cluster").Says("adopted from stock kOps")
+	look("rolling-update", "cluster")
+	snapshot, before := l.WriteFile("snapshot.json", look("snapshot").Stdout), l.WriteFile("before.yaml", readText(t, spec.File()))
+	after := l.WriteFile("after.yaml", strings.ReplaceAll(readText(t, before), lab.AMI, lab.NewerAMI))
+	l.Run("diff", "--from", before, "-f", after, "--snapshot", snapshot).OK().Says("all would find a node")
+	for _, r := range l.AWS.Requests(nil) {
+		if !regexp.MustCompile(`^(GET|HEAD|Get|Describe|List)`).MatchString(r.Action) {
+			writes = append(writes, r.Action+" "+r.Path)
+		}
+	}
+	if len(writes) > 0 {
+		t.Errorf("the commands wrote: %q", writes)
+	}
+}
+
 // TestPlanAgreesWithKarpenter adopts a cluster that stock kOps made, and then changes it in many ways at once.
 func TestPlanAgreesWithKarpenter(t *testing.T) {
 	t.Parallel()
@@ -149,6 +197,7 @@ func TestPlanAgreesWithKarpenter(t *testing.T) {
 	l.Kops("update", "cluster", "--yes", "--create-kube-config=false").OK()
 	l.Boot()
 
+	expectOnlyReads(t, l, spec)
 	stocks := l.State("addons/karpenter.sh/k8s-1.19.yaml")
 	update("--yes").Exits(1).Says("nodes replaced", "1 of 1", "compatibility: kops-1.37", "--accept-replacement")
 	if l.State("addons/karpenter.sh/k8s-1.19.yaml") != stocks {

@@ -52,7 +52,7 @@ func TestEachWorkloadIsProven(t *testing.T) {
 // killAt kills an update once it has said the text, and checks that no further node goes while it is left alone.
 func (s *shop) killAt(text string) {
 	s.t.Helper()
-	run := s.Start(s.updateCommand()...)
+	run := s.Start(append(s.updateCommand(), everyWait)...)
 	run.WaitFor(text)
 	run.Kill()
 	staying := func() []string {
@@ -180,4 +180,13 @@ func BenchmarkRollout(b *testing.B) {
 		heal()
 		s.spec.Patch("ingress", "spec: {image: "+s.oldImage+"}")
 	}
+}
+
+func TestHeadroomAndHibernationOnGCE(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.StartGCE()
+	s := openShop(t, l, 2, 2, "spec: {}")
+	s.keepsHeadroom("e2-standard-2")
+	s.hibernates()
 }

@@ -261,7 +261,7 @@ func TestDefaultRolloutOnGCE(t *testing.T) {
 	t.Log("a kill")
 	// Until the kill, the successor only fails to become ready, so that the run does not end by itself.
 	heal := l.Kubelet.NeverReady(lab.Pods{MachineImage: s.newImage, NamePrefix: victim + "-"})
-	killed := l.Start(s.updateCommand()...)
+	killed := l.Start(append(s.updateCommand(), everyWait)...)
 	killed.WaitFor("Deployment default/" + victim + ": pod ")
 	killed.Kill()
 	s.breakOnNewImage(victim, 0)

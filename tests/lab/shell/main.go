@@ -15,7 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 )
 
 //go:embed workload.yaml
@@ -23,9 +26,10 @@ var workload string
 
 const welcome = `
 %s is ready after %s. The cloud and the nodes are stand-ins, so pods run no containers.
-The cluster has "rollout: manual": changed nodes wait for a rolling update. The README has a tour, which starts with:
+The Deployment gateway crashes on the image that $BAD_IMAGE names. To see an update catch that and go back:
 
-  kops-karpenter get instances
+  kops-karpenter edit instancegroup ingress --set spec.image=$BAD_IMAGE
+  kops-karpenter update cluster --yes
 
 Leaving this shell ends the lab, and deletes this folder and all else that it made.
 
@@ -63,8 +67,7 @@ func bringUp(s *session, l *lab.Lab, startCloud func(*lab.Lab)) []string {
 	startCloud(l)
 
 	fmt.Fprintln(os.Stderr, "Applying the example.")
-	spec := l.Spec().Patch(lab.ClusterName, `metadata: {annotations: {kops-karpenter/settings: "rollout: manual"}}`)
-	l.Run("create", "-f", spec.File()).OK()
+	l.Run("create", "-f", l.Spec().File()).OK()
 	kubeconfig := filepath.Join(l.Dir, ".kube", "config")
 	update := l.Exec(lab.Command{Args: []string{"update", "cluster", "--yes", "--admin=720h"}, Env: map[string]string{"KUBECONFIG": kubeconfig}})
 	l.StartAPIServer()
@@ -74,7 +77,9 @@ func bringUp(s *session, l *lab.Lab, startCloud func(*lab.Lab)) []string {
 	l.Kube.Apply(workload)
 	l.Boot()
 	l.FollowChannel()
-	env := []string{"PATH=" + path, "KUBECONFIG=" + kubeconfig, "HTTPS_PROXY=" + l.ServeLoadBalancer(), "PS1=lab$ "}
+	badImage := lo.Ternary(l.GCE == nil, lab.NewerAMI, fakegce.NewerImage)
+	l.Kubelet.Crash(lab.Pods{MachineImage: badImage, NamePrefix: "gateway"}, 0)
+	env := []string{"BAD_IMAGE=" + badImage, "PATH=" + path, "KUBECONFIG=" + kubeconfig, "HTTPS_PROXY=" + l.ServeLoadBalancer(), "PS1=lab$ "}
 	fmt.Fprintf(os.Stderr, welcome, lab.ClusterName, time.Since(began).Round(time.Second))
 	return env
 }

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/samber/lo"
+
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
@@ -68,7 +70,7 @@ func TestTour(t *testing.T) {
 					output.WriteString(lines.Text() + "\n")
 				}
 				t.Logf("lab$ %s\n%s", command, &output)
-				if lines.Text() != "status=0" {
+				if lines.Text() != lo.Ternary(strings.Contains(command, "# exits 1"), "status=1", "status=0") {
 					t.Fatalf("it ended with %q", lines.Text())
 				}
 				return output.String()
@@ -81,18 +83,15 @@ func TestTour(t *testing.T) {
 			for _, command := range tourCommands(t) {
 				transcript += enter(command)
 			}
-			for _, want := range []string{"nodes replaced", "2 of 2", "kubelet.maxPods changed", "ingress [2/2, "} {
+			for _, want := range []string{"nodes replaced", "2 of 2", "image changed", "Deployment default/gateway ran on the old nodes, and fails on the new ones", "has been rolled back, and no node of it is left"} {
 				if !strings.Contains(transcript, want) {
 					t.Errorf("the tour did not print %q", want)
 				}
 			}
-			after := enter(ingress)
-			if len(before) != 2 || len(strings.Fields(after)) != 2 || strings.Contains(after, before[0]) || strings.Contains(after, before[1]) {
+			if after := strings.Fields(enter(ingress)); len(before) != 2 || len(after) != 2 || len(lo.Intersect(before, after)) == 0 {
 				t.Errorf("the nodes were %q, and are %q", before, after)
 			}
-			if pods := enter("kubectl get nodes -l tier=ingress -o jsonpath='{.items[*].status.allocatable.pods}'; echo"); pods != "50 50\n" {
-				t.Errorf("the new nodes take %q pods", pods)
-			}
+			enter("kubectl rollout status deployment gateway --timeout=1m")
 
 			job, err := strconv.Atoi(strings.TrimSpace(enter("nohup sleep 1000 >/dev/null 2>&1 & echo $!")))
 			if err != nil {

@@ -143,3 +143,30 @@ func (c *Client) Migrate(ctx context.Context, o ops.MigrateOptions) (*ops.Migrat
 	}
 	return migrate.Run(ctx, c.requestOn(f), o)
 }
+
+// Hibernate takes Karpenter groups to no nodes until Wake, whatever updates come between. It announces the groups, and returns once their nodes have gone.
+func (c *Client) Hibernate(ctx context.Context, o ops.HibernateOptions) (*ops.Hibernations, error) {
+	return c.setHibernation(ctx, o, false, func(ctx context.Context, f *live.Fleet) error {
+		return nodes.Hibernate(ctx, f, o.Groups, &ops.Hibernation{By: live.User(), At: time.Now().UTC().Truncate(time.Second)})
+	})
+}
+
+// Wake ends a hibernation, and returns once the static nodes are ready.
+func (c *Client) Wake(ctx context.Context, o ops.HibernateOptions) (*ops.Hibernations, error) {
+	return c.setHibernation(ctx, o, true, func(ctx context.Context, f *live.Fleet) error { return nodes.Wake(ctx, f, o.Groups) })
+}
+
+func (c *Client) setHibernation(ctx context.Context, o ops.HibernateOptions, waking bool, change func(context.Context, *live.Fleet) error) (*ops.Hibernations, error) {
+	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
+	if err != nil {
+		return nil, err
+	}
+	groups, err := nodes.Hibernations(ctx, f, o.Groups, waking)
+	if err == nil {
+		err = f.Progress.Announce(groups)
+	}
+	if err == nil && o.Yes {
+		err = change(ctx, f)
+	}
+	return groups, err
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
@@ -21,7 +22,7 @@ import (
 // Reconcile updates and rolls the control plane, and then the nodes, so that no kubelet gets ahead of the control plane.
 // It returns the preview of the whole change, which is all that it makes without Yes.
 func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.UpdateResult, error) {
-	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: stock.TargetDirect, AllowKopsDowngrade: o.AllowKopsDowngrade, Soak: o.Soak, Consent: o.Consent}, true)
+	ctx, r, err := c.request(ctx, ops.UpdateOptions{Target: stock.TargetDirect, AllowKopsDowngrade: o.AllowKopsDowngrade, Objects: o.Objects, Soak: o.Soak, Consent: o.Consent}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +30,7 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 	// A refusal must come now, and not between the control plane and the nodes.
 	preview := r
 	preview.Target, preview.IgnoreKubeletVersionSkew = stock.TargetDryRun, true
-	result, err := update.Apply(ctx, preview)
+	result, err := c.apply(ctx, preview)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 		return nil, append(result.Findings, result.Refusals...)
 	}
 	progress.From(ctx).Findings(result.Findings)
-	if result.Changed {
+	if result.Changed && r.Cluster != nil {
 		// Karpenter must not act on a part of the change, as it would when it restarts on a control plane with another CA.
 		ctx, f, err := c.open(ctx, needs{})
 		if err == nil {
@@ -57,7 +58,7 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 		}
 	}
 	r.API = nil
-	return result, reconciliation{c, r, o.StepOptions}.run(ctx)
+	return result, (&reconciliation{c, r, o.StepOptions}).run(ctx)
 }
 
 // reconciliation is the part of Reconcile that writes.
@@ -67,7 +68,7 @@ type reconciliation struct {
 	steps  *ops.StepOptions
 }
 
-func (r reconciliation) run(ctx context.Context) error {
+func (r *reconciliation) run(ctx context.Context) error {
 	for _, step := range []struct {
 		title string
 		run   func() error
@@ -96,8 +97,8 @@ func runsControlPlane(ig *kops.InstanceGroup) bool {
 }
 
 // apply announces only a plan that takes nodes away. The preview has shown the rest.
-func (r reconciliation) apply(ctx context.Context) error {
-	_, err := update.Apply(progress.Printing(ctx, nil, func(p *Plan) error {
+func (r *reconciliation) apply(ctx context.Context) error {
+	_, err := r.client.apply(progress.Printing(ctx, nil, func(p *Plan) error {
 		if !p.LosesNodes() {
 			return nil
 		}
@@ -106,12 +107,19 @@ func (r reconciliation) apply(ctx context.Context) error {
 	return err
 }
 
-func (r reconciliation) updateControlPlane(ctx context.Context) error {
-	r.update.GroupFilter = runsControlPlane
-	return r.apply(ctx)
+func (r *reconciliation) updateControlPlane(ctx context.Context) (err error) {
+	own := *r
+	own.update.GroupFilter, own.update.IgnoreKubeletVersionSkew = runsControlPlane, r.update.Objects != nil
+	if err := own.apply(ctx); err != nil || r.update.Objects == nil {
+		return err
+	}
+	// That has stored the objects, and the further steps work on the stored specs.
+	r.update.Objects, r.update.Cluster = nil, &kops.Cluster{ObjectMeta: metav1.ObjectMeta{Name: r.client.ClusterName}}
+	r.update, err = r.update.Reread(ctx)
+	return err
 }
 
-func (r reconciliation) awaitAPI(ctx context.Context) error {
+func (r *reconciliation) awaitAPI(ctx context.Context) error {
 	ctx, f, err := r.client.open(ctx, needs{cloud: true})
 	if err != nil {
 		return err
@@ -132,7 +140,7 @@ func (r reconciliation) awaitAPI(ctx context.Context) error {
 	return nil
 }
 
-func (r reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRole) error {
+func (r *reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRole) error {
 	o := ops.RollOptions{Yes: true, Roles: roles, Soak: r.update.Soak, AcceptUnschedulable: r.update.AcceptUnschedulable, StepOptions: r.steps}
 	roll, err := r.client.RollingUpdate(ctx, o)
 	if err != nil {
@@ -142,8 +150,9 @@ func (r reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRol
 }
 
 // updateAll reaches the API server anew, since the control plane may now have another CA.
-func (r reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
-	u := &r.update
+func (r *reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
+	own := *r
+	u := &own.update
 	if u.API, err = r.client.reach(ctx, u.Cluster, u.Cloud); err != nil {
 		return err
 	}
@@ -154,5 +163,5 @@ func (r reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
 		return fmt.Errorf("a control-plane node still runs %s, so the nodes cannot go to %s. Replace it with rolling-update cluster --force, and run this again", running, wanted)
 	}
 	u.Prune = prune
-	return r.apply(ctx)
+	return own.apply(ctx)
 }

@@ -87,15 +87,13 @@ func checkSoak(soak time.Duration) error {
 // of its workloads on a new node, and leaves the other nodes to Karpenter. If one fails, it goes back, and returns the result and an error.
 func (c *Client) Update(ctx context.Context, o ops.UpdateOptions) (result *ops.UpdateResult, err error) {
 	ctx, r, err := c.request(ctx, o, true)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case o.Objects != nil:
-		result, err = update.ApplyObjects(ctx, r, c.ClusterName)
-	default:
-		r.AskRunningVersion(ctx)
-		result, err = update.Apply(ctx, r)
 	}
+	if o.Objects == nil {
+		r.AskRunningVersion(ctx)
+	}
+	result, err = c.apply(ctx, r)
 	return rollout.Finish(ctx, r, result, err)
 }
 
@@ -150,4 +148,12 @@ func (c *Client) request(ctx context.Context, o ops.UpdateOptions, withAPI bool)
 		r.API, r.Tried = r.Reach()
 	}
 	return progress.With(ctx, c.Progress), r, nil
+}
+
+// apply runs an update on the request's objects, or else on the stored specs.
+func (c *Client) apply(ctx context.Context, r update.Request) (*ops.UpdateResult, error) {
+	if r.Objects != nil {
+		return update.ApplyObjects(ctx, r, c.ClusterName)
+	}
+	return update.Apply(ctx, r)
 }
