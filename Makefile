@@ -50,7 +50,7 @@ e2e-long: peers ## Run the stories that are too long for CI; RUN=regexp picks so
 		PATH=$$path LAB_GUEST=$$guest LAB_PATIENCE=15m $(LAB_TEST) -tags=e2e -timeout=1h ./tests/boot; \
 	fi
 
-bench: peers ## Run the benchmarks; RUN picks among Medians, AgainstStock, Forecast, Status, Roll and Controller
+bench: peers ## Run the benchmarks; RUN picks among Wait, Medians, AgainstStock, Forecast, Status, Roll and Controller
 	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=30m $(LAB_TEST) -tags=e2e,long -p=1 -timeout=4h -run='^$$' -bench='$(or $(RUN),.)' -benchtime=1x \
 		./internal/forecast ./internal/live ./tests/e2e ./hack/bench
 

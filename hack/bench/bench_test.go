@@ -64,7 +64,7 @@ type run struct {
 }
 
 type cost struct {
-	cpu, peakMiB float64
+	cpu, peakMiB, wait float64
 	// requests counts all, and cloudCalls those that are not for the state store.
 	requests, cloudCalls, inFlight int
 }

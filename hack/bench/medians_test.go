@@ -16,7 +16,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 )
 
-var runs = flag.Int("runs", 5, "how often each program does the work of BenchmarkMedians")
+var runs = flag.Int("runs", 5, "how often each program does the work of BenchmarkMedians and BenchmarkWait")
 
 // firstRelease is the first release's binary, which LAB_FIRST_RELEASE may name.
 const firstRelease lab.Program = "first-release"

@@ -23,6 +23,7 @@ func (r *results) add(key run, c cost) {
 }
 
 func cpu(c cost) float64        { return c.cpu }
+func wait(c cost) float64       { return c.wait }
 func memory(c cost) float64     { return c.peakMiB }
 func requests(c cost) float64   { return float64(c.requests) }
 func cloudCalls(c cost) float64 { return float64(c.cloudCalls) }

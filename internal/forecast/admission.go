@@ -155,8 +155,13 @@ func validatePodSpec(spec *corev1.PodSpec, path *field.Path) (errs field.ErrorLi
 			errs = append(errs, field.Invalid(at.Child("maxSkew"), c.MaxSkew, "must be at least 1"))
 		}
 	}
-	pod, affinity := &corev1.Pod{Spec: *spec}, fi.ValueOf(spec.Affinity)
-	onNodes(path.Child("affinity", "nodeAffinity", requiredField), requiredNodeTerms(pod)...)
+	affinity := fi.ValueOf(spec.Affinity)
+	if required := fi.ValueOf(affinity.NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution; required != nil {
+		at := path.Child("affinity", "nodeAffinity", requiredField)
+		if onNodes(at, required.NodeSelectorTerms...); len(required.NodeSelectorTerms) == 0 {
+			errs = append(errs, field.Required(at.Child("nodeSelectorTerms"), ""))
+		}
+	}
 	for i, preferred := range fi.ValueOf(affinity.NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
 		onNodes(path.Child("affinity", "nodeAffinity", preferredField).Index(i), preferred.Preference)
 	}

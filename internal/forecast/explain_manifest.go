@@ -19,7 +19,7 @@ import (
 // ExplainManifest places a manifest's workloads together, and explains each. If one runs already, its new pods take the place of the old.
 // admit may be nil. What admission adds to a pod is then worked out from the manifest and the snapshot, as far as it can be.
 func ExplainManifest(ctx context.Context, snap *Snapshot, driver cloud.Forecasts, file *Manifest, admit Admission) ([]*ops.PodExplanation, error) {
-	ctx = karpenterContext(ctx, snap)
+	ctx, file = karpenterContext(ctx, snap), file.scaledAs(snap)
 	with, questions := file.over(snap), make([]*question, len(file.workloads))
 	var added [][]*corev1.Pod
 	for i, w := range file.workloads {
@@ -38,7 +38,7 @@ func ExplainManifest(ctx context.Context, snap *Snapshot, driver cloud.Forecasts
 		questions[i].pods, rest = rest[:len(added[i])], rest[len(added[i]):]
 	}
 	s, _ := m.simulate(asItRuns)
-	running := lo.GroupBy(predicates.Filter(m.pods, func(pod *podInfo) bool { return pod.home != nil }), func(pod *podInfo) workload { return pod.workload })
+	running := predicates.Filter(m.pods, func(pod *podInfo) bool { return pod.home != nil })
 
 	// DaemonSets take their room first, and a pod with an affinity may need the others to be there.
 	rank := func(i int) int {
@@ -47,7 +47,7 @@ func ExplainManifest(ctx context.Context, snap *Snapshot, driver cloud.Forecasts
 	}
 	order := slices.SortedStableFunc(slices.Values(lo.Range(len(questions))), func(a, b int) int { return cmp.Compare(rank(a), rank(b)) })
 	for _, i := range order {
-		if err := s.deploy(ctx, questions[i], file.workloads[i], running[questions[i].pods[0].workload]); err != nil {
+		if err := s.deploy(ctx, questions[i], file.workloads[i], predicates.Filter(running, func(pod *podInfo) bool { return file.workloads[i].owns(pod.Pod) })); err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +67,7 @@ func (s *simulation) deploy(ctx context.Context, q *question, w *manifestWorkloa
 	pod := q.pods[0]
 	pod.template = pod.perNode
 	hangs := ""
-	if len(old) >= len(q.pods) && w.surgesFirst && q.obstacle.reason == "" && s.obstacle(pod).reason == "" {
+	if len(old) >= len(q.pods) && w.surgesFirst() && q.obstacle.reason == "" && s.obstacle(pod).reason == "" {
 		// The strategy lets no old pod go until a new one is ready.
 		if _, err := s.settle(ctx, q.pods[:1]); err != nil {
 			return err

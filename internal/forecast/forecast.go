@@ -79,6 +79,7 @@ func Run(ctx context.Context, s *Snapshot, driver cloud.Forecasts, change Change
 	if err != nil {
 		return nil, err
 	}
+	m.assignNodes(change.Groups)
 	p, result := &play{model: m, cluster: change.Cluster}, ops.Forecasts{}
 	for i := range change.Groups {
 		g := &change.Groups[i]

@@ -107,3 +107,12 @@ func TestACancelledForecastIsUnknown(t *testing.T) {
 		t.Errorf("got %+v", g)
 	}
 }
+
+func TestANodeThatTwoGroupsClaimIsDrainedOnce(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.add(edge, "c5.large", zoneA, zoneB)
+	result := c.forecast(c.replace(edge), forecast.GroupChange{Name: "other", Nodes: []string{nodes[0].Name}, Deleted: true})
+	if got := result.String(); !strings.Contains(got, "edge: 1 node to drain") || !strings.Contains(got, "other: 1 node to drain") {
+		t.Error(got)
+	}
+}

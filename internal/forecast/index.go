@@ -3,6 +3,7 @@ package forecast
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -108,7 +109,6 @@ func (x *index) addTerm(t *term) {
 	}
 }
 
-// termsMatching returns them in no fixed order.
 func (x *index) termsMatching(pod *podInfo) (terms []*term) {
 	if len(x.terms) == 0 {
 		return nil
@@ -120,5 +120,6 @@ func (x *index) termsMatching(pod *podInfo) (terms []*term) {
 			}
 		}
 	}
+	slices.SortFunc(terms, func(a, b *term) int { return a.number - b.number })
 	return terms
 }

@@ -85,6 +85,25 @@ var kinds = []scenario{
 		c.Volumes = must(forecast.Gather(c.t.Context(), c.serve().Fleet)).Volumes
 		return c.replace(one.with(func(g *group) { g.replicas = 1 }))
 	}},
+	{"a node with room that can attach no more", 0, 0, func(c *cluster) forecast.GroupChange {
+		nodes := c.add(general, "c5.xlarge", zoneA, zoneA)
+		for i, pod := range c.run("db", "100m", "{}", nodes...) {
+			c.mount(pod, corev1.LabelTopologyZone, zoneA)
+			c.Volumes[i].Spec.CSI.VolumeHandle = pod.Name
+			c.CSINodes = append(c.CSINodes, decode(c.t, &storagev1.CSINode{}, `{metadata: {name: `+pod.Spec.NodeName+`}, spec: {drivers: [{name: disks, allocatable: {count: 1}}]}}`))
+		}
+		return forecast.GroupChange{Name: "general", Nodes: []string{nodes[0].Name}, Rolled: true, DrainsFirst: true}
+	}},
+	{"pods that wait already, and the only group that suits the others", 2, 0, func(c *cluster) forecast.GroupChange {
+		c.run("web", "1500m", spec(onEdge), append(c.add(edge, "c5.large", zoneA, zoneB), nil, nil)...)
+		return deleted("edge")
+	}},
+	{"a pod a zone, and one more that waits", 0, 0, func(c *cluster) forecast.GroupChange {
+		two := general.with(func(g *group) { g.zones = []string{zoneA, zoneB} })
+		nodes := c.add(two, "c5.large", zoneA, zoneB)
+		c.run("web", "1", spec(oneAZone), append(nodes, nil)...)
+		return forecast.GroupChange{Name: "general", Nodes: []string{nodes[0].Name}, Rolled: true, DrainsFirst: true}
+	}},
 	{"a DaemonSet that follows a label which a node gets later", 1, 0, onDynamic("1500m", "{}", func(c *cluster, node *corev1.Node, _ *corev1.Pod) {
 		node.Labels["feature.example.com/bpf"] = "true"
 		c.daemonSet("tracer", `{nodeSelector: {feature.example.com/bpf: "true"}, containers: [{name: c, resources: {requests: {cpu: 1}}}]}`)

@@ -32,6 +32,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 )
@@ -56,14 +57,27 @@ type manifestWorkload struct {
 	metav1.ObjectMeta
 	kind     string
 	replicas int
-	template corev1.PodTemplateSpec
+	// keepsCount says that it leaves out spec.replicas, so that as many pods run as do now.
+	keepsCount bool
+	template   corev1.PodTemplateSpec
 	// path is where the template's spec is.
 	path *field.Path
 	// A StatefulSet has claims, and numbers its pods from firstOrdinal.
 	claims       []corev1.PersistentVolumeClaim
 	firstOrdinal int
-	// surgesFirst says that a rollout takes no pod away until a new one is ready.
-	surgesFirst bool
+	// strategy is nil but for a Deployment.
+	strategy *appsv1.DeploymentStrategy
+}
+
+// surgesFirst reports whether a rollout takes no pod away until a new one is ready.
+func (w *manifestWorkload) surgesFirst() bool {
+	if w.strategy == nil || w.strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return false
+	}
+	pace := fi.ValueOf(w.strategy.RollingUpdate)
+	unavailable, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(pace.MaxUnavailable, new(intstr.FromString("25%"))), w.replicas, false)
+	surge, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(pace.MaxSurge, new(intstr.FromString("25%"))), w.replicas, true)
+	return unavailable == 0 && surge > 0
 }
 
 func (w *manifestWorkload) String() string { return w.kind + " " + w.Namespace + "/" + w.Name }
@@ -84,6 +98,16 @@ func ReadManifest(r io.Reader) (*Manifest, error) {
 			return nil, err
 		}
 	}
+	// The output of "kubectl get all" also has what each workload has made.
+	names := lo.Keyify(lo.Map(file.workloads, func(w *manifestWorkload, _ int) string { return w.String() }))
+	file.workloads = slices.DeleteFunc(file.workloads, func(w *manifestWorkload) bool {
+		owner := metav1.GetControllerOfNoCopy(&w.ObjectMeta)
+		owned := owner != nil && lo.HasKey(names, owner.Kind+" "+w.Namespace+"/"+owner.Name)
+		if owned {
+			file.Skipped = append(file.Skipped, w.String())
+		}
+		return owned
+	})
 	if len(file.workloads) == 0 {
 		return nil, fmt.Errorf("it holds no Pod, Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or CronJob%s", lo.Ternary(file.Skipped == nil, "", ", only "+words.Brief(file.Skipped, ", ")))
 	}
@@ -148,20 +172,20 @@ func (f *Manifest) addObject(object client.Object, kind string) error {
 	namespace := cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
 	w := &manifestWorkload{kind: kind, replicas: 1, path: field.NewPath("spec", "template", "spec")}
 	w.Namespace, w.Name = namespace, cmp.Or(object.GetName(), object.GetGenerateName())
-	count := func(replicas *int32) int { return int(lo.FromPtrOr(replicas, 1)) }
+	w.OwnerReferences = object.GetOwnerReferences()
+	count := func(replicas *int32) int {
+		w.keepsCount = replicas == nil
+		return int(lo.FromPtrOr(replicas, 1))
+	}
 	// A Job never has more pods than it needs completions.
 	job := func(spec batchv1.JobSpec) {
-		w.template, w.replicas = spec.Template, min(count(spec.Parallelism), int(lo.FromPtrOr(spec.Completions, math.MaxInt32)))
+		w.template, w.replicas = spec.Template, min(int(lo.FromPtrOr(spec.Parallelism, 1)), int(lo.FromPtrOr(spec.Completions, math.MaxInt32)))
 	}
 	switch o := object.(type) {
 	case *corev1.Pod:
 		w.template, w.path = corev1.PodTemplateSpec{ObjectMeta: o.ObjectMeta, Spec: o.Spec}, field.NewPath("spec")
 	case *appsv1.Deployment:
-		w.template, w.replicas = o.Spec.Template, count(o.Spec.Replicas)
-		pace := fi.ValueOf(o.Spec.Strategy.RollingUpdate)
-		unavailable, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(pace.MaxUnavailable, new(intstr.FromString("25%"))), w.replicas, false)
-		surge, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(pace.MaxSurge, new(intstr.FromString("25%"))), w.replicas, true)
-		w.surgesFirst = o.Spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType && unavailable == 0 && surge > 0
+		w.template, w.replicas, w.strategy = o.Spec.Template, count(o.Spec.Replicas), &o.Spec.Strategy
 	case *appsv1.StatefulSet:
 		w.template, w.replicas, w.claims, w.firstOrdinal = o.Spec.Template, count(o.Spec.Replicas), o.Spec.VolumeClaimTemplates, int(fi.ValueOf(o.Spec.Ordinals).Start)
 	case *appsv1.ReplicaSet:
@@ -206,6 +230,23 @@ func (f *Manifest) addSupport(object client.Object, namespace string) {
 	case *schedulingv1.PriorityClass:
 		s.PriorityClasses, f.prerequisites = append(s.PriorityClasses, o), true
 	}
+}
+
+// owns reports whether a pod that runs is one that the workload's new pods take the place of.
+func (w *manifestWorkload) owns(pod *corev1.Pod) bool {
+	return pod.Namespace == w.Namespace && pod.Spec.NodeName != "" && (w.kind == "Pod" && pod.Name == w.Name || workloadOf(pod) == workload{w.Namespace, w.kind + "/" + w.Name})
+}
+
+// scaledAs returns the manifest with the counts that its workloads would have in the cluster.
+func (f *Manifest) scaledAs(s *Snapshot) *Manifest {
+	scaled := *f
+	scaled.workloads = lo.Map(f.workloads, func(w *manifestWorkload, _ int) *manifestWorkload {
+		if w = new(*w); w.keepsCount {
+			w.replicas = max(lo.CountBy(s.Pods, func(pod *corev1.Pod) bool { return w.owns(pod) && podutils.IsActive(pod) }), 1)
+		}
+		return w
+	})
+	return &scaled
 }
 
 // over returns the snapshot as it would be with the manifest's other objects applied. A claim or a volume that exists stays as it is.

@@ -58,6 +58,11 @@ func TestManifestsAreReadAsTheAPIServerWould(t *testing.T) {
 		{"matchLabelKeys", workload("Deployment", "a", "1m", "", strings.Replace(oneAHost, "labelSelector", "matchLabelKeys: [track], labelSelector", 1)), "can run", running("1m", "{}")},
 		{"a rollout with no room to surge", workload("Deployment", "web", "1m", "replicas: 2,", oneAHost), "its rollout would hang", running("1m", oneAHost)},
 		{"a rollout that takes a pod away first", workload("Deployment", "web", "1m", "replicas: 2, strategy: {rollingUpdate: {maxUnavailable: 1}},", oneAHost), "can run", running("1m", oneAHost)},
+		{"replicas that are left to an autoscaler", workload("Deployment", "web", "1200m", "strategy: {type: Recreate},", ""), "no node for 2 of its 4 pods", func(c *cluster) {
+			c.run("web", "100m", "{}", slices.Repeat(c.Nodes[1:], 2)...)
+		}},
+		{"a pod that runs already", "{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: solo}, spec: {nodeName: edge-1, containers: [{name: c, resources: {requests: {cpu: 1500m}}}]}}",
+			"can run", func(c *cluster) { c.run("web", "1500m", "{}", c.Nodes[1])[0].Name = "solo" }},
 		{"a DaemonSet on full nodes", workload("DaemonSet", "a", "300m", "", ""), "would stay Pending on 2 of its 2 nodes", running("1800m", "{}")},
 		{"a DaemonSet", workload("DaemonSet", "a", "300m", "", ""), "can run.\n  1 pod on edge-1 (c5.large) of edge\n  1 pod on edge-2", nil},
 		{"its own claim", claim("disks") + workload("Deployment", "a", "1", "", mounts), "can run", func(c *cluster) { c.storageClass(`{metadata: {name: disks}, provisioner: disks}`) }},
@@ -114,16 +119,27 @@ func TestBadManifests(t *testing.T) {
 		"kind: Deployment":                       "apiVersion: is \"\", and must be apps/v1",
 		"{apiVersion: apps/v1, kind: DaemonSet}": "spec.template.spec.containers: Required",
 		workload("Job", "a", "lots", "", ""):     "quantities must match",
-		workload("Job", "a", "1", "parallelism: 99999,", ""):                                   "at most 10000",
-		workload("Job", "a", "", "", "containers: [{resources: {request: {cpu: 9}}}]"):         `unknown field "spec.template.spec.containers[0].resources.request"`,
-		workload("Job", "a", "1", "", "tolerations: [{operator: exists}]"):                     "tolerations[0].operator",
-		workload("Job", "a", "1", "", strings.Replace(overZones, "DoNotSchedule", "Never", 1)): "whenUnsatisfiable",
-		selecting("{key: a, operator: Gt}"):                                                    "matchExpressions[0].values",
-		selecting("{key: a, operator: in, values: [b]}"):                                       "matchExpressions[0].operator",
+		workload("Job", "a", "1", "parallelism: 99999,", ""):                                                                                 "at most 10000",
+		workload("Job", "a", "", "", "containers: [{resources: {request: {cpu: 9}}}]"):                                                       `unknown field "spec.template.spec.containers[0].resources.request"`,
+		workload("Job", "a", "1", "", "tolerations: [{operator: exists}]"):                                                                   "tolerations[0].operator",
+		workload("Job", "a", "1", "", strings.Replace(overZones, "DoNotSchedule", "Never", 1)):                                               "whenUnsatisfiable",
+		workload("Job", "a", "1", "", `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: []}}}`): "nodeSelectorTerms: Required",
+		selecting("{key: a, operator: Gt}"):                                                                                                  "matchExpressions[0].values",
+		selecting("{key: a, operator: in, values: [b]}"):                                                                                     "matchExpressions[0].operator",
 	} {
 		if _, err := forecast.ReadManifest(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestWhatAWorkloadOwnsIsNotPlacedAgain(t *testing.T) {
+	owned := func(kind, name, ownerKind, owner string) string {
+		return strings.Replace(workload(kind, name, "1", "", ""), "name: "+name, fmt.Sprintf("name: %s, ownerReferences: [{kind: %s, name: %s, controller: true}]", name, ownerKind, owner), 1)
+	}
+	file := must(forecast.ReadManifest(strings.NewReader(owned("ReplicaSet", "a-1", "Deployment", "a") + workload("Deployment", "a", "1", "", "") + owned("Job", "b-1", "CronJob", "b"))))
+	if !slices.Equal(file.Skipped, []string{"ReplicaSet shop/a-1"}) {
+		t.Errorf("skipped %q", file.Skipped)
 	}
 }
 

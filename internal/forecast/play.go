@@ -96,6 +96,8 @@ func (p *play) run(ctx context.Context, how manner) (*outcome, error) {
 		last := i == len(turns)-1
 		if !o.large || last {
 			drained, stuck = slices.Concat(stuck, drained), nil
+			// A node that has gone may have freed a zone, or a part of a limit.
+			clear(s.unlaunchable)
 		}
 		if left = append(left, o.land(ctx, drained)...); !o.large || last || len(left) >= maxBatch {
 			if left, err = s.settle(ctx, left); err != nil {
@@ -111,7 +113,7 @@ func (p *play) run(ctx context.Context, how manner) (*outcome, error) {
 // blame notes the pods that the change has left without a node.
 func (o *outcome) blame(left, waiting []*podInfo) {
 	// A workload is no worse off if one of its pods took the place of another.
-	gained := lo.CountValuesBy(lo.Without(waiting, left...), func(pod *podInfo) workload { return pod.workload })
+	gained := lo.CountValuesBy(lo.Without(waiting, o.unplaced(waiting)...), func(pod *podInfo) workload { return pod.workload })
 	for _, pod := range slices.SortedFunc(slices.Values(left), byName) {
 		if from := o.origin[pod]; from != nil {
 			if gained[pod.workload]--; gained[pod.workload] < 0 {

@@ -2,6 +2,7 @@ package forecast
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -55,7 +56,7 @@ func (m *model) newPod(pod *corev1.Pod) *podInfo {
 	info.perNode = podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) || owner != nil && pinnedByOperator(pod, owner)
 	info.comesBack = owner != nil && !info.perNode && podutils.IsReschedulable(pod)
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	for name := range requests {
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if !slices.Contains(m.resources, name) {
 			m.resources = append(m.resources, name)
 		}

@@ -125,10 +125,13 @@ func (s *simulation) provision(ctx context.Context, pods []*podInfo, showNodes b
 }
 
 // worthShowing returns the emptiest of the nodes that accept one of the pods and have room for it.
+// Karpenter is not told of volumes, so a node that cannot attach those of a pod is left out.
 func (s *simulation) worthShowing(pods []*podInfo) []*placement {
+	mounting := lo.Map(predicates.Filter(pods, func(pod *podInfo) bool { return len(pod.volumes) > 0 }), func(pod *podInfo, _ int) *attempt { return s.attempt(pod) })
 	pods = lo.UniqBy(pods, s.rulesOf)
 	nodes := predicates.Filter(s.present, func(n *placement) bool {
-		return (s.only == "" || n.group == s.only) && slices.ContainsFunc(pods, func(pod *podInfo) bool { return pod.requests.fits(n.free) && pod.rules.accept(n) })
+		return (s.only == "" || n.group == s.only) && slices.ContainsFunc(pods, func(pod *podInfo) bool { return pod.requests.fits(n.free) && pod.rules.accept(n) }) &&
+			!slices.ContainsFunc(mounting, func(a *attempt) bool { return a.check(n) == attachLimit })
 	})
 	slices.SortStableFunc(nodes, func(a, b *placement) int { return cmp.Compare(b.free[cpu], a.free[cpu]) })
 	return nodes[:min(len(nodes), maxShown)]

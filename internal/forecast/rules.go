@@ -97,6 +97,8 @@ func (m *model) selecting(selector map[string]string, terms []corev1.NodeSelecto
 type term struct {
 	podSelector
 	key string
+	// number orders the terms.
+	number int
 	// among is nil, or tells the nodes whose pods count.
 	among *nodeTest
 	// repelledBy holds the pods that have it as an anti-affinity.
@@ -105,7 +107,7 @@ type term struct {
 
 func (m *model) term(selector podSelector, key string, among *nodeTest) *term {
 	return shared(m.termsByID, termID{selector.id(), key, among}, func() *term {
-		t := &term{podSelector: selector, key: key, among: among}
+		t := &term{podSelector: selector, key: key, number: len(m.termsByID), among: among}
 		m.index.addTerm(t)
 		return t
 	})

@@ -26,6 +26,18 @@ func oldNodes(steps []step) []*node {
 	return lo.FilterMap(steps, func(st step, _ int) (*node, bool) { return st.old, st.old != nil })
 }
 
+// assignNodes gives each group the nodes that its change names, since a group's spec may give its nodes the label of another.
+func (m *model) assignNodes(groups []GroupChange) {
+	for _, g := range groups {
+		named := sets.New(g.Nodes...)
+		for _, n := range m.nodes {
+			if n.isWorker() && n.isNamed(named) {
+				n.group = g.Name
+			}
+		}
+	}
+}
+
 // stepsOf works out which of a group's nodes go, and which come whatever the pods need. Those that only come are first.
 func (m *model) stepsOf(ctx context.Context, g *GroupChange) []step {
 	named := sets.New(g.Nodes...)
@@ -34,10 +46,7 @@ func (m *model) stepsOf(ctx context.Context, g *GroupChange) []step {
 	for _, n := range m.nodes {
 		switch poolGone := n.poolName() != "" && m.pools[n.poolName()] == nil && g.Objects != nil; {
 		case n.leaving || !n.isWorker():
-		case n.isNamed(named):
-			// A group's spec may give its nodes the label of another.
-			n.group, going = g.Name, append(going, n)
-		case n.group == g.Name && (g.AllNodes || poolGone || g.Deleted && (n.claim != nil || g.Nodes == nil)):
+		case n.group == g.Name && (n.isNamed(named) || g.AllNodes || poolGone || g.Deleted && (n.claim != nil || g.Nodes == nil)):
 			going = append(going, n)
 		default:
 			staying[n.poolName()] = append(staying[n.poolName()], n)

@@ -34,14 +34,6 @@ func bootIngress(t testing.TB, l *lab.Lab, size int, rollout string) ingressGrou
 	return g
 }
 
-// killAt kills a command while a request of its own is on the way to the state store.
-func killAt(l *lab.Lab, method, file string, args ...string) {
-	request := l.AWS.Hold(hooks.Object(method, file))
-	run := l.Start(args...)
-	l.Await(fmt.Sprintf("%s to %s %s", args[0], method, file), request.Arrived())
-	run.Kill()
-}
-
 // TestBadImageCostsOneNodeOfTen kills each command before it lets it finish.
 func TestBadImageCostsOneNodeOfTen(t *testing.T) {
 	l := lab.New(t)

@@ -3,17 +3,19 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
 // TestHeadroomAndHibernation keeps room for two pods, and then takes the cluster to no nodes and back.
@@ -22,6 +24,14 @@ func TestHeadroomAndHibernation(t *testing.T) {
 	s := openShopOnAWS(t, 2, 2, "spec: {}")
 	s.keepsHeadroom("c5.large")
 	s.hibernates()
+}
+
+// killAt runs a command, and kills it when it asks the state store for something.
+func killAt(l *lab.Lab, method, file string, args ...string) {
+	request := l.Hooks().Hold(hooks.Object(method, file))
+	run := l.Start(args...)
+	l.Await(fmt.Sprintf("%s to %s %s", args[0], method, file), request.Arrived())
+	run.Kill()
 }
 
 // expectInstances waits until the cloud has that many of a group's.

@@ -159,7 +159,7 @@ var schedulerIsBusy = regexp.MustCompile(`(?m)^scheduler_(pending_pods\{queue="(
 func (r *schedulerRig) rest() (pods []*corev1.Pod) {
 	r.t.Helper()
 	ctx, last, same := r.t.Context(), "", 0
-	r.must(wait.PollUntilContextTimeout(ctx, 40*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, 40*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
 		r.provision()
 		pods = r.pods()
 		wanted := lo.SumBy(lo.Must(live.List[*appsv1.ReplicaSet](ctx, r.fleet.API, &appsv1.ReplicaSetList{})), func(set *appsv1.ReplicaSet) int { return int(*set.Spec.Replicas) })
@@ -170,8 +170,19 @@ func (r *schedulerRig) rest() (pods []*corev1.Pod) {
 		}
 		metrics, err := r.metrics()
 		return err == nil && !schedulerIsBusy.MatchString(metrics), nil
-	}))
+	})
+	if err != nil {
+		r.t.Fatalf("kube-scheduler did not come to rest: %v\n%s", err, describePods(pods))
+	}
 	return pods
+}
+
+func describePods(pods []*corev1.Pod) string {
+	var text strings.Builder
+	for _, pod := range pods {
+		fmt.Fprintln(&text, pod.Name, pod.Spec.NodeName, pod.Status.NominatedNodeName, lo.LastOrEmpty(pod.Status.Conditions).Message)
+	}
+	return text.String()
 }
 
 // isRefused reports whether kube-scheduler has found no node for a pod that has all its claims.

@@ -66,11 +66,7 @@ func TestForecastAgreesWithScheduler(t *testing.T) {
 			t.Logf("%sThe snapshot: %s", got.forecast, lo.Must(json.Marshal(snapshot)))
 		}
 		if verdict == "fits" && got.stranded > 0 || verdict == "no node" && got.stranded == 0 {
-			var text strings.Builder
-			for _, pod := range r.pods() {
-				fmt.Fprintln(&text, pod.Name, pod.Spec.NodeName, lo.LastOrEmpty(pod.Status.Conditions).Message)
-			}
-			t.Errorf("%s has a false %q:\n%s%sThe snapshot: %s", d.name, verdict, got.forecast, &text, lo.Must(json.Marshal(snapshot)))
+			t.Errorf("%s has a false %q:\n%s%sThe snapshot: %s", d.name, verdict, got.forecast, describePods(r.pods()), lo.Must(json.Marshal(snapshot)))
 		}
 		r.clear()
 	}

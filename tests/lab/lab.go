@@ -39,6 +39,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
 // ClusterName names the cluster of the example specs. Commands get it through KOPS_CLUSTER_NAME.
@@ -165,6 +167,14 @@ func (l *Lab) setenv(env map[string]string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.Copy(l.env, env)
+}
+
+// Hooks sees the requests that commands send to the cloud.
+func (l *Lab) Hooks() *hooks.Hooks {
+	if l.GCE != nil {
+		return &l.GCE.Hooks
+	}
+	return &l.AWS.Hooks
 }
 
 // WriteFile writes a file below Dir and returns its path.

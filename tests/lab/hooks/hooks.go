@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // Request is one call to a cloud API.
@@ -20,6 +22,8 @@ type Request struct {
 	Path string
 	// Params holds the query and the form.
 	Params url.Values
+	// Time is when it arrived.
+	Time time.Time
 }
 
 // Match selects requests. A nil Match selects all of them.
@@ -52,7 +56,11 @@ type Hooks struct {
 	mu       sync.Mutex
 	requests []Request
 	rules    []*rule
+	delay    atomic.Int64
 }
+
+// Delay makes each request wait so long, as a distant cloud would.
+func (h *Hooks) Delay(d time.Duration) { h.delay.Store(int64(d)) }
 
 type rule struct {
 	match Match
@@ -121,7 +129,9 @@ func (h *Hold) Release() { h.release() }
 // Admit is the server's side. It records the request and waits out a hold, then returns the fault to answer with, if any.
 // It fails if the context ends during the hold.
 func (h *Hooks) Admit(ctx context.Context, request Request) (*Fault, error) {
+	request.Time = time.Now()
 	r := h.record(request)
+	time.Sleep(time.Duration(h.delay.Load()))
 	switch {
 	case r == nil:
 		return nil, nil

@@ -54,7 +54,7 @@ metadata:
   name: spot
   labels: {kops.k8s.io/cluster: shop.example.com}
   annotations:
-    kops-karpenter/settings: "scaling: floor"
+    kops-karpenter/settings: "{scaling: floor, headroom: {pods: 2, cpu: 500m, memory: 1Gi}}"
 spec:
   role: Node
   manager: Karpenter
