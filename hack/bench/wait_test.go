@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
+	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
 )
 
 // roundTrip is added to each request, as between a laptop and a region on another continent.
@@ -58,7 +60,9 @@ func BenchmarkWait(b *testing.B) {
 func startCloud(b *testing.B, cloud string) *lab.Lab {
 	l := lab.New(b)
 	if cloud == "aws" {
-		l.StartAWS()
+		// moto takes seconds to make up the spot prices of all types. It has no price list, and its answer would be tried again.
+		l.StartAWS().SellOnly("c5.large", "c5.xlarge", "m5.large", "m5.xlarge")
+		l.AWS.Fail(hooks.Action("GetProducts"), hooks.Fault{Status: http.StatusForbidden, Code: "AccessDeniedException"})
 	} else {
 		// Google's pages hold 500 items.
 		l.StartGCE().SetPageSize(500)

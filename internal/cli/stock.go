@@ -64,7 +64,7 @@ func checkSpelling(root *cobra.Command, args []string) error {
 	root.InitDefaultHelpCmd()
 	cmd, rest, _ := root.Find(args)
 	words, _ := operands(cmd, rest)
-	if len(words) == 0 || !cmd.HasSubCommands() || cmd != root && (cmd.Runnable() || slices.ContainsFunc(cmd.Commands(), IsStock)) {
+	if len(words) == 0 || strings.HasPrefix(words[0], cobra.ShellCompRequestCmd) || !cmd.HasSubCommands() || cmd != root && (cmd.Runnable() || slices.ContainsFunc(cmd.Commands(), IsStock)) {
 		return nil
 	}
 	names := lo.Map(cmd.Commands(), func(c *cobra.Command, _ int) string { return c.Name() })

@@ -44,6 +44,8 @@ func GateNames[Gates any]() (names []string) {
 type Hooks interface {
 	// WrapCloud returns the cloud that kOps and the driver are given for the length of one update.
 	WrapCloud(cloud fi.Cloud) fi.Cloud
+	// ReadAhead starts the reads that every update makes, and returns a cloud that makes each read only once until the context ends.
+	ReadAhead(ctx context.Context, cloud fi.Cloud, cluster *kops.Cluster) fi.Cloud
 	// PinnedImages returns the images that a NodeClass launches, as an Instance names them, or none if that is not known.
 	PinnedImages(class *unstructured.Unstructured) []string
 	// CheckReferences reports the cloud resources that groups name and cannot use. The catalog has looked up their images and machine types.
@@ -103,6 +105,8 @@ type Advice struct {
 type NoHooks struct{}
 
 func (NoHooks) WrapCloud(cloud fi.Cloud) fi.Cloud { return cloud }
+
+func (NoHooks) ReadAhead(_ context.Context, cloud fi.Cloud, _ *kops.Cluster) fi.Cloud { return cloud }
 
 func (NoHooks) CompleteGraph(context.Context, *Graph) error               { return nil }
 func (NoHooks) RemoveWarmPool(*kops.Cluster) bool                         { return false }

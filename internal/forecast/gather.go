@@ -29,6 +29,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -159,6 +160,7 @@ func OfCluster(ctx context.Context, f *live.Fleet, change Change, groups ...stri
 
 // Survey is Gather with what the cloud says of the groups.
 func Survey(ctx context.Context, f *live.Fleet) (*Snapshot, []Inventory, error) {
+	gathered := progress.Start(func() (*Snapshot, error) { return Gather(ctx, f) })
 	running, err := f.Inventory(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -167,7 +169,7 @@ func Survey(ctx context.Context, f *live.Fleet) (*Snapshot, []Inventory, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := Gather(ctx, f)
+	s, err := gathered()
 	if err != nil {
 		return nil, nil, err
 	}

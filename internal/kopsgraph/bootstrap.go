@@ -1,6 +1,7 @@
 package kopsgraph
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
@@ -88,12 +90,10 @@ func (b *nodeBootstrap) Run(c *fi.CloudupContext) error {
 // refresh computes the files from the cloud and the key store as they are now, so it needs no task to have run.
 // It reports whether they may differ from the last time.
 func (b *nodeBootstrap) refresh(c *fi.CloudupContext) (bool, error) {
-	addresses, err := findAddresses(c)
-	if err != nil {
-		return false, err
-	}
-	keysets, err := b.findKeysets(c)
-	if err != nil {
+	readKeysets := progress.Start(func() (map[string]*fi.Keyset, error) { return b.findKeysets(c) })
+	addresses, addressesErr := findAddresses(c)
+	keysets, err := readKeysets()
+	if err := cmp.Or(addressesErr, err); err != nil {
 		return false, err
 	}
 	inputs := fmt.Sprint(addresses)

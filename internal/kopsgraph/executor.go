@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
@@ -67,7 +70,7 @@ func (noLock) Err() error { return nil }
 
 func (noLock) Check(context.Context) error { return nil }
 
-// runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task at once,
+// runTasks runs a graph in waves, less the tasks to skip. kOps's own executor starts every task of a wave at once,
 // tries any failure again for ten minutes, and does not stop when its context ends.
 func runTasks(c *fi.CloudupContext, hooks cloud.Hooks, retries Retries, lock Lock, skip func(fi.CloudupTask) bool) error {
 	tasks := c.AllTasks()
@@ -83,11 +86,10 @@ func runTasks(c *fi.CloudupContext, hooks cloud.Hooks, retries Retries, lock Loc
 	report := progress.From(c.Context())
 	defer report.Tasks(len(tasks), len(tasks))
 	failingSince := map[string]time.Time{}
+	_, readsOnly := c.Target.(*fi.CloudupDryRunTarget)
 	for pause := time.Second / 2; len(pending) > 0; {
-		wave := slices.DeleteFunc(slices.Sorted(maps.Keys(pending)), func(key string) bool {
-			return slices.ContainsFunc(needs[key], func(need string) bool { return pending[need] != nil })
-		})
-		if len(wave) == 0 {
+		batches := nextBatches(pending, needs, readsOnly)
+		if len(batches) == 0 {
 			return fmt.Errorf("tasks depend on each other in a cycle: %s", strings.Join(slices.Sorted(maps.Keys(pending)), ", "))
 		}
 		// A store that cannot be asked is for the tasks to report, and the lock expires by itself.
@@ -96,8 +98,9 @@ func runTasks(c *fi.CloudupContext, hooks cloud.Hooks, retries Retries, lock Loc
 		}
 		report.Tasks(len(tasks)-len(pending), len(tasks))
 		before := len(pending)
-		for i, err := range runWave(c, hooks, lock, wave) {
-			key := wave[i]
+		results := runBatches(c, hooks, lock, batches, needs)
+		for _, key := range slices.Sorted(maps.Keys(results)) {
+			err := results[key]
 			if err == nil {
 				delete(pending, key)
 				continue
@@ -123,23 +126,70 @@ func runTasks(c *fi.CloudupContext, hooks cloud.Hooks, retries Retries, lock Loc
 	return nil
 }
 
-func runWave(c *fi.CloudupContext, hooks cloud.Hooks, lock Lock, keys []string) []error {
-	results := make([]error, len(keys))
-	failed := hooks.BeforeTasks(c, keys)
-	var running errgroup.Group
-	running.SetLimit(cloud.TasksAtOnce)
-	for i, key := range keys {
-		if results[i] = failed[key]; results[i] != nil {
-			continue
+// batch holds the tasks of one type in one wave. They start and end together, since some look at each other.
+type batch struct {
+	keys []string
+	done chan struct{}
+}
+
+// nextBatches returns the tasks of the next wave, or with all those of every wave. Writes go wave by wave, as with kOps:
+// its tasks rely on that, as when a role gets its policy before the instances start that use it.
+func nextBatches(pending map[string]fi.CloudupTask, needs map[string][]string, all bool) (batches []*batch) {
+	for left := maps.Clone(pending); ; {
+		wave := slices.DeleteFunc(slices.Sorted(maps.Keys(left)), func(key string) bool {
+			return slices.ContainsFunc(needs[key], func(need string) bool { return left[need] != nil })
+		})
+		for _, keys := range lo.PartitionBy(wave, func(key string) reflect.Type { return reflect.TypeOf(left[key]) }) {
+			batches = append(batches, &batch{keys, make(chan struct{})})
 		}
-		running.Go(func() error {
-			if results[i] = lock.Err(); results[i] == nil {
-				results[i] = runTask(c, hooks, c.AllTasks()[key])
+		if left = lo.OmitByKeys(left, wave); !all || len(wave) == 0 {
+			return batches
+		}
+	}
+}
+
+// runBatches starts each batch when those that it needs have ended. A task is left out of the results if one that it needs has failed.
+func runBatches(c *fi.CloudupContext, hooks cloud.Hooks, lock Lock, batches []*batch, needs map[string][]string) map[string]error {
+	batchOf, results := map[string]*batch{}, map[string]error{}
+	for _, b := range batches {
+		maps.Copy(batchOf, lo.SliceToMap(b.keys, func(key string) (string, *batch) { return key, b }))
+	}
+	var mutex sync.Mutex
+	isReady := func(need string) bool {
+		if batchOf[need] == nil {
+			return true
+		}
+		<-batchOf[need].done
+		mutex.Lock()
+		defer mutex.Unlock()
+		err, ran := results[need]
+		return ran && err == nil
+	}
+	slots := make(chan struct{}, cloud.TasksAtOnce)
+	var all sync.WaitGroup
+	for _, b := range batches {
+		all.Go(func() {
+			defer close(b.done)
+			keys := predicates.Filter(b.keys, func(key string) bool { return lo.EveryBy(needs[key], isReady) })
+			failed := hooks.BeforeTasks(c, keys)
+			var running sync.WaitGroup
+			for _, key := range keys {
+				slots <- struct{}{}
+				running.Go(func() {
+					err := cmp.Or(failed[key], lock.Err())
+					if err == nil {
+						err = runTask(c, hooks, c.AllTasks()[key])
+					}
+					<-slots
+					mutex.Lock()
+					defer mutex.Unlock()
+					results[key] = err
+				})
 			}
-			return nil
+			running.Wait()
 		})
 	}
-	_ = running.Wait() // The errors are in results.
+	all.Wait()
 	return results
 }
 

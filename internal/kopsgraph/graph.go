@@ -32,6 +32,7 @@ type Graph struct {
 	*cloud.Graph
 	Options Options
 	driver  cloud.Driver
+	stored  *Stored
 }
 
 // Selects reports whether a group is part of the update.
@@ -59,13 +60,14 @@ func (o Options) Command(cluster *kops.Cluster, groups []*kops.InstanceGroup) *s
 }
 
 // Build has kOps build its graph. The Cluster and the groups are as the user wrote them, and stay so.
-func Build(ctx context.Context, driver cloud.Driver, o Options, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Graph, error) {
+func Build(ctx context.Context, driver cloud.Driver, o Options, stored *Stored, cluster *kops.Cluster, groups []*kops.InstanceGroup) (*Graph, error) {
 	copies := KopsGroups(driver, groups)
 	command := o.Command(driver.KopsCluster(cluster), copies)
+	command.Clientset = stored
 	if err := buildTasks(ctx, command); err != nil {
 		return nil, err
 	}
-	g := &Graph{Options: o, driver: driver, Graph: &cloud.Graph{
+	g := &Graph{Options: o, driver: driver, stored: stored, Graph: &cloud.Graph{
 		Tasks: command.TaskMap,
 		Model: &model.KopsModelContext{
 			IAMModelContext: iam.IAMModelContext{Cluster: command.Cluster}, Region: o.Cloud.Region(),

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/client/simple"
 	"k8s.io/kops/pkg/model"
 	"k8s.io/kops/pkg/model/components"
 	"k8s.io/kops/pkg/nodemodel"
@@ -77,8 +77,12 @@ func (g *Graph) TakeNodes(ctx context.Context, written []*kops.InstanceGroup, co
 			delete(g.Tasks, key)
 		}
 	}
-	n.SSHPublicKeys, err = sshPublicKeys(g.Options.Clientset, cluster)
-	return n, err
+	keys, err := g.stored.sshKeys()
+	if err != nil {
+		return nil, fmt.Errorf("reading the SSH public keys: %w", err)
+	}
+	n.SSHPublicKeys = lo.Map(keys, func(key *kops.SSHCredential, _ int) []byte { return []byte(key.Spec.PublicKey) })
+	return n, nil
 }
 
 func (n *Nodes) takeKopsTask(tasks map[string]fi.CloudupTask, group string) {
@@ -117,22 +121,6 @@ func (g *Graph) scriptBuilder(ctx context.Context, context *model.KopsModelConte
 	return &model.BootstrapScriptBuilder{
 		KopsModelContext: context, Lifecycle: g.ClusterLifecycle, NodeUpAssets: nodeup.NodeUpAssets, NodeUpConfigBuilder: configs,
 	}, nil
-}
-
-func sshPublicKeys(clientset simple.Clientset, cluster *kops.Cluster) ([][]byte, error) {
-	store, err := clientset.SSHCredentialStore(cluster)
-	if err != nil {
-		return nil, fmt.Errorf("opening the SSH key store: %w", err)
-	}
-	credentials, err := store.FindSSHPublicKeys()
-	if err != nil {
-		return nil, fmt.Errorf("reading the SSH public keys: %w", err)
-	}
-	var keys [][]byte
-	for _, credential := range credentials {
-		keys = append(keys, []byte(credential.Spec.PublicKey))
-	}
-	return keys, nil
 }
 
 // Refresh computes the files from the cloud and the key store as they are now, and reports whether they may differ from the last time.

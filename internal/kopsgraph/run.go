@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -48,13 +49,26 @@ type Lock interface {
 	Check(context.Context) error
 }
 
-// Run runs the graph's tasks, and those that delete what the spec no longer has. No task starts once the lock is lost.
-func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retries, lock Lock) error {
-	if target.DefaultCheckExisting() {
-		if err := g.driver.FindDeletions(ctx, g.Graph); err != nil {
+// FindDeletions starts to look for what the spec no longer has. The function that it returns adds the tasks that delete it.
+func (g *Graph) FindDeletions(ctx context.Context) (add func() error) {
+	if g.Options.Target == stock.TargetTerraform {
+		return func() error { return nil }
+	}
+	aside := *g.Graph
+	aside.Tasks = maps.Clone(g.Tasks)
+	found := progress.Start(func() (map[string]fi.CloudupTask, error) { return aside.Tasks, g.driver.FindDeletions(ctx, &aside) })
+	return func() error {
+		tasks, err := found()
+		if err != nil {
 			return fmt.Errorf("looking for resources to delete: %w", err)
 		}
+		maps.Copy(g.Tasks, tasks)
+		return nil
 	}
+}
+
+// Run runs the graph's tasks. No task starts once the lock is lost.
+func (g *Graph) Run(ctx context.Context, target fi.CloudupTarget, retries Retries, lock Lock) error {
 	return runTasks(g.TaskContext(ctx, target), g.driver, retries, lock, nil)
 }
 

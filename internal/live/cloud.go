@@ -18,6 +18,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
@@ -39,12 +40,10 @@ type GroupCloud struct {
 // GetCloudGroups implements fi.Cloud.
 func (c *GroupCloud) GetCloudGroups(cluster *kops.Cluster, specs []*kops.InstanceGroup, warnUnmatched bool, nodes []corev1.Node) (map[string]*cloudinstances.CloudInstanceGroup, error) {
 	// Stock on AWS would query the Karpenter groups one by one.
-	ordinary, err := c.Cloud.GetCloudGroups(cluster, predicates.Filter(specs, isOrdinary), warnUnmatched, nodes)
-	if err != nil {
-		return nil, err
-	}
-	status, err := c.fleet.inventoryWithNodes(c.ctx, specs, lo.ToSlicePtr(nodes))
-	if err != nil {
+	inventory := progress.Start(func() (*Inventory, error) { return c.fleet.inventoryWithNodes(c.ctx, specs, lo.ToSlicePtr(nodes)) })
+	ordinary, ordinaryErr := c.Cloud.GetCloudGroups(cluster, predicates.Filter(specs, isOrdinary), warnUnmatched, nodes)
+	status, err := inventory()
+	if err := cmp.Or(ordinaryErr, err); err != nil {
 		return nil, err
 	}
 	if c.Seen != nil {

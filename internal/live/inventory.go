@@ -260,11 +260,9 @@ func (f *Fleet) Observe(ctx context.Context, spec *kops.InstanceGroup) (*Group, 
 
 // readObjects reads every NodePool and NodeClass.
 func (f *Fleet) readObjects(ctx context.Context) (*objects, error) {
+	readClasses := progress.Start(func() ([]*unstructured.Unstructured, error) { return f.API.Objects(ctx, f.Driver.NodeClassKind()) })
 	pools, err := f.API.Objects(ctx, PoolKind)
-	state := &objects{}
-	if err := cmp.Or(err, state.addPools(pools...)); err != nil {
-		return nil, err
-	}
-	state.classes, err = f.API.Objects(ctx, f.Driver.NodeClassKind())
-	return state, err
+	classes, classesErr := readClasses()
+	state := &objects{classes: classes}
+	return state, cmp.Or(err, classesErr, state.addPools(pools...))
 }

@@ -57,8 +57,11 @@ func ReadExpected(ctx context.Context, f *live.Fleet) (*Expected, error) {
 	}
 	var crds []*unstructured.Unstructured
 	if f.API != nil && f.Driver != nil && len(manifest.Groups) > 0 {
-		for _, kind := range []schema.GroupVersionKind{live.PoolKind, f.Driver.NodeClassKind()} {
-			crd, err := f.API.Object(ctx, live.CRDKind, live.CRDName(kind))
+		read := func(kind schema.GroupVersionKind, _ int) func() (*unstructured.Unstructured, error) {
+			return progress.Start(func() (*unstructured.Unstructured, error) { return f.API.Object(ctx, live.CRDKind, live.CRDName(kind)) })
+		}
+		for _, answer := range lo.Map([]schema.GroupVersionKind{live.PoolKind, f.Driver.NodeClassKind()}, read) {
+			crd, err := answer()
 			if err != nil {
 				return nil, err
 			}

@@ -177,7 +177,7 @@ func TestACanaryThatHasTriedNothingKeepsTheHold(t *testing.T) {
 		}
 		w.publishHeld()
 		w.drift()
-		_, err := rollOut(t.Context(), w.fleet())
+		_, err := rollOut(w.t.Context(), w.fleet())
 		if w.expect(err, "PodDisruptionBudget shop/keep-"); unlessBadNodes(err) == nil || !w.isHeld() {
 			t.Errorf("the group is released, or is to go back: %v", err)
 		}
@@ -186,12 +186,12 @@ func TestACanaryThatHasTriedNothingKeepsTheHold(t *testing.T) {
 
 func TestGoingBackSaysIfABadNodeIsLeft(t *testing.T) {
 	inWorld(t, static, "", func(w *world) {
-		w.expect(editPools(t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
+		w.expect(editPools(w.t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
 			published.SetHold(pool, &published.Hold{Update: 1, Failure: "a crash"})
 		}, nil))
 		w.edit(func() { w.patch("pods", "a", `{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`) })
 		w.drift()
-		_, err := rollOut(t.Context(), w.fleet())
+		_, err := rollOut(w.t.Context(), w.fleet())
 		if w.expect(err, "pod shop/a ", "do-not-disrupt"); !w.isHeld() {
 			t.Error("the group is released")
 		}
@@ -238,7 +238,7 @@ func TestWhatIsPutDownToAChange(t *testing.T) {
 				w.publishHeld()
 				w.drift()
 				c.arrange(w)
-				_, err := rollOut(t.Context(), w.fleet())
+				_, err := rollOut(w.t.Context(), w.fleet())
 				if got := lo.If(err == nil, "released").ElseIf(unlessBadNodes(err) == nil, "back").Else("held"); got != c.want {
 					t.Errorf("the group is %s, want %s: %v", got, c.want, err)
 				}
@@ -249,11 +249,11 @@ func TestWhatIsPutDownToAChange(t *testing.T) {
 
 func TestNodesAboveALowerLimitAreRemoved(t *testing.T) {
 	inWorld(t, "limits: {nodes: 3}", "", func(w *world) {
-		w.expect(editPools(t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
+		w.expect(editPools(w.t.Context(), w.fleet(), func(pool *unstructured.Unstructured) {
 			must(0, unstructured.SetNestedField(pool.Object, "1", "spec", "limits", "nodes"))
 			published.SetHold(pool, &published.Hold{Update: 1, Shrinks: true})
 		}, nil))
-		ends, err := rollOut(t.Context(), w.fleet())
+		ends, err := rollOut(w.t.Context(), w.fleet())
 		w.expect(err)
 		time.Sleep(2 * bootTime)
 		w.edit(func() {

@@ -13,53 +13,52 @@ import (
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/pkg/validation"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
-// AddChecks adds to a status what "validate cluster" would find in the named groups or in all, and the rollouts that are under way.
-func AddChecks(ctx context.Context, f *live.Fleet, status *ops.Status, names []string) error {
-	chosen := func(g *kops.InstanceGroup) bool { return len(names) == 0 || slices.Contains(names, g.Name) }
-	result, err := validateCluster(ctx, f, ops.ValidateOptions{Filter: lo.Ternary(len(names) == 0, nil, chosen)})
-	if err != nil {
-		return fmt.Errorf("validating %s: %w", f.Cluster.Name, err)
+// StartChecks starts those of "validate cluster", for the named groups or for all. It returns a function that adds to a status
+// what they find, and the rollouts that are under way.
+func StartChecks(ctx context.Context, f *live.Fleet, names []string) func(*ops.Status) error {
+	chosen := func(g *kops.InstanceGroup) bool { return slices.Contains(names, g.Name) }
+	checks := progress.Start(func() (validated, error) {
+		return validate(ctx, f, ops.ValidateOptions{Filter: lo.Ternary(len(names) == 0, nil, chosen)}, nil)
+	})
+	return func(status *ops.Status) error {
+		result, err := checks()
+		if err != nil {
+			return fmt.Errorf("validating %s: %w", f.Cluster.Name, err)
+		}
+		return addChecks(ctx, f, status, result)
 	}
+}
+
+func addChecks(ctx context.Context, f *live.Fleet, status *ops.Status, result validated) error {
 	attention := lo.Map(result.Failures, func(e *validation.ValidationError, _ int) string { return e.Message })
-	specs := predicates.Filter(api.KarpenterGroups(f.Groups()), chosen)
-	if len(specs) > 0 {
-		running, err := f.Inventory(ctx)
+	for _, group := range result.groups {
+		stored := result.manifest.Groups[group.Spec.Name]
+		drains, err := blockedDrains(ctx, f, group, 0)
 		if err != nil {
 			return err
 		}
-		manifest, err := published.ReadPools(ctx, f.Base)
-		if err != nil {
+		rollout, err := rolloutOf(ctx, f, group, stored)
+		switch {
+		case err != nil:
 			return err
+		case rollout == nil:
+		case rollout.By == "" && whyWaiting(stored) != "":
+			attention = append(attention, group.Spec.Name+" is held: "+whyWaiting(stored))
+			fallthrough
+		default:
+			status.Rollouts = append(status.Rollouts, *rollout)
 		}
-		for _, spec := range specs {
-			group, stored := running.Groups[spec.Name], manifest.Groups[spec.Name]
-			drains, err := blockedDrains(ctx, f, group, 0)
-			if err != nil {
-				return err
-			}
-			rollout, err := rolloutOf(ctx, f, group, stored)
-			switch {
-			case err != nil:
-				return err
-			case rollout == nil:
-			case rollout.By == "" && whyWaiting(stored) != "":
-				attention = append(attention, spec.Name+" is held: "+whyWaiting(stored))
-				fallthrough
-			default:
-				status.Rollouts = append(status.Rollouts, *rollout)
-			}
-			// A drain that is blocked shows here before it fails validation.
-			for _, drain := range drains {
-				if !slices.ContainsFunc(result.Failures, func(e *validation.ValidationError) bool { return e.Kind == drain.kind && e.Name == drain.name }) {
-					attention = append(attention, drain.message)
-				}
+		// A drain that is blocked shows here before it fails validation.
+		for _, drain := range drains {
+			if !slices.ContainsFunc(result.Failures, func(e *validation.ValidationError) bool { return e.Kind == drain.kind && e.Name == drain.name }) {
+				attention = append(attention, drain.message)
 			}
 		}
 	}

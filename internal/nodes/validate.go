@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,20 +32,22 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
-// validateCluster runs kOps's validation, and adds what is wrong with Karpenter and its groups.
-// The error is for a check that could not be made.
-func validateCluster(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*validation.ValidationCluster, error) {
-	return validate(ctx, f, o, nil)
+// validated is the result of a validation, with the Karpenter groups that it looked at and what is published of them.
+type validated struct {
+	*validation.ValidationCluster
+	groups   []*live.Group
+	manifest *published.Manifest
 }
 
-// validate is for a run on a group if rolling is not nil. It then makes our own checks for that group alone, and none of the rollout itself.
-func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling *kops.InstanceGroup) (*validation.ValidationCluster, error) {
+// validate runs kOps's validation, and adds what is wrong with Karpenter and its groups. The error is for a check that could not be made.
+// It is for a run on a group if rolling is not nil. It then makes our own checks for that group alone, and none of the rollout itself.
+func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling *kops.InstanceGroup) (validated, error) {
 	ours := o.Filter
 	if rolling != nil {
 		ours = func(g *kops.InstanceGroup) bool { return g == rolling }
 	}
 	if f.API == nil {
-		return nil, live.ErrCloudOnly
+		return validated{}, live.ErrCloudOnly
 	}
 	var status *live.Inventory
 	cloud := f.Cloud(ctx)
@@ -58,11 +61,11 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 	}
 	validator, err := validation.NewClusterValidator(f.Cluster, cloud, f.List, o.Filter, checksPod, o.MaxUnreadyNodes, f.API.Config, f.API.Kube)
 	if err != nil {
-		return nil, err
+		return validated{}, err
 	}
 	result, err := validator.Validate(ctx)
 	if err != nil || status == nil { // kOps stops early while the API's DNS name is a placeholder
-		return result, err
+		return validated{ValidationCluster: result}, err
 	}
 	if lo.SomeBy(lo.Values(status.Groups), func(g *live.Group) bool { return published.HibernationOf(g.Objects()...) != nil }) {
 		// The cluster's own pods wait for the nodes too.
@@ -75,25 +78,24 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 		}
 	}
 	if ours != nil && len(groups) == 0 {
-		return result, nil
+		return validated{ValidationCluster: result}, nil
 	}
 	want, err := ReadExpected(ctx, f)
-	if err == nil {
-		err = addFailures(ctx, f, result, want, groups, o.MaxUnreadyNodes)
+	if err != nil {
+		return validated{ValidationCluster: result}, err
 	}
+	err = addFailures(ctx, f, result, want, groups, o.MaxUnreadyNodes)
 	if err == nil && rolling == nil {
 		err = addRolloutFailures(ctx, f, result, want.Manifest, groups)
 	}
-	return result, err
+	return validated{result, groups, want.Manifest}, err
 }
 
 func addFailures(ctx context.Context, f *live.Fleet, result *validation.ValidationCluster, want *Expected, groups []*live.Group, maxUnready int) error {
+	checked := progress.Start(func() ([][]Problem, error) { return checkScripts(ctx, f, want.Manifest, groups) })
 	deployments, err := checkDeployments(ctx, f, want.Manifest)
-	if err != nil {
-		return err
-	}
-	scripts, err := checkScripts(ctx, f, want.Manifest, groups)
-	if err != nil {
+	scripts, scriptsErr := checked()
+	if err := cmp.Or(err, scriptsErr); err != nil {
 		return err
 	}
 
@@ -255,7 +257,8 @@ const validationInterval = 10 * time.Second
 // Validate validates until enough validations have passed or the time is up, and returns the last.
 func Validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions) (*validation.ValidationCluster, error) {
 	return repeat(ctx, f.Reporter(), o, o.Interval, func() (*validation.ValidationCluster, error) {
-		return validateCluster(ctx, f, o)
+		result, err := validate(ctx, f, o, nil)
+		return result.ValidationCluster, err
 	})
 }
 
@@ -310,7 +313,7 @@ func AwaitValid(ctx context.Context, op *live.Operation, timeout time.Duration, 
 				return e.Kind != kindPause && (e.InstanceGroup == nil || e.InstanceGroup == op.Spec || e.InstanceGroup.IsControlPlane())
 			})
 		}
-		return result, err
+		return result.ValidationCluster, err
 	})
 	if err == nil && len(result.Failures) > 0 {
 		return progress.TimeoutError{Timeout: timeout, WaitingFor: invalidity(result)}

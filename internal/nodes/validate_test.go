@@ -16,7 +16,7 @@ import (
 // expectFailures checks that validation fails once for each text, and for nothing else.
 func (w *world) expectFailures(texts ...string) {
 	w.t.Helper()
-	result := must(validateCluster(w.t.Context(), w.fleet(), ops.ValidateOptions{}))
+	result := must(Validate(w.t.Context(), w.fleet(), ops.ValidateOptions{}))
 	got := validity(result)
 	for _, text := range texts {
 		if !strings.Contains(got, text) {
@@ -72,7 +72,7 @@ func TestValidateAPoolThatIsShort(t *testing.T) {
 		})
 		time.Sleep(time.Minute)
 		w.expectFailures("NodePool web is short: 2 of its 3 nodes are ready", "has not joined the cluster after ")
-		if result := must(validateCluster(w.t.Context(), w.fleet(), ops.ValidateOptions{MaxUnreadyNodes: 1})); len(result.Failures) > 0 {
+		if result := must(Validate(w.t.Context(), w.fleet(), ops.ValidateOptions{MaxUnreadyNodes: 1})); len(result.Failures) > 0 {
 			w.t.Errorf("one unready node was not tolerated: %s", validity(result))
 		}
 

@@ -35,6 +35,7 @@ func requirement(key, operator, values string) string {
 
 func TestOffline(t *testing.T) {
 	const maybe, cpu = " (for nodes that no longer match)", "karpenter.k8s.aws/instance-cpu"
+	const swaps = "consolidation may swap its nodes for cheaper ones that it now allows; "
 	for name, c := range map[string]struct {
 		gce      bool
 		old, new []string
@@ -61,13 +62,13 @@ func TestOffline(t *testing.T) {
 		"nodeup":    {new: []string{"1.37.0", "1.37.1"}, action: ops.ActionReplace, reasons: "nodeup (the kOps version or assets.fileRepository) changed"},
 		"user data": {new: []string{`done =="`, "done ==\"\necho more"}, action: ops.ActionReplace, reasons: "additionalUserData changed"},
 
-		"type added":    {new: []string{"m5.large,", "m5.large, r5.large,"}, action: ops.ActionUpdate, reasons: "machineType or mixedInstancesPolicy changed"},
+		"type added":    {new: []string{"m5.large,", "m5.large, r5.large,"}, action: ops.ActionUpdate, reasons: swaps + "machineType or mixedInstancesPolicy changed"},
 		"type dropped":  {new: []string{"m5.large, ", ""}, action: ops.ActionReplace, reasons: "machineType or mixedInstancesPolicy changed" + maybe},
 		"types swapped": {new: []string{"m5.large, c5.large", "r5.large"}, action: ops.ActionReplace, reasons: "machineType or mixedInstancesPolicy changed"},
 		"architecture":  {new: []string{"#requirement", requirement("kubernetes.io/arch", "In", "amd64")}, action: ops.ActionUpdate, reasons: "the architecture changed"},
 		"tenancy":       {new: []string{"#requirement", requirement(awsv1.LabelInstanceTenancy, "In", "dedicated")}, action: ops.ActionReplace, reasons: "tenancy changed"},
 		"other family":  {new: []string{"#requirement", requirement(awsv1.LabelInstanceFamily, "NotIn", "t3")}, action: ops.ActionUpdate, reasons: "the requirement on karpenter.k8s.aws/instance-family changed"},
-		"floor lowered": {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"2"`)}, action: ops.ActionUpdate, reasons: "instanceRequirements.cpu changed"},
+		"floor lowered": {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"2"`)}, action: ops.ActionUpdate, reasons: swaps + "instanceRequirements.cpu changed"},
 		"floor raised":  {old: []string{"#requirement", requirement(cpu, "Gte", `"4"`)}, new: []string{"#requirement", requirement(cpu, "Gt", `"4"`)}, action: ops.ActionReplace, reasons: "instanceRequirements.cpu changed" + maybe},
 		"floor met": {
 			new:    []string{"#requirement", requirement(cpu, "Gte", `"2"`)},

@@ -231,3 +231,10 @@ func (p *Reporter) Last() string {
 	line, _ := p.last.Load().(string)
 	return line
 }
+
+// Start does work in the background, and returns a function that waits for its result.
+func Start[T any](work func() (T, error)) func() (T, error) {
+	result := sync.OnceValues(work)
+	go result() //nolint:errcheck // The caller gets it.
+	return result
+}

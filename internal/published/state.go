@@ -2,6 +2,7 @@ package published
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 )
 
 // ErrChanged reports that another run published between the plan and its execution.
@@ -47,6 +49,8 @@ type State struct {
 	Record *Record
 	// Changes holds what has to be written or removed.
 	Changes Files
+	// public is set by LookForPublic.
+	public func() ([]string, error)
 
 	// files holds the stored content of every file that was looked at.
 	files Files
@@ -55,8 +59,12 @@ type State struct {
 // Inspect compares the store with an update, and writes nothing. stored is what ReadManifest returned.
 // A file that a listing shows to be as wanted is not read.
 func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update) (*State, error) {
-	listed, err := listFiles(ctx, base, api.GroupsPath)
-	if err != nil {
+	readOwn := progress.Start(func() (Files, error) {
+		return readFiles(ctx, base, []string{api.ChannelPath, api.RecordPath, api.JournalPath})
+	})
+	listed, listErr := listFiles(ctx, base, api.GroupsPath)
+	own, err := readOwn()
+	if err := cmp.Or(listErr, err); err != nil {
 		return nil, err
 	}
 	want := leftovers(listed, update.Groups)
@@ -67,7 +75,7 @@ func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update
 	for name := range stored.Groups {
 		needed[api.ConfigPath(name)] = want[api.ConfigPath(name)]
 	}
-	unread := []string{api.ChannelPath, api.RecordPath, api.JournalPath}
+	var unread []string
 	for name, data := range needed {
 		switch file, exists := listed[name]; {
 		case !exists && strings.HasPrefix(name, api.EarlierFolder+"/"):
@@ -84,7 +92,7 @@ func Inspect(ctx context.Context, base vfs.Path, stored *Manifest, update Update
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(s.files, read)
+	maps.Copy(s.files, lo.Assign(own, read))
 
 	for name, data := range want {
 		s.want(name, data)
@@ -102,23 +110,36 @@ func (s *State) want(name string, data []byte) {
 	}
 }
 
-// WantPrivate adds to the changes the files that have been made public, and names them. Writing a file again makes it private.
-func (s *State) WantPrivate(ctx context.Context, base vfs.Path) (public []string, _ error) {
-	var mutex sync.Mutex
+// LookForPublic starts to ask which of the stored files anyone can read, unless it has already.
+func (s *State) LookForPublic(ctx context.Context, base vfs.Path) {
+	if s.public != nil {
+		return
+	}
 	stored := predicates.Filter(s.files.Paths(), func(name string) bool { return s.files[name] != nil && !lo.HasKey(s.Changes, name) })
-	err := inParallel(stored, func(name string) error {
-		file, canBe := base.Join(name).(interface{ IsPublic() (bool, error) })
-		if !canBe || ctx.Err() != nil {
-			return ctx.Err()
-		}
-		isPublic, err := file.IsPublic()
-		mutex.Lock()
-		defer mutex.Unlock()
-		if isPublic {
-			public = append(public, name)
-		}
-		return err
+	s.public = progress.Start(func() (public []string, _ error) {
+		var mutex sync.Mutex
+		err := inParallel(stored, func(name string) error {
+			file, canBe := base.Join(name).(interface{ IsPublic() (bool, error) })
+			if !canBe || ctx.Err() != nil {
+				return ctx.Err()
+			}
+			isPublic, err := file.IsPublic()
+			mutex.Lock()
+			defer mutex.Unlock()
+			if isPublic {
+				public = append(public, name)
+			}
+			return err
+		})
+		return public, err
 	})
+}
+
+// WantPrivate adds to the changes the files that have been made public, and names them. Writing a file again makes it private.
+func (s *State) WantPrivate(ctx context.Context, base vfs.Path) ([]string, error) {
+	s.LookForPublic(ctx, base)
+	public, err := s.public()
+	public = lo.Without(public, s.Changes.Paths()...)
 	for _, name := range public {
 		s.Changes[name] = s.files[name]
 	}

@@ -32,7 +32,9 @@ func Apply(ctx context.Context, request Request) (*ops.UpdateResult, error) {
 	if request.Target == stock.TargetTerraform && request.GroupFilter != nil {
 		return nil, errors.New("the terraform target cannot be limited to some groups: Terraform would delete the rest. Use terraform apply -target")
 	}
-	prepared, err := Prepare(ctx, request)
+	reading, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	prepared, err := Prepare(ctx, request.readingAhead(reading))
 	if err != nil {
 		return nil, err
 	}
@@ -46,9 +48,15 @@ func Apply(ctx context.Context, request Request) (*ops.UpdateResult, error) {
 		return nil, err
 	}
 	prepared = beforeLoadBalancer(prepared)
+	addDeletions := prepared.graph.FindDeletions(ctx)
 	planned, err := announce(ctx, prepared, nil)
-	if err != nil {
+	if err := cmp.Or(err, addDeletions()); err != nil {
 		return nil, err
+	}
+	if !request.dryRun() {
+		stopReading()
+	} else if prepared.publisher == laterRun {
+		planned.state.LookForPublic(ctx, prepared.graph.Base)
 	}
 
 	// Nothing has been written so far.

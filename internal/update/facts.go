@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/apis/kops/util"
 	"k8s.io/kops/pkg/predicates"
@@ -19,6 +21,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
@@ -50,26 +53,40 @@ type lookup struct {
 	lookups
 	catalog provider.Catalog
 	channel func() (*kops.Channel, error)
-	// failed holds the answer for each name that the cloud did not know.
-	failed map[string]error
+	// The questions that have been put to the cloud, by name.
+	images questions[provider.Image]
+	types  questions[provider.MachineType]
+}
+
+type questions[T any] map[string]func() (T, error)
+
+// ask puts a question once, and does not wait for the answer.
+func (q questions[T]) ask(ctx context.Context, name string, question func(context.Context, string) (T, error)) func() (T, error) {
+	if q[name] == nil {
+		q[name] = progress.Start(func() (T, error) { return question(ctx, name) })
+	}
+	return q[name]
 }
 
 // lookUp asks the cloud once for each name that the update's Karpenter groups use.
 func lookUp(ctx context.Context, in lookupInput) (_ lookups, err error) {
 	l := &lookup{
-		lookupInput: in, failed: map[string]error{},
+		lookupInput: in, images: questions[provider.Image]{}, types: questions[provider.MachineType]{},
 		lookups: lookups{
 			Facts: provider.Facts{Images: map[string]provider.Image{}, MachineTypes: map[string]provider.MachineType{}}, Groups: kopsgraph.DeepCopies(in.InstanceGroups),
 		},
 		channel: sync.OnceValues(func() (*kops.Channel, error) { return stock.ChannelForCluster(in.VFS, in.Cluster) }),
 	}
+	groups := predicates.Filter(api.KarpenterGroups(l.Groups), in.Selects)
+	if len(groups) == 0 {
+		return l.lookups, nil
+	}
+	if l.catalog, err = in.Driver.Catalog(ctx, in.Cloud, in.Cluster); err != nil {
+		return l.lookups, err
+	}
+	offers := l.askOffers(ctx, groups)
 	var references []cloud.References
-	for _, ig := range predicates.Filter(api.KarpenterGroups(l.Groups), in.Selects) {
-		if l.catalog == nil {
-			if l.catalog, err = in.Driver.Catalog(ctx, in.Cloud, in.Cluster); err != nil {
-				return l.lookups, err
-			}
-		}
+	for _, ig := range groups {
 		if err := l.gather(ctx, ig); err != nil {
 			return l.lookups, err
 		}
@@ -78,47 +95,53 @@ func lookUp(ctx context.Context, in lookupInput) (_ lookups, err error) {
 			Group: ig, Images: in.Renderer.Images(ig), MachineTypes: in.Renderer.MachineTypes(ig), Report: l.Findings.For(api.KindInstanceGroup, ig.Name),
 		})
 	}
-	l.gatherOffers(ctx)
-	if len(references) > 0 {
-		err = in.Driver.CheckReferences(ctx, in.Cloud, l.catalog, in.Cluster, references)
+	if l.Facts.Offers, err = offers(); err != nil {
+		l.Findings.For(api.KindCluster, l.Cluster.Name).Warning("", fmt.Sprintf("it was not checked whether the groups' types are on sale in their zones: %v", err),
+			"Give this user the right to list them")
 	}
+	err = in.Driver.CheckReferences(ctx, in.Cloud, l.catalog, in.Cluster, references)
 	return l.lookups, cmp.Or(err, ctx.Err())
 }
 
-// gatherOffers asks, once for all groups, what is on sale: the types that they list, or all if a group describes its types.
+// askOffers asks, once for all groups, what is on sale: the types that they list, or all if a group describes its types.
 // Without an answer, pools are checked only against what the types' names tell.
-func (l *lookup) gatherOffers(ctx context.Context) {
+func (l *lookup) askOffers(ctx context.Context, groups []*kops.InstanceGroup) func() (provider.Offers, error) {
 	seller, sells := l.catalog.(provider.Seller)
 	defaults, _ := settings.ForCluster(l.Cluster) // The renderer has reported what is wrong with the settings.
-	all := slices.ContainsFunc(predicates.Filter(api.KarpenterGroups(l.Groups), l.Selects), func(ig *kops.InstanceGroup) bool {
+	all := slices.ContainsFunc(groups, func(ig *kops.InstanceGroup) bool {
 		options, _ := defaults.ForGroup(ig)
-		// On GCE, the kind of boot disk rules out machine types.
-		byDisk := ig.Spec.MachineType == "" && fi.ValueOf(ig.Spec.RootVolume).Type != nil && len(ig.Spec.Zones) > 0
-		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements() || byDisk
+		// On GCE, the kind of boot disk rules out machine types, and only the whole list has their sizes.
+		onGCE := len(ig.Spec.Zones) > 0 && (ig.Spec.MachineType == "" && fi.ValueOf(ig.Spec.RootVolume).Type != nil || options.Headroom != nil)
+		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements() || onGCE
 	})
-	names := slices.Sorted(maps.Keys(l.Facts.MachineTypes))
-	if !sells || !all && len(names) == 0 {
-		return
+	names := sets.New[string]()
+	for _, ig := range lo.Ternary(all, nil, groups) {
+		names.Insert(lo.Keys(l.Renderer.MachineTypes(ig))...)
 	}
-	if all {
-		names = nil
-	}
-	offers, err := seller.Offers(ctx, names)
-	if err != nil {
-		l.Findings.For(api.KindCluster, l.Cluster.Name).Warning("", fmt.Sprintf("it was not checked whether the groups' types are on sale in their zones: %v", err),
-			"Give this user the right to list them")
-	} else if len(offers) > 0 {
-		l.Facts.Offers = provider.Offers{ByName: offers, All: all}
-	}
+	return progress.Start(func() (provider.Offers, error) {
+		if !sells || !all && len(names) == 0 {
+			return provider.Offers{}, nil
+		}
+		offers, err := seller.Offers(ctx, sets.List(names))
+		return lo.Ternary(err != nil || len(offers) == 0, provider.Offers{}, provider.Offers{ByName: offers, All: all}), err
+	})
 }
 
 // gather looks up a group's machine types and images, and gives it the default image if it names none.
 func (l *lookup) gather(ctx context.Context, ig *kops.InstanceGroup) (err error) {
 	report := l.Findings.For(api.KindInstanceGroup, ig.Name)
 	types := l.Renderer.MachineTypes(ig)
+	if ig.Spec.Image != "" && l.Driver.CheckImage(ig.Spec.Image) == nil {
+		l.images.ask(ctx, ig.Spec.Image, l.catalog.Image)
+	}
+	for name := range types {
+		l.types.ask(ctx, name, l.catalog.MachineType)
+	}
 	for name, field := range types {
-		if err := ask(ctx, name, l.catalog.MachineType, l.Facts.MachineTypes, l.failed); err != nil {
+		if answer, err := l.types[name](); err != nil {
 			report.Error(field, fmt.Sprintf("the machine type %q cannot be used: %v", name, err), "")
+		} else {
+			l.Facts.MachineTypes[name] = answer
 		}
 	}
 	if ig.Spec.Image == "" {
@@ -130,24 +153,13 @@ func (l *lookup) gather(ctx context.Context, ig *kops.InstanceGroup) (err error)
 		if l.Driver.CheckImage(name) != nil {
 			continue
 		}
-		if err := ask(ctx, name, l.catalog.Image, l.Facts.Images, l.failed); err != nil {
+		if answer, err := l.images.ask(ctx, name, l.catalog.Image)(); err != nil {
 			report.Error(field, fmt.Sprintf("the image %q cannot be used: %v", name, err), "")
+		} else {
+			l.Facts.Images[name] = answer
 		}
 	}
 	return ctx.Err()
-}
-
-func ask[T any](ctx context.Context, name string, question func(context.Context, string) (T, error), answers map[string]T, failed map[string]error) error {
-	if _, known := answers[name]; known || failed[name] != nil {
-		return failed[name]
-	}
-	answer, err := question(ctx, name)
-	if err != nil {
-		failed[name] = err
-		return err
-	}
-	answers[name] = answer
-	return nil
 }
 
 // defaultImage takes the channel's image for amd64, unless every machine type is arm64.

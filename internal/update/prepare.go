@@ -69,7 +69,8 @@ func prepare(ctx context.Context, request Request, found past) (_ *Prepared, err
 		if err := checkUnknownCloud(unknown, request.Cluster, request.InstanceGroups).Err(); err != nil {
 			return nil, err
 		}
-		request.Cloud, err = cloud.Connect(request.Cloud, request.Cluster)
+		request.awaitAPI(ctx)
+		request.Cloud, err = request.connect()
 		return &Prepared{Request: request, past: found}, err
 	}
 	p, findings, err := build(ctx, request, driver, found)
@@ -86,7 +87,8 @@ func build(ctx context.Context, r Request, driver cloud.Driver, before past) (*P
 	if renderer == nil && findings.HasErrors() {
 		return nil, findings, nil
 	}
-	client, err := cloud.Connect(r.Cloud, r.Cluster)
+	stored := kopsgraph.ReadAhead(ctx, r.Clientset, r.Cluster)
+	client, err := r.connect()
 	if err != nil {
 		return nil, findings, err
 	}
@@ -102,7 +104,8 @@ func build(ctx context.Context, r Request, driver cloud.Driver, before past) (*P
 	}
 	findings = joinFindings(findings, checkGroups(driver, r.Cloud, r.Cluster, found.Groups))
 
-	graph, err := kopsgraph.Build(ctx, driver, r.Options, r.Cluster, found.Groups)
+	r.awaitAPI(ctx)
+	graph, err := kopsgraph.Build(ctx, driver, r.Options, stored, r.Cluster, found.Groups)
 	if err != nil {
 		return nil, findings, err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 	"github.com/kops-karpenter/kops-karpenter/internal/kopsgraph"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
+	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
@@ -34,8 +35,11 @@ type Request struct {
 	// API lets the plan look at the cluster. If it is nil and nodes may go, Reach is asked for one. That may be nil too.
 	API   *live.API
 	Reach func() (*live.API, error)
-	// Tried is why API is nil, if Reach has been asked already.
-	Tried error
+	// Tried is why API is nil, if Reach has been asked already. With Reaching it is being asked, and the update waits for that when it needs the answer.
+	Tried    error
+	Reaching bool
+	// Connect, if not nil, gives the Cloud where that is nil.
+	Connect func() (fi.Cloud, error)
 	// AwaitsRoll leaves the groups that the update holds to a rolling update.
 	AwaitsRoll bool
 
@@ -70,6 +74,40 @@ func NewRequest(drivers cloud.Registry, options ops.UpdateOptions) Request {
 }
 
 func (r Request) dryRun() bool { return r.Target == stock.TargetDryRun }
+
+func (r Request) connect() (fi.Cloud, error) {
+	if r.Cloud == nil && r.Connect != nil {
+		return r.Connect()
+	}
+	return cloud.Connect(r.Cloud, r.Cluster)
+}
+
+// readingAhead starts to connect to the cloud. That cloud reads each thing once until the context ends.
+func (r Request) readingAhead(ctx context.Context) Request {
+	if r.Cluster == nil || r.Target == stock.TargetTerraform {
+		return r
+	}
+	ahead := r
+	if driver, unknown := r.Drivers.For(r.Cluster); unknown == nil {
+		ahead.Cloud, ahead.Connect = nil, progress.Start(func() (fi.Cloud, error) {
+			client, err := r.connect()
+			if err != nil {
+				return nil, err
+			}
+			return driver.ReadAhead(ctx, client, r.Cluster), nil
+		})
+	}
+	return ahead
+}
+
+// awaitAPI ends Reaching.
+func (r *Request) awaitAPI(ctx context.Context) {
+	if r.Reaching {
+		r.API, r.Tried = r.Reach()
+		r.AskRunningVersion(ctx)
+	}
+	r.Reaching = false
+}
 
 // AskRunningVersion asks the cluster for the control plane's version, where that matters. It stays unknown if the cluster does not answer.
 func (r *Request) AskRunningVersion(ctx context.Context) {
@@ -116,6 +154,7 @@ func read(ctx context.Context, r Request) (_ Request, found past, _ error) {
 		return r, found, err
 	}
 	var reads errgroup.Group
+	options := r.Options
 	reads.Go(func() (err error) {
 		found.history, err = published.ReadHistory(ctx, base)
 		return err
@@ -126,7 +165,10 @@ func read(ctx context.Context, r Request) (_ Request, found past, _ error) {
 		}
 		return err
 	})
-	r.AllowOwnMark(ctx, base)
+	reads.Go(func() error {
+		options.AllowOwnMark(ctx, base)
+		return nil
+	})
 	if !r.dryRun() && r.SpecDigest == "" {
 		r.SpecDigest, err = store.Digest(ctx, r.Clientset, r.Cluster.Name)
 	}
@@ -134,6 +176,7 @@ func read(ctx context.Context, r Request) (_ Request, found past, _ error) {
 		r.InstanceGroups, err = store.Groups(ctx, r.Clientset, r.Cluster)
 	}
 	err = cmp.Or(reads.Wait(), err)
+	r.Options = options
 	return r, found, err
 }
 

@@ -107,7 +107,7 @@ func (c *TypeTable) Candidates(requirements scheduling.Requirements) (types []Ty
 	return types
 }
 
-// Offer is what a cloud says of a type in the cluster's region. A figure is 0 if it was not asked for.
+// Offer is what a cloud says of a type in the cluster's region. A figure is 0 if it is not known.
 type Offer struct {
 	Zones           []string
 	CPUs, MemoryMiB int64

@@ -3,7 +3,6 @@ package render
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/samber/lo"
@@ -19,7 +18,7 @@ import (
 )
 
 // headroom renders the PodTemplate and the CapacityBuffer that keep room in a group. types are those that its dynamic pool may launch.
-func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*unstructured.Unstructured, types []provider.Type) ([]*unstructured.Unstructured, error) {
+func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*unstructured.Unstructured, types []provider.Type, offers provider.Offers) ([]*unstructured.Unstructured, error) {
 	wanted, name, field := options.Headroom, g.InstanceGroup.Name, settings.Field(api.SettingsAnnotation, "headroom")
 	if wanted == nil {
 		return nil, nil
@@ -35,7 +34,7 @@ func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*
 		}
 		return nil, nil
 	}
-	if len(types) > 0 && !slices.ContainsFunc(types, func(t provider.Type) bool { return r.mayHold(t, wanted.Resources) }) {
+	if len(types) > 0 && !slices.ContainsFunc(types, func(t provider.Type) bool { return mayHold(t, offers.ByName[t.Name], wanted.Resources) }) {
 		g.Report.Error(field, fmt.Sprintf("none of the group's types, such as %s, has room for such a pod", types[0].Name), "Ask for more and smaller pods, or allow a larger type")
 	}
 	template := pool.Spec.Template
@@ -55,11 +54,7 @@ func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*
 }
 
 // mayHold is false if a type is known to be too small. A node never has all of its CPUs or memory for one pod.
-func (r *Renderer) mayHold(t provider.Type, requests corev1.ResourceList) bool {
-	exceeds := func(label string, amount float64) bool {
-		has, unknown := strconv.ParseFloat(t.Labels[label], 64)
-		return unknown == nil && amount >= has
-	}
+func mayHold(t provider.Type, offer provider.Offer, requests corev1.ResourceList) bool {
 	wantsGPU := slices.ContainsFunc(lo.Keys(requests), func(name corev1.ResourceName) bool { return strings.HasSuffix(string(name), ".com/gpu") })
-	return (t.GPU || !wantsGPU) && !exceeds(r.traits.CPULabel, requests.Cpu().AsApproximateFloat64()) && !exceeds(r.traits.MemoryLabel, requests.Memory().AsApproximateFloat64()/mebibyte)
+	return (t.GPU || !wantsGPU) && (offer.CPUs == 0 || requests.Cpu().MilliValue() < 1000*offer.CPUs && requests.Memory().Value() < offer.MemoryMiB*mebibyte)
 }

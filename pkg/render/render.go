@@ -163,7 +163,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 		types = append(types, allowed...)
 	}
 	out.GPU = checkGPUs(g, types)
-	if out.Headroom, err = r.headroom(g, options, out.NodePools, allowed); err != nil {
+	if out.Headroom, err = r.headroom(g, options, out.NodePools, allowed, in.Facts.Offers); err != nil {
 		return nil, fmt.Errorf("rendering the headroom of group %s: %w", ig.Name, err)
 	}
 	for _, object := range slices.Concat([]*unstructured.Unstructured{out.NodeClass}, out.NodePools, out.Headroom) {

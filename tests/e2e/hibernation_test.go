@@ -57,6 +57,8 @@ func (s *shop) keepsHeadroom(twoCPUs string) {
 	s.t.Log("the preview gives the nodes that headroom takes, and its next step launches them")
 	s.spec.Copy("general", "spare").Patch("spare", `{metadata: {annotations: {kops-karpenter/nodepool: "spec: {disruption: {consolidateAfter: 5s}}"}},
 		spec: {machineType: `+twoCPUs+`, taints: ["spare=yes:NoSchedule"]}}`)
+	s.withHeadroom("{cpu: 2}")
+	s.update().Exits(1).Says("settings].headroom", "has room for such a pod")
 	s.withHeadroom("{pods: 2, cpu: 1200m, memory: 1Gi}")
 	preview := s.Run("update", "cluster", "-f", s.spec.File()).OK().Says("room for 2 spare pods takes 2 more nodes", "CapacityBuffer=true")
 	s.t.Log(preview.Output())

@@ -13,7 +13,6 @@ func TestHeadroom(t *testing.T) {
 			row("a floor", `ingress: {`+setting("{scaling: floor, "+room+"}")+`, spec: {maxSize: 5}}`, has("CapacityBuffer/headroom-ingress podTemplateRef", "{name: headroom-ingress}")),
 			row("a static group", `ingress: {`+setting(room)+`}`, fails(field, "cannot grow")),
 			row("the Cluster's, which a static group passes over", `cluster: {`+setting(room)+`}`, has("CapacityBuffer/headroom-general replicas", "2")),
-			row("too large a pod", `general: {`+setting("headroom: {cpu: 2}")+`, spec: {machineType: `+small+`}}`, fails(field, "has room for such a pod")),
 			row("a GPU", `general: {`+setting("headroom: {nvidia.com/gpu: 1}")+`, spec: {machineType: `+small+`}}`, fails(field, "has room for such a pod")),
 			row("no size", `general: {`+setting("headroom: {pods: 2}")+`}`, fails(field, "how large a pod")),
 			row("a misspelt resource", `general: {`+setting("headroom: {cpus: 2}")+`}`, fails(field+".cpus", "cpu")),

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	channels "k8s.io/kops/channels/pkg/api"
 	stock "k8s.io/kops/upup/pkg/fi/cloudup"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -139,6 +140,10 @@ runtime: {spec: {containerd: {logLevel: debug, gvisor: {enabled: true}}, volumeM
 			const channel = "data/aws_s3_object_shop.example.com-addons-bootstrap_content"
 			want, got := must(published.EntryOf([]byte(theirs[channel]))), must(published.EntryOf([]byte(ours[channel])))
 			got.ManifestHash = want.ManifestHash
+			// Stock kOps prunes no headroom.
+			for _, kind := range [][2]string{{"", "PodTemplate"}, {"autoscaling.x-k8s.io", "CapacityBuffer"}} {
+				want.Prune.Kinds = append(want.Prune.Kinds, channels.PruneKindSpec{Group: kind[0], Kind: kind[1], LabelSelector: want.Prune.Kinds[0].LabelSelector})
+			}
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("the addon's entry in the channel, -stock +ours:\n%s", diff)
 			}

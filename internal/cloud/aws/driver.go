@@ -111,11 +111,13 @@ func terminate(ctx context.Context, client awsinterfaces.EC2API, cluster string,
 type cachingCloud struct {
 	awsup.AWSCloud
 	images *sync.Map
+	// types guards kOps's own cache of instance types, which it reads without a lock.
+	types *sync.Mutex
 }
 
 func (Driver) WrapCloud(c fi.Cloud) fi.Cloud {
 	if client, ok := c.(awsup.AWSCloud); ok {
-		return cachingCloud{AWSCloud: client, images: &sync.Map{}}
+		return cachingCloud{AWSCloud: client, images: &sync.Map{}, types: &sync.Mutex{}}
 	}
 	return c
 }
@@ -134,5 +136,7 @@ func (c cachingCloud) DescribeInstanceType(name string) (*ec2types.InstanceTypeI
 	if name == "" {
 		return &ec2types.InstanceTypeInfo{NetworkInfo: &ec2types.NetworkInfo{}, MemoryInfo: &ec2types.MemoryInfo{}}, nil
 	}
+	c.types.Lock()
+	defer c.types.Unlock()
 	return c.AWSCloud.DescribeInstanceType(name)
 }

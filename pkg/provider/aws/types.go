@@ -130,6 +130,18 @@ func (c catalog) Offers(ctx context.Context, names []string) (map[string]provide
 			offers[name] = provider.Offer{Zones: append(offers[name].Zones, fi.ValueOf(offering.Location))}
 		}
 	}
+	describe := func(info *ec2types.InstanceTypeInfo) {
+		if offer, sold := offers[string(info.InstanceType)]; sold {
+			offer.CPUs, offer.MemoryMiB = int64(fi.ValueOf(fi.ValueOf(info.VCpuInfo).DefaultVCpus)), fi.ValueOf(fi.ValueOf(info.MemoryInfo).SizeInMiB)
+			offers[string(info.InstanceType)] = offer
+		}
+	}
+	for _, name := range names {
+		// kOps remembers the answer, and MachineType reports a failure.
+		if info, err := c.cloud.DescribeInstanceType(name); err == nil {
+			describe(info)
+		}
+	}
 	if len(names) > 0 {
 		return offers, nil
 	}
@@ -139,10 +151,7 @@ func (c catalog) Offers(ctx context.Context, names []string) (map[string]provide
 			return nil, fmt.Errorf("listing instance types: %w", err)
 		}
 		for _, info := range page.InstanceTypes {
-			if offer, sold := offers[string(info.InstanceType)]; sold {
-				offer.CPUs, offer.MemoryMiB = int64(fi.ValueOf(fi.ValueOf(info.VCpuInfo).DefaultVCpus)), fi.ValueOf(fi.ValueOf(info.MemoryInfo).SizeInMiB)
-				offers[string(info.InstanceType)] = offer
-			}
+			describe(&info)
 		}
 	}
 	return offers, nil

@@ -15,13 +15,13 @@ import (
 
 func TestRightsFollowTheFeatureGates(t *testing.T) {
 	for name, test := range map[string]struct {
-		gates, settings           string
-		readsBuffers, patchesPods bool
+		gates, settings string
+		patchesPods     bool
 	}{
 		"the defaults":     {},
-		"buffers":          {gates: "StaticCapacity=true, CapacityBuffer=true", readsBuffers: true},
+		"buffers":          {gates: "StaticCapacity=true, CapacityBuffer=true"},
 		"deletion costs":   {gates: "PodDeletionCostManagement=true,CapacityBuffer=false", patchesPods: true},
-		"the setting wins": {gates: "PodDeletionCostManagement=true", settings: "controller: {env: {FEATURE_GATES: CapacityBuffer=true}}", readsBuffers: true},
+		"the setting wins": {gates: "PodDeletionCostManagement=true", settings: "controller: {env: {FEATURE_GATES: CapacityBuffer=true}}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster := &kops.Cluster{Spec: kops.ClusterSpec{CloudProvider: kops.CloudProviderSpec{GCE: &kops.GCESpec{Project: "shop-project"}}}}
@@ -43,8 +43,9 @@ func TestRightsFollowTheFeatureGates(t *testing.T) {
 					return slices.Contains(r.Verbs, verb) && slices.Contains(r.Resources, resource)
 				})
 			}
-			if got := may("watch", "capacitybuffers") && may("watch", "podtemplates"); got != test.readsBuffers {
-				t.Errorf("the right to read buffers is %t", got)
+			// A group's headroom turns the gate on after the controller has been rendered.
+			if !may("watch", "capacitybuffers") || !may("watch", "podtemplates") {
+				t.Error("it may not read buffers")
 			}
 			if got := may("patch", "pods"); got != test.patchesPods {
 				t.Errorf("the right to patch pods is %t", got)

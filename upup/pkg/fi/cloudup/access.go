@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -29,7 +30,7 @@ import (
 // reach is the one way to the API server. It takes RESTConfig if there is one. Otherwise it tries the kubeconfig's context of
 // the cluster's name, and then a short-lived certificate as kOps does, and takes the first that answers and may do everything.
 // Failing that it takes a context that may do less. cluster is nil if it has not been stored yet.
-func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, client fi.Cloud) (*live.API, error) {
+func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, connect func() (fi.Cloud, error)) (*live.API, error) {
 	if c.RESTConfig != nil {
 		return live.Connect(c.RESTConfig)
 	}
@@ -45,7 +46,7 @@ func (c *Client) reach(ctx context.Context, cluster *kops.Cluster, client fi.Clo
 	if admin || c.Kubeconfig != "" || c.Access.UseKubeconfig || cluster == nil {
 		return byContext, unreachable(contextErr)
 	}
-	switch byCertificate, err := c.reachByCertificate(ctx, cluster, client); {
+	switch byCertificate, err := c.reachByCertificate(ctx, cluster, connect); {
 	case err == nil:
 		return byCertificate, nil
 	case contextErr != nil:
@@ -123,7 +124,7 @@ func (c *Client) contextConfig() (*rest.Config, error) {
 	return clientcmd.NewNonInteractiveClientConfig(*files, c.ClusterName, overrides, rules).ClientConfig()
 }
 
-func (c *Client) reachByCertificate(ctx context.Context, cluster *kops.Cluster, client fi.Cloud) (*live.API, error) {
+func (c *Client) reachByCertificate(ctx context.Context, cluster *kops.Cluster, connect func() (fi.Cloud, error)) (*live.API, error) {
 	server, _, err := try(ctx, func() (*rest.Config, error) {
 		keys, keysErr := c.Clientset.KeyStore(cluster)
 		secrets, secretsErr := c.Clientset.SecretStore(cluster)
@@ -133,7 +134,7 @@ func (c *Client) reachByCertificate(ctx context.Context, cluster *kops.Cluster, 
 		if ca, err := keys.FindKeyset(ctx, fi.CertificateIDCA); err != nil || ca == nil {
 			return nil, cmp.Or(err, errors.New("the cluster has no CA yet"))
 		}
-		client, err := cloud.Connect(client, cluster)
+		client, err := connect()
 		if err != nil {
 			return nil, err
 		}
@@ -154,15 +155,20 @@ func (c *Client) reachByCertificate(ctx context.Context, cluster *kops.Cluster, 
 
 // connect gives the fleet the API server, or else the reason why it has none.
 func (c *Client) connect(ctx context.Context, f *live.Fleet) error {
-	f.API, f.Unreachable = c.reach(ctx, f.Cluster, cmp.Or(f.KopsCloud, c.Cloud))
+	f.API, f.Unreachable = c.reach(ctx, f.Cluster, func() (fi.Cloud, error) { return cloud.Connect(cmp.Or(f.KopsCloud, c.Cloud), f.Cluster) })
 	return f.Unreachable
+}
+
+// connector returns a function that connects to the cloud once.
+func (c *Client) connector(cluster *kops.Cluster) func() (fi.Cloud, error) {
+	return sync.OnceValues(func() (fi.Cloud, error) { return cloud.Connect(c.Cloud, cluster) })
 }
 
 // awaitAPI is connect for an API server that may take so long to come up, and returns what is left of that time.
 func (c *Client) awaitAPI(ctx context.Context, f *live.Fleet, timeout time.Duration) (time.Duration, error) {
 	start := time.Now()
 	err := f.Reporter().Until(ctx, timeout, func() (string, error) {
-		if c.connect(ctx, f) != nil {
+		if f.API == nil && c.connect(ctx, f) != nil {
 			return "the API server to answer", nil
 		}
 		return "", nil

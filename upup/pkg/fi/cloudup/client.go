@@ -5,10 +5,12 @@
 package cloudup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/samber/lo"
 	"k8s.io/client-go/rest"
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/client/simple"
@@ -18,6 +20,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/drivers"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
+	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -55,8 +58,8 @@ func (c *Client) Cluster(ctx context.Context) (*kops.Cluster, error) {
 	return cluster, nil
 }
 
-// needs says which of the cloud and the API server a method works with.
-type needs struct{ cloud, api bool }
+// needs says which of the cloud and the API server a method works with. With tryAPI it sees for itself whether that was reached.
+type needs struct{ cloud, api, tryAPI bool }
 
 // open reads the cluster and its groups. It returns the context that carries the Client's Progress.
 func (c *Client) open(ctx context.Context, with needs) (context.Context, *live.Fleet, error) {
@@ -65,9 +68,23 @@ func (c *Client) open(ctx context.Context, with needs) (context.Context, *live.F
 	if err != nil {
 		return ctx, nil, err
 	}
-	f, err := live.Open(ctx, live.Options{Drivers: drivers.All(), Clientset: c.Clientset, Cluster: cluster, Cloud: c.Cloud, NoCloud: !with.cloud})
-	if err == nil && with.api {
-		err = c.connect(ctx, f)
+	connect, reach := c.connector(cluster), func() (*live.API, error) { return nil, nil }
+	if with.api || with.tryAPI {
+		reach = progress.Start(func() (*live.API, error) { return c.reach(ctx, cluster, connect) })
 	}
-	return ctx, f, err
+	groups := progress.Start(func() ([]*kops.InstanceGroup, error) { return store.Groups(ctx, c.Clientset, cluster) })
+	o := live.Options{Drivers: drivers.All(), Clientset: c.Clientset, Cluster: cluster, Cloud: c.Cloud, NoCloud: !with.cloud}
+	if with.cloud {
+		o.Cloud, err = connect()
+	}
+	var groupsErr error
+	if o.Groups, groupsErr = groups(); groupsErr != nil || err != nil {
+		return ctx, nil, cmp.Or(groupsErr, err)
+	}
+	f, err := live.Open(ctx, o)
+	if err != nil {
+		return ctx, nil, err
+	}
+	f.API, f.Unreachable = reach()
+	return ctx, f, lo.Ternary(with.api, f.Unreachable, nil)
 }

@@ -29,46 +29,56 @@ type Snapshot struct {
 
 // Snapshot reads the running cluster.
 func (c *Client) Snapshot(ctx context.Context) (*Snapshot, error) {
-	s, _, _, err := c.survey(ctx)
+	s, _, err := c.survey(ctx)
 	return s, err
 }
 
-func (c *Client) survey(ctx context.Context) (*Snapshot, *live.Fleet, []forecast.Inventory, error) {
+func (c *Client) survey(ctx context.Context) (*Snapshot, *live.Fleet, error) {
+	ctx, f, err := c.openForSurvey(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, _, err := forecast.Survey(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &Snapshot{s, f.Driver}, f, nil
+}
+
+func (c *Client) openForSurvey(ctx context.Context) (context.Context, *live.Fleet, error) {
 	ctx, f, err := c.open(ctx, needs{cloud: true, api: true})
 	if err == nil {
 		_, err = drivers.All().For(f.Cluster)
 	}
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	s, groups, err := forecast.Survey(ctx, f)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	return &Snapshot{s, f.Driver}, f, groups, nil
+	return ctx, f, err
 }
 
 // Status sums up the named groups, or all that have nodes, and says which rollouts are under way and what needs attention. That includes all that Validate finds.
 func (c *Client) Status(ctx context.Context, groups ...string) (*ops.Status, error) {
-	s, f, all, err := c.survey(ctx)
+	ctx, f, err := c.openForSurvey(ctx)
 	if err == nil {
 		err = f.CheckGroups(groups)
 	}
 	if err != nil {
 		return nil, err
 	}
-	status, err := forecast.StatusOf(ctx, s.cluster, s.driver, slices.DeleteFunc(all, func(g forecast.Inventory) bool {
+	addChecks := nodes.StartChecks(ctx, f, groups)
+	s, all, err := forecast.Survey(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	status, err := forecast.StatusOf(ctx, s, f.Driver, slices.DeleteFunc(all, func(g forecast.Inventory) bool {
 		return !slices.Contains(groups, g.Name) && (len(groups) > 0 || api.GroupNamed(f.Groups(), g.Name).IsBastion())
 	}), len(groups) == 0)
 	if err != nil {
 		return nil, err
 	}
-	return status, nodes.AddChecks(ctx, f, status, groups)
+	return status, addChecks(status)
 }
 
 // ExplainPod is Snapshot.ExplainPod for the cluster as it is now. It also says if the pod's workload fails on new nodes only.
 func (c *Client) ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error) {
-	s, f, _, err := c.survey(ctx)
+	s, f, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +165,7 @@ func (s *Snapshot) ExplainManifest(ctx context.Context, m *Manifest) ([]*ops.Pod
 
 // ExplainManifest is Snapshot.ExplainManifest for the cluster as it is now. A dry run of each workload's pod shows what admission adds to it.
 func (c *Client) ExplainManifest(ctx context.Context, m *Manifest) ([]*ops.PodExplanation, error) {
-	s, f, _, err := c.survey(ctx)
+	s, f, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
 	}

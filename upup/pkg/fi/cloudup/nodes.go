@@ -25,11 +25,11 @@ import (
 // It returns the groups as they were before. After a failure or an interrupt, another call carries on.
 // It also carries on with the canary of a group that an update has held, and goes back if that fails.
 func (c *Client) RollingUpdate(ctx context.Context, o ops.RollOptions) (*ops.Roll, error) {
-	ctx, f, err := c.open(ctx, needs{cloud: true})
+	ctx, f, err := c.open(ctx, needs{cloud: true, tryAPI: !o.CloudOnly})
 	if err != nil {
 		return nil, err
 	}
-	if !o.CloudOnly && c.connect(ctx, f) != nil {
+	if f.Unreachable != nil {
 		return nil, fmt.Errorf("%w. With --cloudonly, nodes are replaced without it, and without a drain", f.Unreachable)
 	}
 	roll, err := nodes.Roll(ctx, f, o)
@@ -95,7 +95,10 @@ func (c *Client) setPause(ctx context.Context, o ops.PauseOptions, pause *ops.Pa
 // Validate makes kOps's checks of nodes and critical pods, and those of Karpenter and its groups.
 // The error is for checks that could not be made. A cluster that is not healthy has Failures.
 func (c *Client) Validate(ctx context.Context, o ops.ValidateOptions) (*ops.Validation, error) {
-	ctx, f, err := c.open(ctx, needs{cloud: true})
+	ctx, f, err := c.open(ctx, needs{cloud: true, tryAPI: true})
+	if err == nil && f.API == nil && o.Wait == 0 {
+		err = f.Unreachable
+	}
 	if err == nil {
 		o.Wait, err = c.awaitAPI(ctx, f, o.Wait)
 	}
@@ -113,17 +116,15 @@ func (c *Client) Validate(ctx context.Context, o ops.ValidateOptions) (*ops.Vali
 
 // Instances lists the cluster's instances. If the API server cannot be reached, the list comes from the cloud alone.
 func (c *Client) Instances(ctx context.Context, o ops.ListOptions) ([]ops.Instance, error) {
-	ctx, f, err := c.open(ctx, needs{cloud: true})
+	ctx, f, err := c.open(ctx, needs{cloud: true, tryAPI: !o.CloudOnly})
 	if err == nil {
 		err = f.CheckGroups(o.Groups)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if !o.CloudOnly {
-		if err := c.connect(ctx, f); err != nil {
-			progress.Say(ctx, "warning: nodes, NodeClaims and drift are not shown: %v", err)
-		}
+	if f.Unreachable != nil {
+		progress.Say(ctx, "warning: nodes, NodeClaims and drift are not shown: %v", f.Unreachable)
 	}
 	instances, err := f.Instances(ctx)
 	return lo.FilterMap(instances, func(i live.Instance, _ int) (ops.Instance, bool) {

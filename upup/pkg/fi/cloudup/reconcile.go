@@ -153,7 +153,7 @@ func (r *reconciliation) roll(ctx context.Context, roles ...kops.InstanceGroupRo
 func (r *reconciliation) updateAll(ctx context.Context, prune bool) (err error) {
 	own := *r
 	u := &own.update
-	if u.API, err = r.client.reach(ctx, u.Cluster, u.Cloud); err != nil {
+	if u.API, err = r.client.reach(ctx, u.Cluster, r.client.connector(u.Cluster)); err != nil {
 		return err
 	}
 	if u.ControlPlaneRunningVersion, err = u.API.ControlPlaneVersion(ctx, u.Cluster); err != nil {

@@ -62,7 +62,8 @@ func Apply(ctx context.Context, o ApplyOptions) (_ *ApplyResult, err error) {
 		return nil, err
 	}
 	r.Reach = sync.OnceValues(func() (*live.API, error) {
-		server, err := (&Client{Clientset: o.Clientset}).reachByCertificate(ctx, o.Cluster, o.Cloud)
+		c := &Client{Clientset: o.Clientset, Cloud: o.Cloud}
+		server, err := c.reachByCertificate(ctx, o.Cluster, c.connector(o.Cluster))
 		return server, unreachable(err)
 	})
 	ctx = progress.Printing(ctx, o.Out, o.Announce)
@@ -86,14 +87,17 @@ func checkSoak(soak time.Duration) error {
 // A group whose running nodes the change replaces is published held, unless its setting rollout says otherwise. Update then tries each
 // of its workloads on a new node, and leaves the other nodes to Karpenter. If one fails, it goes back, and returns the result and an error.
 func (c *Client) Update(ctx context.Context, o ops.UpdateOptions) (result *ops.UpdateResult, err error) {
-	ctx, r, err := c.request(ctx, o, true)
+	// Objects are checked on a simulated cloud, beside which nothing else of kOps may run.
+	ctx, r, err := c.request(ctx, o, o.Objects != nil)
 	if err != nil {
 		return nil, err
 	}
-	if o.Objects == nil {
-		r.AskRunningVersion(ctx)
+	if r.Reaching = o.Objects == nil; r.Reaching {
+		r.Reach = progress.Start(r.Reach)
 	}
-	result, err = c.apply(ctx, r)
+	if result, err = c.apply(ctx, r); r.Reaching && r.Target == stock.TargetDirect {
+		r.API, r.Tried = r.Reach()
+	}
 	return rollout.Finish(ctx, r, result, err)
 }
 
@@ -144,7 +148,9 @@ func (c *Client) request(ctx context.Context, o ops.UpdateOptions, withAPI bool)
 		return ctx, r, err
 	}
 	cluster := r.Cluster
-	if r.Reach = sync.OnceValues(func() (*live.API, error) { return c.reach(ctx, cluster, c.Cloud) }); withAPI {
+	r.Connect = c.connector(cluster)
+	connect := r.Connect
+	if r.Reach = sync.OnceValues(func() (*live.API, error) { return c.reach(ctx, cluster, connect) }); withAPI {
 		r.API, r.Tried = r.Reach()
 	}
 	return progress.With(ctx, c.Progress), r, nil

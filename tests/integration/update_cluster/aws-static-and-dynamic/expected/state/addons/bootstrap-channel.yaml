@@ -156,5 +156,10 @@ spec:
         labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
         namespaces:
         - kube-system
+      - kind: PodTemplate
+        labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
+      - group: autoscaling.x-k8s.io
+        kind: CapacityBuffer
+        labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
     selector:
       k8s-addon: karpenter.sh

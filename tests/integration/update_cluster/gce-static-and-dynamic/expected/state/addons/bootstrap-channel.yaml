@@ -144,7 +144,7 @@ spec:
       role.kubernetes.io/networking: "1"
   - id: k8s-1.19
     manifest: karpenter.sh/k8s-1.19.yaml
-    manifestHash: 00b8e1336747361ae9130169a05fe17fe549a84f66c869626fcb4608f3e27a29
+    manifestHash: ff8c3dfa2eeccb11492bafbe163704b2a25f923988dd6bbaeb4cc6ee18f9a2e5
     name: karpenter.sh
     prune:
       kinds:
@@ -202,5 +202,10 @@ spec:
         labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
         namespaces:
         - kube-system
+      - kind: PodTemplate
+        labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
+      - group: autoscaling.x-k8s.io
+        kind: CapacityBuffer
+        labelSelector: addon.kops.k8s.io/name=karpenter.sh,app.kubernetes.io/managed-by=kops
     selector:
       k8s-addon: karpenter.sh
