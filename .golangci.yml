@@ -46,9 +46,11 @@ linters:
             - "!${config-path}/upup/pkg/**"
             - "!${config-path}/internal/sim/**"
             - "!${config-path}/internal/migrate/**"
+            - "!${config-path}/internal/rollout/**"
           deny:
             - {pkg: github.com/kops-karpenter/kops-karpenter/internal/update, desc: &operations an update and a roll are started from above}
             - {pkg: github.com/kops-karpenter/kops-karpenter/internal/nodes, desc: *operations}
+            - {pkg: github.com/kops-karpenter/kops-karpenter/internal/rollout, desc: *operations}
         # The lowest layers list all that they may import.
         pkg:
           list-mode: lax

@@ -39,11 +39,11 @@ peers: build
 e2e: peers ## Run the stories against real servers on loopback; RUN=regexp picks some, and V=1 shows each step
 	path=$$(hack/install-lab.sh) && PATH=$$path $(LAB_TEST) -tags=e2e -parallel=2 -timeout=40m -run='$(RUN)' ./tests/e2e
 
-# The stories in files with the build tag "long", and a longer run of TestForecast.
-LONG = $(or $(RUN),^($(shell grep -l '^//go:build.* long' tests/e2e/*.go | xargs grep -ho '^func Test\w*' | cut -c6- | tr '\n' '|')TestForecast|TestTour|TestARealNodeBoots)$$)
+# The stories in files with the build tag "long", and longer runs of the two tests of forecasts.
+LONG = $(or $(RUN),^($(shell grep -l '^//go:build.* long' tests/e2e/*.go | xargs grep -ho '^func Test\w*' | cut -c6- | tr '\n' '|')TestForecast|TestForecastAgreesWithScheduler|TestTour|TestARealNodeBoots)$$)
 
 e2e-long: peers ## Run the stories that are too long for CI; RUN=regexp picks some, and ARGS=-seed=2 passes flags to them
-	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=20m $(LAB_TEST) -tags=e2e,long -timeout=3h -run='$(LONG)' ./tests/e2e -forecast-cases=32 $(ARGS)
+	path=$$(hack/install-lab.sh) && PATH=$$path LAB_PATIENCE=20m $(LAB_TEST) -tags=e2e,long -timeout=3h -run='$(LONG)' ./tests/e2e -forecast-cases=32 -scheduler-cases=250 $(ARGS)
 	path=$$(hack/install-lab.sh kubectl) && PATH=$$path $(LAB_TEST) -tags=e2e -timeout=20m -run='$(LONG)' ./tests/lab/shell
 	if echo TestARealNodeBoots | grep -qE '$(LONG)'; then \
 		$(GO_BUILD) -o bin/ k8s.io/kops/cmd/nodeup && path=$$(hack/install-lab.sh) && guest=$$(hack/install-guest.sh) && \
@@ -63,10 +63,10 @@ lab: peers ## Open a shell on a running cluster that needs no account; CLOUD=gce
 bin/golangci-lint: hack/tools/go.mod
 	cd hack/tools && $(GO_BUILD) -o ../../bin/ tool
 
-lint: bin/golangci-lint ## Lint all code, tests included, and the manual's GitHub Actions workflow
+lint: bin/golangci-lint ## Lint all code, tests included, and the manual's GitHub Actions workflows
 	bin/golangci-lint run ./...
 	cd hack/chart && ../../bin/golangci-lint run ./...
-	path=$$(hack/install-lab.sh actionlint) && sed -n '/^```yaml$$/,/^```$$/{/^```/!p;}' docs/operate/git.md | PATH=$$path actionlint -
+	path=$$(hack/install-lab.sh actionlint) && PATH=$$path actionlint docs/examples/workflows/*.yaml
 
 vet: ## Type-check and vet all code
 	go build ./...

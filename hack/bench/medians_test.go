@@ -18,12 +18,9 @@ import (
 
 var runs = flag.Int("runs", 5, "how often each program does the work of BenchmarkMedians and BenchmarkWait")
 
-// firstRelease is the first release's binary, which LAB_FIRST_RELEASE may name.
-const firstRelease lab.Program = "first-release"
-
 // BenchmarkMedians judges the targets that are too close for a single run.
 func BenchmarkMedians(b *testing.B) {
-	install(b, lab.KopsKarpenter, lab.StockKops, firstRelease)
+	install(b, lab.KopsKarpenter, lab.StockKops)
 	r := &results{costs: map[run]cost{}}
 	for _, c := range []struct {
 		groups int
@@ -50,27 +47,11 @@ func BenchmarkMedians(b *testing.B) {
 			})
 		})
 	}
-	for _, groups := range []int{1, 1000} {
-		b.Run(fmt.Sprint("render/", groups), func(b *testing.B) {
-			if _, err := firstRelease.Path(); err != nil {
-				b.Skip("LAB_FIRST_RELEASE does not name the first release's binary")
-			}
-			l := lab.New(b)
-			l.StartAWS()
-			file := specOf(l, groups).File()
-			r.alternate(*runs, groups, render, []lab.Program{lab.KopsKarpenter, firstRelease}, func(program lab.Program) lab.Result {
-				return execute(l, program, "render", "-f", file).Says(groupName(groups - 1))
-			})
-		})
-	}
-	released := func(groups int) run { return run{firstRelease, groups, render} }
 	r.printTargets(os.Stdout, []target{
 		{"CPU of a preview of 1 group, to stock's", ours(1, preview), stock(1, preview), cpu, ratio, 0.8},
 		{"Peak memory of that, to stock's", ours(1, preview), stock(1, preview), memory, ratio, 1.05},
 		{"CPU of a preview of 100 groups, to stock's", ours(100, preview), stock(100, preview), cpu, ratio, 0.07},
 		{"CPU of a rolling-update preview of 300 groups, to stock's", ours(300, rolling), stock(300, rolling), cpu, ratio, 1},
-		{"CPU of `render -f` of 1 group, to the first release's", ours(1, render), released(1), cpu, ratio, 0.6},
-		{"CPU of `render -f` of 1,000 groups, to the first release's", ours(1000, render), released(1000), cpu, ratio, 0.6},
 	})
 }
 

@@ -138,31 +138,49 @@ and the field to change. With -f it places the workloads of a manifest together,
 			return errors.New("name one pod as NAMESPACE/NAME, or give a manifest with -f")
 		case *file == "-" && cmd.Flag("snapshot").Value.String() == "-":
 			return errors.New("only one of -f and --snapshot can come from stdin")
-		case *file == "":
-			return a.explainPod(cmd, args[0], output, load)
 		}
-		return a.explainManifest(cmd, *file, output, load)
+		open := func() (podExplainer, error) {
+			if cmd.Flag("snapshot").Value.String() == "" {
+				return a.client(nil)
+			}
+			return load()
+		}
+		if *file == "" {
+			return a.explainPod(cmd.Context(), args[0], output, open)
+		}
+		return a.explainManifest(cmd.Context(), *file, output, open)
 	}
 	return cmd
 }
 
-func (a *app) explainManifest(cmd *cobra.Command, file string, output *format, load func() (*cloudup.Snapshot, error)) error {
+// podExplainer is a running cluster, or a snapshot of one.
+type podExplainer interface {
+	ExplainPod(ctx context.Context, namespace, name string) (*ops.PodExplanation, error)
+	ExplainManifest(context.Context, *cloudup.Manifest) ([]*ops.PodExplanation, error)
+}
+
+func (a *app) explainPod(ctx context.Context, key string, output *format, open func() (podExplainer, error)) error {
+	namespace, name, found := strings.Cut(key, "/")
+	if !found {
+		namespace, name = metav1.NamespaceDefault, key
+	}
+	cluster, err := open()
+	if err != nil {
+		return err
+	}
+	return a.showing(output)(cluster.ExplainPod(ctx, namespace, name))
+}
+
+func (a *app) explainManifest(ctx context.Context, file string, output *format, open func() (podExplainer, error)) error {
 	manifest, err := readInput(a, "-f", file, cloudup.ReadManifest)
 	if err != nil {
 		return err
 	}
-	var cluster interface {
-		ExplainManifest(context.Context, *cloudup.Manifest) ([]*ops.PodExplanation, error)
-	}
-	if cmd.Flag("snapshot").Value.String() == "" {
-		cluster, err = a.client(nil)
-	} else {
-		cluster, err = load()
-	}
+	cluster, err := open()
 	if err != nil {
 		return err
 	}
-	explanations, err := cluster.ExplainManifest(cmd.Context(), manifest)
+	explanations, err := cluster.ExplainManifest(ctx, manifest)
 	for i := 0; i < len(explanations) && err == nil; i++ {
 		if i > 0 {
 			fmt.Fprint(a.out, map[string]string{"table": "\n", "yaml": "---\n"}[output.name])
@@ -194,21 +212,4 @@ pods, PodDisruptionBudgets, the pool's budgets and their schedules, and the lack
 		return a.showing(output)(s.ExplainNode(cmd.Context(), args[0]))
 	}
 	return cmd
-}
-
-func (a *app) explainPod(cmd *cobra.Command, key string, output *format, load func() (*cloudup.Snapshot, error)) error {
-	namespace, name, found := strings.Cut(key, "/")
-	if !found {
-		namespace, name = metav1.NamespaceDefault, key
-	}
-	if cmd.Flag("snapshot").Value.String() == "" {
-		return a.withClient(func(ctx context.Context, c *cloudup.Client, _ []string) error {
-			return a.showing(output)(c.ExplainPod(ctx, namespace, name))
-		})(cmd, nil)
-	}
-	s, err := load()
-	if err != nil {
-		return err
-	}
-	return a.showing(output)(s.ExplainPod(cmd.Context(), namespace, name))
 }

@@ -67,7 +67,7 @@ func (a *app) newGetHistoryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history [CLUSTER]",
 		Short: "List the last changes to the Karpenter groups, and how each ended",
-		Long: `Lists the last 50 updates, rollbacks, pauses and resumptions of Karpenter groups, the oldest first:
+		Long: `Lists the last 50 updates, rollbacks, pauses and hibernations of Karpenter groups, the oldest first:
 when and by whom, the groups and the causes, and how each rollout ended. It needs only the state store.`,
 		Example: "  kops-karpenter get history -o json",
 	}

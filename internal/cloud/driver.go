@@ -106,6 +106,8 @@ type Profile struct {
 	RegionalSubnets bool
 	// KopsChecksTypes says that kOps asks the cloud about a machine type before it stores a group.
 	KopsChecksTypes bool
+	// NeedsAllOffers says that only the list of all machine types tells their sizes, and which kinds of boot disk they take.
+	NeedsAllOffers bool
 	// Image, MachineType and ZoneSuffix, which follows a region's name, are for a group that stands in for a missing one.
 	Image, MachineType, ZoneSuffix string
 }

@@ -135,8 +135,9 @@ func validatePodSpec(spec *corev1.PodSpec, path *field.Path) (errs field.ErrorLi
 		}
 	}
 	onNodes := func(path *field.Path, terms ...corev1.NodeSelectorTerm) {
-		if _, err := nodeaffinity.NewNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms}, field.WithPath(path)); err != nil {
-			errs = append(errs, lo.FilterMap(err.(utilerrors.Aggregate).Errors(), func(err error, _ int) (*field.Error, bool) { return errors.AsType[*field.Error](err) })...)
+		_, err := nodeaffinity.NewNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms}, field.WithPath(path))
+		if all, ok := errors.AsType[utilerrors.Aggregate](err); ok {
+			errs = append(errs, lo.FilterMap(all.Errors(), func(err error, _ int) (*field.Error, bool) { return errors.AsType[*field.Error](err) })...)
 		}
 	}
 	const requiredField, preferredField = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"

@@ -116,3 +116,17 @@ func TestANodeThatTwoGroupsClaimIsDrainedOnce(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestWhatCouldNotBeReadIsNamed(t *testing.T) {
+	for part, kind := range map[string]string{forecast.PartBudgets: "PodDisruptionBudgets", forecast.PartDeployments: "Deployments", forecast.PartBuffers: "CapacityBuffers"} {
+		c := newCluster(t)
+		c.Unread[part] = "forbidden"
+		if got := c.forecast(onStatic("1", "{}", same)(c)).String(); !strings.Contains(got, "the "+kind+" could not be read (forbidden)") {
+			t.Error(got)
+		}
+		notes := must(forecast.StatusOf(t.Context(), c.Snapshot, c.driver, nil, true)).Notes
+		if slices.Contains(notes, "Headroom is left out: the CapacityBuffers could not be read (forbidden).") != (part == forecast.PartBuffers) {
+			t.Errorf("without %s, the status has the notes %q", kind, notes)
+		}
+	}
+}

@@ -124,7 +124,7 @@ var kinds = []scenario{
 	{"an operator's pod on each node, which takes room on the next", 1, 0, onDynamic("1500m", "{}", func(c *cluster, node *corev1.Node, _ *corev1.Pod) {
 		c.run("agent", "1", pinnedTo(node.Name), node)[0].OwnerReferences[0] = metav1.OwnerReference{APIVersion: "apps.example.com/v1", Kind: "DaemonSet", Name: "agent", UID: "agent", Controller: new(true)}
 	}, func(g *group) { g.types = small })},
-	{"a template that names its node", 1, 0, onDynamic("1", "{}", func(c *cluster, _ *corev1.Node, pod *corev1.Pod) {
+	{"a template that names its node", 1, 0, onDynamic("1", "{}", func(_ *cluster, _ *corev1.Node, pod *corev1.Pod) {
 		pod.ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
 		*pod = *forecast.TrimPod(pod)
 	}, same)},

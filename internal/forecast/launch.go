@@ -12,20 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/kops/pkg/apis/kops"
-	"k8s.io/kops/pkg/apis/kops/util"
-	"k8s.io/kops/pkg/nodelabels"
 	"k8s.io/kops/pkg/predicates"
-	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
 // launch is how a node that a simulation made up comes about.
@@ -298,87 +290,4 @@ func (m *model) typicalNode(group, instanceType string) *node {
 		})
 		return typical
 	})
-}
-
-// ordinaryNode makes up the node with which an autoscaling group or a managed instance group replaces one.
-// It is nil if the group's machine type has changed to one that is not known.
-func (s *simulation) ordinaryNode(ctx context.Context, cluster *kops.Cluster, ig *kops.InstanceGroup, old *node) *node {
-	n := &node{group: ig.Name, launch: &launch{zone: old.Labels[corev1.LabelTopologyZone], guessed: map[string]string{}}, Node: &corev1.Node{}}
-	n.Labels = maps.Clone(old.Labels)
-	maps.DeleteFunc(n.Labels, func(key, _ string) bool {
-		isZone := s.Catalog != nil && slices.Contains(s.Catalog.ZoneLabels, key)
-		return key == corev1.LabelHostname || strings.HasPrefix(key, "karpenter.") || !isKubernetesLabel(key) && !isZone
-	})
-	labels, _ := nodelabels.BuildNodeLabels(cluster, ig) // It fails only for a role that is no worker's.
-	n.Labels = lo.Assign(n.Labels, map[string]string{kops.NodeLabelInstanceGroup: ig.Name}, labels)
-	for _, text := range slices.Concat(ig.Spec.Taints, fi.ValueOf(ig.Spec.Kubelet).Taints) {
-		if parts, err := util.ParseTaint(text); err == nil {
-			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: parts["key"], Value: parts["value"], Effect: corev1.TaintEffect(parts["effect"])})
-		}
-	}
-
-	kept := resources.Merge(resources.Subtract(old.Status.Capacity, old.Status.Allocatable), resources.RequestsForPods(old.staticPods()...))
-	n.Status.Capacity = lo.Assign(old.Status.Capacity)
-	if maxPods := fi.ValueOf(ig.Spec.Kubelet).MaxPods; maxPods != nil {
-		n.Status.Capacity[corev1.ResourcePods] = *resources.Quantity(fmt.Sprint(*maxPods))
-	}
-	names := fi.ValueOf(ig.Spec.MixedInstancesPolicy).Instances
-	if len(names) == 0 && ig.Spec.MachineType != "" {
-		names = strings.Split(ig.Spec.MachineType, ",")
-	}
-	if len(names) > 0 && !slices.Contains(names, old.Labels[corev1.LabelInstanceTypeStable]) {
-		t := s.bareType(ctx, names[0], n.launch.zone)
-		if t == nil {
-			return nil
-		}
-		n.Labels[corev1.LabelInstanceTypeStable], n.Labels[corev1.LabelArchStable] = t.Name, t.Requirements.Get(corev1.LabelArchStable).Any()
-		for name, amount := range t.Capacity {
-			if _, had := n.Status.Capacity[name]; had && name != corev1.ResourcePods && name != corev1.ResourceEphemeralStorage {
-				n.Status.Capacity[name] = amount
-			}
-		}
-	}
-	n.Status.Allocatable = resources.Subtract(n.Status.Capacity, kept)
-	n.launch.leastAllocatable = n.Status.Allocatable
-	n.launch.least, _ = s.priceOf(n)
-	n.launch.most = n.launch.least
-	n.inherit(old, func(key string) bool {
-		return key == corev1.LabelHostname || strings.HasPrefix(key, "karpenter.") || old.claim != nil && old.claim.Labels[key] != ""
-	})
-	return n
-}
-
-// bareType returns an instance type as a NodeClass that says nothing would have it, or nil.
-func (m *model) bareType(ctx context.Context, name, zone string) *instanceType {
-	if m.Catalog == nil {
-		return nil
-	}
-	class := &cloud.NodeClass{Zones: []string{zone}, Spec: []byte("{}")}
-	if types, _ := m.typesOf(ctx, class, scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, name)); len(types) > 0 {
-		return types[0]
-	}
-	return nil
-}
-
-// Replacement returns what a rolling update asks of the node that it launches before it drains one of a dynamic pool: room for
-// the old node's pods, and the old node's value of each label that they may depend on, as far as the pool still allows that.
-// It returns nil if no pod needs the node. setByCloud tells the labels that a node has although its pool does not name them.
-func Replacement(pool scheduling.Requirements, old map[string]string, pods []*corev1.Pod, setByCloud func(key string) bool) (scheduling.Requirements, corev1.ResourceList) {
-	pods = predicates.Filter(pods, func(pod *corev1.Pod) bool { return podutils.IsActive(pod) && !podutils.IsOwnedByNode(pod) })
-	moving := predicates.Filter(pods, podutils.IsReschedulable)
-	if len(moving) == 0 {
-		return nil, nil
-	}
-	// Volumes tie pods to a zone, and images to an architecture.
-	claim, keys := scheduling.NewRequirements(pool.Values()...), sets.New(corev1.LabelTopologyZone, corev1.LabelArchStable)
-	for _, pod := range moving {
-		keys = keys.Union(scheduling.NewStrictPodRequirements(pod).Keys())
-	}
-	for key := range keys.Delete(corev1.LabelHostname) {
-		// A requirement with minValues must keep several values.
-		if value, has := old[key]; has && claim.Get(key).Has(value) && claim.Get(key).MinValues() == nil && (claim.Has(key) || setByCloud(key)) {
-			claim.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
-		}
-	}
-	return claim, resources.RequestsForPods(pods...)
 }

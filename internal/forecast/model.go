@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
@@ -21,6 +20,7 @@ import (
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/utils/clock"
+	testingclock "k8s.io/utils/clock/testing"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -147,18 +147,10 @@ func (s *Snapshot) featureGates() options.FeatureGates {
 	return gates
 }
 
-type fixedClock struct {
-	clock.RealClock
-	now time.Time
-}
-
-func (c fixedClock) Now() time.Time                  { return c.now }
-func (c fixedClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
-
 // newModel takes pods that are not in the snapshot too.
 func newModel(s *Snapshot, driver cloud.Forecasts, change Change, added ...*corev1.Pod) (*model, error) {
 	m := &model{
-		Snapshot: s, driver: driver, clock: fixedClock{now: s.Time}, storage: newStorage(s),
+		Snapshot: s, driver: driver, clock: testingclock.NewFakeClock(s.Time), storage: newStorage(s),
 		labelsInUse: sets.New(corev1.LabelArchStable, corev1.LabelTopologyZone),
 		resources:   []corev1.ResourceName{cpu: corev1.ResourceCPU, memory: corev1.ResourceMemory, podSlots: corev1.ResourcePods},
 		caches: caches{

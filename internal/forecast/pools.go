@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -14,7 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -233,8 +236,7 @@ func (m *model) groupAlike(p *pool) {
 
 // byWeight puts pools in the order in which Karpenter tries them.
 func byWeight(a, b *pool) int {
-	weight := func(p *pool) int32 { return *cmp.Or(p.Spec.Weight, new(int32(0))) }
-	return cmp.Or(cmp.Compare(weight(b), weight(a)), strings.Compare(b.Name, a.Name))
+	return cmp.Or(cmp.Compare(lo.FromPtr(b.Spec.Weight), lo.FromPtr(a.Spec.Weight)), strings.Compare(b.Name, a.Name))
 }
 
 // cheapestPrice ranks a type for a NodeClaim.
@@ -243,4 +245,15 @@ func cheapestPrice(t *cloudprovider.InstanceType, claim scheduling.Requirements)
 		return offering.Price
 	}
 	return math.MaxFloat64
+}
+
+// ReadNodeClass returns what scheduling needs of a NodeClass, as cloud.Forecasts describes.
+func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, running *cloud.NodeClass) (*cloud.NodeClass, error) {
+	class, err := driver.ReadNodeClass(object, cluster, running)
+	if err == nil {
+		// Stock kOps, groups that are rendered as it would, and v0.1 leave static pods out.
+		_, unnumbered := strconv.Atoi(api.RenderingOf(object))
+		class.ReservesStaticPods = unnumbered == nil
+	}
+	return class, err
 }

@@ -32,10 +32,9 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 	if err != nil {
 		return nil, err
 	}
-	nodes := m.groups
-	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+	for _, name := range slices.Sorted(maps.Keys(m.groups)) {
 		if others && !slices.ContainsFunc(inventory, func(g Inventory) bool { return g.Name == name }) {
-			inventory = append(slices.Clip(inventory), Inventory{Name: name, Desired: len(nodes[name])})
+			inventory = append(slices.Clip(inventory), Inventory{Name: name, Desired: len(m.groups[name])})
 		}
 	}
 
@@ -45,11 +44,11 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 	ready.pick = first
 	ready.place(m.buffered)
 	for _, g := range inventory {
-		row := m.sum(nodes[g.Name])
+		row := m.sum(m.groups[g.Name])
 		row.Name, row.Desired, row.Stale, row.Paused = cmp.Or(g.Name, "(no group)"), g.Desired, g.Stale, g.Paused != ""
 		row.Headroom = ready.headroomOf(g.Name)
 		row.Hibernation = published.HibernationOf(predicates.Filter(m.poolsByWeight, func(p *pool) bool { return p.group == g.Name })...)
-		status.Groups, all = append(status.Groups, row), append(all, nodes[g.Name]...)
+		status.Groups, all = append(status.Groups, row), append(all, m.groups[g.Name]...)
 		status.Attention = append(status.Attention, m.attention(g, row)...)
 	}
 	status.Total = m.sum(all)
@@ -64,6 +63,9 @@ func StatusOf(ctx context.Context, s *Snapshot, driver cloud.Forecasts, inventor
 		status.Notes = s.Catalog.Prices.Missing
 	} else {
 		status.Notes = []string{"The cost is left out: " + s.Unread[PartCatalog] + "."}
+	}
+	for _, reason := range s.unread(PartBuffers) {
+		status.Notes = append(slices.Clip(status.Notes), "Headroom is left out: "+reason+".")
 	}
 	pending, err := m.hopeless(karpenterContext(ctx, s))
 	for _, p := range pending {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -16,17 +15,13 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/storage/volume"
-	csitranslation "k8s.io/csi-translation-lib"
-	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/upup/pkg/fi"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/cloud"
 )
 
 // Each function here names the fields to keep, so that a field that Kubernetes adds stays out.
@@ -84,10 +79,8 @@ func trimPodSpec(spec *corev1.PodSpec) corev1.PodSpec {
 			if template := v.Ephemeral.VolumeClaimTemplate; template != nil {
 				source.Ephemeral.VolumeClaimTemplate = &corev1.PersistentVolumeClaimTemplate{Spec: trimClaimSpec(template.Spec)}
 			}
-		case v.AWSElasticBlockStore != nil:
-			source.AWSElasticBlockStore = &corev1.AWSElasticBlockStoreVolumeSource{}
-		case v.GCEPersistentDisk != nil:
-			source.GCEPersistentDisk = &corev1.GCEPersistentDiskVolumeSource{}
+		case inTreeDriver(nil, &v) != "":
+			source = v.VolumeSource
 		case v.PersistentVolumeClaim == nil:
 			continue
 		}
@@ -154,17 +147,6 @@ func trimConditions(conditions []status.Condition) []status.Condition {
 	return kept
 }
 
-// ReadNodeClass returns what scheduling needs of a NodeClass, as cloud.Forecasts describes.
-func ReadNodeClass(driver cloud.Forecasts, object *unstructured.Unstructured, cluster *kops.Cluster, running *cloud.NodeClass) (*cloud.NodeClass, error) {
-	class, err := driver.ReadNodeClass(object, cluster, running)
-	if err == nil {
-		// Stock kOps, groups that are rendered as it would, and v0.1 leave static pods out.
-		_, unnumbered := strconv.Atoi(api.RenderingOf(object))
-		class.ReservesStaticPods = unnumbered == nil
-	}
-	return class, err
-}
-
 func trimNodePool(pool *karpv1.NodePool) *karpv1.NodePool {
 	pool.Spec.Template.Annotations = nil
 	return &karpv1.NodePool{ObjectMeta: trimMeta(&pool.ObjectMeta), Spec: pool.Spec, Status: karpv1.NodePoolStatus{Conditions: trimConditions(pool.Status.Conditions)}}
@@ -200,10 +182,7 @@ func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 		spec.Capacity, spec.AccessModes, spec.StorageClassName, spec.VolumeMode, spec.ClaimRef = pv.Spec.Capacity, pv.Spec.AccessModes, pv.Spec.StorageClassName, pv.Spec.VolumeMode, pv.Spec.ClaimRef
 	}
 	// A driver that was built into Kubernetes counts against the limit of its CSI successor.
-	translator := csitranslation.New()
-	builtIn, _ := translator.GetInTreePluginNameFromSpec(pv, nil)
-	driver, _ := translator.GetCSINameFromInTreeName(builtIn)
-	if driver = cmp.Or(fi.ValueOf(pv.Spec.CSI).Driver, driver); driver != "" {
+	if driver := cmp.Or(fi.ValueOf(pv.Spec.CSI).Driver, inTreeDriver(pv, nil)); driver != "" {
 		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: driver}
 	}
 	return kept

@@ -14,7 +14,6 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelper "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
-	"k8s.io/csi-translation-lib/plugins"
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -110,12 +109,18 @@ func (m *model) addVolumes(pod *podInfo) {
 	}
 }
 
+// inTreeDriver returns the CSI driver that stands in for the in-tree plugin of a PersistentVolume or of a pod's volume, or "".
+func inTreeDriver(pv *corev1.PersistentVolume, volume *corev1.Volume) string {
+	translator := csitranslation.New()
+	plugin, _ := translator.GetInTreePluginNameFromSpec(pv, volume)
+	driver, _ := translator.GetCSINameFromInTreeName(plugin)
+	return driver
+}
+
 func (m *model) volumeOf(pod *podInfo, source corev1.Volume) *podVolume {
-	switch {
-	case source.AWSElasticBlockStore != nil:
-		return &podVolume{name: source.Name, driver: plugins.AWSEBSDriverName}
-	case source.GCEPersistentDisk != nil:
-		return &podVolume{name: source.Name, driver: plugins.GCEPDDriverName}
+	switch driver := inTreeDriver(nil, &source); {
+	case driver != "":
+		return &podVolume{name: source.Name, driver: driver}
 	case m.Unread[PartVolumes] != "":
 		return &podVolume{name: source.Name, problem: "the pod's volumes could not be read (" + m.Unread[PartVolumes] + ")"}
 	case source.Ephemeral != nil:

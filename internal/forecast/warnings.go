@@ -53,11 +53,15 @@ func (m *model) warnings(g *GroupChange, old []*node, launched []*placement) []o
 			}
 		}
 	}
-	list := warnings.list()
-	if reason := m.Unread[PartBudgets]; reason != "" {
-		list = append(list, ops.Pods{Reason: "the PodDisruptionBudgets could not be read (" + reason + ")"})
-	}
-	return list
+	return append(warnings.list(), lo.Map(m.unread(PartBudgets, PartDeployments, PartBuffers), func(reason string, _ int) ops.Pods { return ops.Pods{Reason: reason} })...)
+}
+
+// unread says which of these parts the snapshot lacks, and why.
+func (s *Snapshot) unread(parts ...string) []string {
+	kinds := map[string]string{PartBudgets: "PodDisruptionBudgets", PartDeployments: "Deployments", PartBuffers: "CapacityBuffers"}
+	return lo.FilterMap(parts, func(part string, _ int) (string, bool) {
+		return fmt.Sprintf("the %s could not be read (%s)", kinds[part], s.Unread[part]), s.Unread[part] != ""
+	})
 }
 
 // describeHold says for how long a pod's do-not-disrupt keeps its node.

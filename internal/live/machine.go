@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -165,9 +165,7 @@ func Detail(c status.Condition) string {
 
 // NodeReady reports whether there is a Node, and it is Ready.
 func NodeReady(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+	return node != nil && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue
 }
 
 func isStray(instance *provider.Instance, now time.Time) bool {
@@ -209,6 +207,14 @@ func InstancesOf(machines []*Machine) []provider.Instance {
 		}
 	}
 	return instances
+}
+
+// Alive returns the machines that are alive.
+func Alive(machines []*Machine) []*Machine { return predicates.Filter(machines, (*Machine).Alive) }
+
+// Outdated returns the machines that are out of date.
+func Outdated(machines []*Machine) []*Machine {
+	return predicates.Filter(machines, (*Machine).Outdated)
 }
 
 // ClaimNames returns the names of the machines' NodeClaims.

@@ -45,7 +45,7 @@ func (r *roller) checkFresh(ctx context.Context, old, fresh []*live.Machine) err
 	}
 	r.last.earlier = r.last.earlier.Difference(live.ClaimNames(fresh))
 	err := r.Retry(ctx, func() (err error) {
-		r.last.watch, err = watchWorkloads(ctx, r.Fleet, old, r.Stranded)
+		r.last.watch, err = watchWorkloads(ctx, r.Fleet, old)
 		return err
 	})
 	if err != nil {

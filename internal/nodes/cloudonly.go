@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/kops/pkg/predicates"
-
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
@@ -15,7 +13,7 @@ import (
 
 // rollCloudOnly deletes instances with no drain and no wait for their replacements, as kOps does.
 func (r *roller) rollCloudOnly(ctx context.Context, old []*live.Machine) (left int, err error) {
-	old = predicates.Filter(old, (*live.Machine).Alive)
+	old = live.Alive(old)
 	r.Total = len(old)
 	old = old[:min(len(old), r.allowance())]
 	for len(old) > 0 {
@@ -47,7 +45,7 @@ func judgeByCloud(ctx context.Context, f *live.Fleet, group *live.Group, want *p
 	}
 	images := f.Driver.PinnedImages(want.NodeClass)
 	scripts := map[string]string{}
-	for _, m := range predicates.Filter(group.Machines, (*live.Machine).Alive) {
+	for _, m := range live.Alive(group.Machines) {
 		if len(images) > 0 && !slices.Contains(images, m.Instance.Image) {
 			m.Reason = live.ReasonImage
 			continue

@@ -7,7 +7,6 @@ import (
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kubectl/pkg/util/podutils"
 
@@ -23,14 +22,10 @@ type coverage struct {
 	jobs, broken sets.Set[string]
 }
 
-// cover reads the group's pods, and notes in r.tested the workloads that are ready on a node that is up to date.
-func (r *roller) cover(ctx context.Context, g *live.Group) (*coverage, error) {
-	return coverageOf(ctx, r.Fleet, g, r.tested)
-}
-
+// coverageOf reads the group's pods, and notes in tested the workloads that are ready on a node that is up to date.
 func coverageOf(ctx context.Context, f *live.Fleet, g *live.Group, tested sets.Set[string]) (*coverage, error) {
 	pods, err := f.API.PodsOfAll(ctx, g.Machines)
-	old := live.NodeNames(predicates.Filter(g.Machines, (*live.Machine).Outdated))
+	old := live.NodeNames(live.Outdated(g.Machines))
 	c := &coverage{untested: map[string]sets.Set[string]{}, jobs: sets.New[string](), broken: sets.New[string]()}
 	for _, pod := range pods {
 		if !old.Has(pod.Spec.NodeName) && podutils.IsPodReady(pod) {
@@ -86,7 +81,7 @@ func (c *coverage) brokenFirst(machines []*live.Machine) []*live.Machine {
 // nameUntested says which workloads the run leaves without a pod on a new node.
 func (r *roller) nameUntested(ctx context.Context) error {
 	return r.Watch(ctx, progress.RetryTimeout, func(g *live.Group) (string, error) {
-		c, err := r.cover(ctx, g)
+		c, err := coverageOf(ctx, r.Fleet, g, r.tested)
 		if r.untested = c.names(); err == nil && len(r.untested) > 0 {
 			r.Say("not tried on a new node: %s", strings.Join(r.untested, ", "))
 		}

@@ -81,7 +81,7 @@ func (r *roller) roll(ctx context.Context, group *live.Group, old []*live.Machin
 			// Taking the step back takes a while.
 			r.Say("stopping: %v", errors.Unwrap(err))
 		}
-		return errors.Join(err, r.untaint(ctx))
+		return errors.Join(err, r.removeUpdateTaints(ctx))
 	})
 	return left, err
 }
@@ -172,15 +172,15 @@ func (r *roller) allowance() int {
 	return r.o.MaxNodes - r.replaced
 }
 
-// untaint lets the nodes that the run leaves take pods as before: after a rollback they are up to date, and stay.
-func (r *roller) untaint(ctx context.Context) error {
+// removeUpdateTaints lets the nodes that the run leaves take pods as before: after a rollback they are up to date, and stay.
+func (r *roller) removeUpdateTaints(ctx context.Context) error {
 	ctx, cancel := live.CleanupContext(ctx)
 	defer cancel()
 	group, err := r.Look(ctx)
 	if err != nil {
 		return err
 	}
-	return r.SetTaint(ctx, predicates.Filter(group.Machines, (*live.Machine).Alive), UpdateTaint, false)
+	return r.SetTaint(ctx, live.Alive(group.Machines), UpdateTaint, false)
 }
 
 // confirm asks whether to go on, in an interactive run.
@@ -200,7 +200,7 @@ func (r *roller) waiting(g *live.Group) ([]*live.Machine, error) {
 	if r.known == nil {
 		r.known = live.ClaimNames(g.Machines)
 	}
-	old := predicates.Filter(g.Machines, (*live.Machine).Outdated)
+	old := live.Outdated(g.Machines)
 	for _, m := range old {
 		// If the replacement is out of date too, replacing it again could go on for ever.
 		if !r.known.Has(m.Claim.Name) && m.Alive() {

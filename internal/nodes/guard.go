@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -105,7 +104,7 @@ func mustRollToEnd(g *live.Group, pace api.Pace) bool {
 // roll replaces the outdated nodes of a Karpenter group of the plan, and ends its hold. It returns how many nodes it has left.
 func (g *guarded) roll(ctx context.Context, plan *rollPlan, group *live.Group) (left int, err error) {
 	name, stored := group.Spec.Name, plan.manifest.Groups[group.Spec.Name]
-	old := predicates.Filter(group.Machines, (*live.Machine).Outdated)
+	old := live.Outdated(group.Machines)
 	if len(old) == 0 && !plan.unfinished.Has(name) {
 		return 0, nil
 	}

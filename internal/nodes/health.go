@@ -132,7 +132,7 @@ func PodProblem(ctx context.Context, f *live.Fleet, pod client.ObjectKey) (strin
 
 // abandoned returns what a command has begun in a group, if none is at work there. orphans are the pods that any handover has left.
 func abandoned(ctx context.Context, f *live.Fleet, g *live.Group, stored *published.Group, orphans []*corev1.Pod) (problems []Problem, _ error) {
-	name, staying := g.Spec.Name, live.NodeNames(predicates.Filter(g.Machines, (*live.Machine).Alive))
+	name, staying := g.Spec.Name, live.NodeNames(live.Alive(g.Machines))
 	if hold := stored.Hold(); hold != nil && whyWaiting(stored) == "" {
 		problems = append(problems, Problem{api.KindInstanceGroup, name, hold.Describe(name)})
 	}

@@ -10,8 +10,10 @@ import (
 
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/upup/pkg/fi"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
@@ -20,6 +22,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
+	"github.com/kops-karpenter/kops-karpenter/pkg/provider"
 )
 
 // Hibernate takes the named groups or all to no nodes, and returns once these have gone. A group that is hibernated already keeps its first record.
@@ -34,7 +37,7 @@ func Hibernate(ctx context.Context, f *live.Fleet, names []string, h *ops.Hibern
 		d.ignoresBudgets = true
 		return d
 	})
-	return withLocks(ctx, drainers, func(ctx context.Context) error {
+	return withLeases(ctx, f, lo.Keys(groups), func(ctx context.Context) error {
 		if err := setHibernation(ctx, f, groups, h); err != nil {
 			return err
 		}
@@ -53,7 +56,9 @@ func Hibernate(ctx context.Context, f *live.Fleet, names []string, h *ops.Hibern
 				}
 			}
 			if len(going) == 0 {
-				return nil
+				// A run that was killed may have left an instance whose claim has gone.
+				pools := api.NamesOf(lo.FlatMap(lo.Values(groups), func(g *published.Group, _ int) []*unstructured.Unstructured { return g.NodePools }))
+				return drainers[0].Sweep(ctx, func(i provider.Instance) bool { return slices.Contains(pools, i.NodePool) })
 			}
 			var waits errgroup.Group
 			for d, machines := range going {
@@ -70,12 +75,13 @@ func Hibernate(ctx context.Context, f *live.Fleet, names []string, h *ops.Hibern
 // hibernationTimeout is how long the pods get to end, and the static nodes to join again.
 const hibernationTimeout = 30 * time.Minute
 
-// withLocks keeps other runs off all the groups.
-func withLocks(ctx context.Context, drainers []*Drainer, work func(context.Context) error) error {
-	if len(drainers) == 0 {
+// withLeases keeps other runs off all the groups.
+func withLeases(ctx context.Context, f *live.Fleet, groups []string, work func(context.Context) error) error {
+	if len(groups) == 0 {
 		return work(ctx)
 	}
-	return withLock(ctx, drainers[0].Operation, func(ctx context.Context, _ *groupLock) error { return withLocks(ctx, drainers[1:], work) })
+	first := slices.Min(groups)
+	return withLease(ctx, f.Begin(live.KarpenterGroup(first)), func(ctx context.Context) error { return withLeases(ctx, f, lo.Without(groups, first), work) })
 }
 
 // Wake gives the named groups or all their sizes back, and returns once their static nodes are ready.
@@ -84,12 +90,21 @@ func Wake(ctx context.Context, f *live.Fleet, names []string) error {
 	if err != nil {
 		return err
 	}
-	// A node that is launched from the objects before an update could not join.
 	names = slices.Sorted(maps.Keys(groups))
-	if err := WaitDriftKnown(ctx, f, channelsTime, names...); err != nil {
-		return err
+	// A node that is launched from the objects before an update could not join, and their sizes may be old too.
+	err = awaitObjects(ctx, f, channelsTime, names, func(want *Expected, g *live.Group) []Problem {
+		problems := want.differences(g, "spec.template")
+		for _, pool := range fi.ValueOf(want.Manifest.Groups[g.Spec.Name]).NodePools {
+			if have := g.Pool(pool.GetName()); have != nil && published.WakesOtherwise(pool, have.Object) {
+				problems = append(problems, problemWith(pool, "has not got its published size yet"))
+			}
+		}
+		return problems
+	})
+	if err == nil {
+		err = withLeases(ctx, f, names, func(ctx context.Context) error { return setHibernation(ctx, f, groups, nil) })
 	}
-	if err := setHibernation(ctx, f, groups, nil); err != nil {
+	if err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -144,4 +159,15 @@ func Hibernations(ctx context.Context, f *live.Fleet, names []string, waking boo
 	}
 	result.Groups, result.Currency = status.Groups, fi.ValueOf(status.Prices).Currency
 	return result, nil
+}
+
+// awaitsWaking reports whether a pod selects and tolerates a pool that is hibernated.
+func awaitsWaking(pod *corev1.Pod, running *live.Inventory) bool {
+	return lo.SomeBy(lo.Values(running.Groups), func(g *live.Group) bool {
+		return slices.ContainsFunc(g.Pools, func(pool *live.Pool) bool {
+			template := pool.Spec.Template
+			return published.HibernationOf(pool.Object) != nil && scheduling.Taints(template.Spec.Taints).ToleratesPod(pod) == nil &&
+				scheduling.NewLabelRequirements(template.Labels).IsCompatible(scheduling.NewStrictPodRequirements(pod), scheduling.AllowUndefinedWellKnownLabels)
+		})
+	})
 }

@@ -1,25 +1,18 @@
 package nodes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/kops/pkg/predicates"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -29,19 +22,32 @@ var errSuperseded = errors.New("another update or a rollback has changed the gro
 // editPools changes NodePools in the state store, and then in the cluster so as not to wait for channels.
 func editPools(ctx context.Context, f *live.Fleet, edit func(*unstructured.Unstructured), note func(*published.History)) error {
 	changed := sets.New[string]()
-	err := live.AwaitLock(ctx, f.Reporter(), func() error {
-		_, err := f.PublishPools(ctx, func(pool *unstructured.Unstructured) {
-			before := pool.DeepCopy()
-			if edit(pool); !reflect.DeepEqual(pool, before) {
-				changed.Insert(before.GetName())
-			}
-		}, note)
-		return err
-	})
-	if err != nil || f.API == nil {
+	err := publishPools(ctx, f, func(pool *unstructured.Unstructured) {
+		before := pool.DeepCopy()
+		if edit(pool); !reflect.DeepEqual(pool, before) {
+			changed.Insert(before.GetName())
+		}
+	}, note)
+	if err != nil {
 		return err
 	}
-	return progress.Each(ctx, f.Reporter(), sets.List(changed), func(name string) error {
+	return editLivePools(ctx, f, sets.List(changed), edit)
+}
+
+// publishPools changes NodePools in the state store, once no other command has its lock.
+func publishPools(ctx context.Context, f *live.Fleet, edit func(*unstructured.Unstructured), note func(*published.History)) error {
+	return live.AwaitLock(ctx, f.Reporter(), func() error {
+		_, err := f.PublishPools(ctx, edit, note)
+		return err
+	})
+}
+
+// editLivePools changes the named NodePools in the cluster, if that can be reached.
+func editLivePools(ctx context.Context, f *live.Fleet, names []string, edit func(*unstructured.Unstructured)) error {
+	if f.API == nil {
+		return nil
+	}
+	return progress.Each(ctx, f.Reporter(), names, func(name string) error {
 		_, err := f.EditPool(ctx, name, edit)
 		return err
 	})
@@ -82,121 +88,4 @@ func release(ctx context.Context, f *live.Fleet, hold *published.Hold, end ops.R
 		noted := h.Of(hold.Update, end.Group)
 		noted.Outcome, noted.Untested = end.Outcome, end.Untested
 	})
-}
-
-// move retires the nodes that static pools have kept, once the pools that take their place have theirs.
-func (r *roller) move(ctx context.Context) error {
-	for {
-		var pool *live.Pool
-		var extra int
-		err := r.watchJoins(ctx, r.o.ValidationTimeout, func(g *live.Group) (string, error) {
-			if pool, _ = lo.Find(g.Pools, func(p *live.Pool) bool { return p.Extra() > 0 }); pool == nil {
-				return "", nil
-			}
-			extra = len(predicates.Filter(g.MachinesOf(pool.Name), (*live.Machine).Alive)) - (pool.OwnReplicas() - pool.Extra())
-			return words.Because("the nodes of the new zones", shortPools(g, false)), nil
-		})
-		if err != nil || pool == nil {
-			// No old node has gone for a zone that has none, so that is no reason to go back.
-			return asDrainError(err)
-		}
-		if extra > 0 {
-			retired, err := r.retireExtra(ctx, pool.Name, extra, "another zone has a node in its place")
-			if err != nil {
-				return err
-			}
-			extra -= retired
-		}
-		err = editHold(ctx, r.Fleet, r.Spec.Name, r.hold, func(object *unstructured.Unstructured, own *published.Hold) {
-			if own.Extra = max(extra, 0); object.GetName() == pool.Name {
-				published.SetHold(object, own)
-			}
-		}, nil)
-		if err == nil {
-			err = r.lock.AllowLaunches(ctx)
-		}
-		if err == nil {
-			err = r.checkWorkloads(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// shrink retires the nodes that dynamic pools have above their limits.
-func (r *roller) shrink(ctx context.Context) error {
-	for {
-		if err := r.lock.AllowLaunches(ctx); err != nil {
-			return err
-		}
-		if err := r.checkWorkloads(ctx); err != nil {
-			return asDrainError(err)
-		}
-		g, err := r.Look(ctx)
-		if err != nil {
-			return err
-		}
-		excess := aboveLimit(g)
-		if len(excess) == 0 {
-			return nil
-		}
-		if _, err := r.retireExtra(ctx, excess[0].PoolName(), len(excess), "the group has more nodes than its maxSize"); err != nil {
-			return err
-		}
-	}
-}
-
-// aboveLimit returns the machines that a group's dynamic pool has too many of.
-func aboveLimit(g *live.Group) []*live.Machine {
-	for _, pool := range g.Pools {
-		own, err := api.As[karpv1.NodePool](published.WithoutOverride(pool.Object))
-		if limit, limited := api.NodeLimit(cmp.Or(own, &karpv1.NodePool{})); err == nil && limited {
-			machines := leastFirst(g.MachinesOf(pool.Name))
-			return machines[:max(len(machines)-limit, 0)]
-		}
-	}
-	return nil
-}
-
-func leastFirst(machines []*live.Machine) []*live.Machine {
-	return slices.SortedFunc(slices.Values(predicates.Filter(machines, (*live.Machine).Alive)), func(a, b *live.Machine) int { return api.LeastFirst(a.Claim, b.Claim) })
-}
-
-// retireExtra removes up to that many nodes of a pool, which launches none in their place, and returns how many it removed.
-func (r *roller) retireExtra(ctx context.Context, pool string, extra int, cause string) (int, error) {
-	var old []*live.Machine
-	var earlier sets.Set[string]
-	err := r.Watch(ctx, r.Limit(), func(g *live.Group) (waitingFor string, err error) {
-		candidates := leastFirst(g.MachinesOf(pool))
-		if pause := g.Pause(); pause != nil {
-			return "", progress.Permanent(pausedError(r.Spec.Name, pause, extra))
-		}
-		// Those that are out of date would have to go anyway.
-		if outdated := predicates.Filter(candidates, (*live.Machine).Outdated); len(outdated) > 0 {
-			candidates = outdated
-		}
-		var blocked []Obstacle
-		earlier = live.ClaimNames(g.Machines)
-		if old, blocked, err = r.Next(ctx, candidates, min(extra, lo.Ternary(r.replaced == 0, 1, r.pace.AtOnce)), r.Limit()); len(old) > 0 {
-			return "", nil
-		}
-		return words.Because("a node that can be drained", blocked), err
-	})
-	if err != nil || len(old) == 0 {
-		return 0, asDrainError(err)
-	}
-	r.Say("removing %s, as %s", words.Brief(old, ", "), cause)
-	if err := r.lock.Change(ctx, pool, func(c *published.Override) { c.Limit = published.NoLaunches }); err != nil {
-		return 0, err
-	}
-	r.last = &moved{earlier: earlier}
-	if err := r.lock.awaitPoolsNoticed(ctx); err != nil {
-		return 0, err
-	}
-	if err := r.checkFresh(ctx, old, nil); err != nil {
-		return 0, err
-	}
-	r.replaced, r.unsoaked = r.replaced+len(old), true
-	return len(old), r.Retire(ctx, old)
 }

@@ -155,3 +155,34 @@ func runOn(ctx context.Context, server *live.API, group string) (by, doing strin
 
 // maxDoing bounds the line of progress in a Lease.
 const maxDoing = 1000
+
+const leaseRenewal = 10 * time.Second
+
+// withLease runs work while no other run may change the group. If the Lease is lost, the context of work ends, and nothing more is written under it.
+func withLease(ctx context.Context, op *live.Operation, work func(context.Context) error) (err error) {
+	l, err := acquire(ctx, op.API, op.Reporter, op.Spec.Name)
+	if err != nil {
+		return err
+	}
+	lasting := context.WithoutCancel(ctx)
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	renew := func(age time.Duration) error {
+		err := l.renew(lasting, age)
+		if errors.Is(err, ErrLost) {
+			abort(err)
+			return progress.Permanent(err)
+		}
+		return err
+	}
+	// An error here is ignored, because the loop tries again.
+	stopRenewing := progress.Every(lasting, leaseRenewal, func(context.Context) { _ = renew(0) })
+	defer func() {
+		stopRenewing()
+		// A Lease that cannot be deleted expires.
+		if errors.Is(l.release(lasting), ErrLost) && !errors.Is(err, ErrLost) {
+			err = errors.Join(ErrLost, lo.Ternary(errors.Is(err, context.Canceled), nil, err))
+		}
+	}()
+	return work(live.WithGuard(ctx, func() error { return renew(2 * leaseRenewal) }))
+}

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/samber/lo"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -46,29 +45,14 @@ type groupLock struct {
 	announced string
 }
 
-// withLock runs work with the group locked and Karpenter's own disruption of it stopped. However work ends, the pools are put back
-// as they were. If the lock is lost, the context of work ends, and nothing more is written under it.
-func withLock(ctx context.Context, op *live.Operation, work func(context.Context, *groupLock) error) (err error) {
-	l, err := acquire(ctx, op.API, op.Reporter, op.Spec.Name)
-	if err != nil {
-		return err
-	}
-	lasting := context.WithoutCancel(ctx)
-	ctx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	renew := func(age time.Duration) error {
-		err := l.renew(lasting, age)
-		if errors.Is(err, ErrLost) {
-			abort(err)
-			return progress.Permanent(err)
-		}
-		return err
-	}
-	ctx = live.WithGuard(ctx, func() error { return renew(2 * leaseRenewal) })
+// withLock runs work with the group's Lease held and Karpenter's own disruption of it stopped. However work ends, the pools are put back as they were.
+func withLock(ctx context.Context, op *live.Operation, work func(context.Context, *groupLock) error) error {
+	return withLease(ctx, op, func(ctx context.Context) error {
+		return (&groupLock{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}).run(ctx, work)
+	})
+}
 
-	lock := &groupLock{Operation: op, liveTurn: semaphore.NewWeighted(1), storeTurn: semaphore.NewWeighted(1)}
-	// An error here is ignored, because the loop tries again.
-	stopRenewing := progress.Every(lasting, leaseRenewal, func(context.Context) { _ = renew(0) })
+func (lock *groupLock) run(ctx context.Context, work func(context.Context, *groupLock) error) (err error) {
 	stopKeeping := progress.Every(context.WithoutCancel(ctx), keepInterval, lock.keepLive, func(ctx context.Context) { _ = lock.publish(ctx, nil) })
 	defer func() {
 		cleanup, cancel := live.CleanupContext(ctx)
@@ -78,12 +62,9 @@ func withLock(ctx context.Context, op *live.Operation, work func(context.Context
 		if undone == nil {
 			undone = lock.edit(cleanup, func(_ string, c *published.Override) { *c = published.Override{} })
 		}
-		stopRenewing()
-		// A Lease that cannot be deleted expires.
-		if errors.Is(l.release(lasting), ErrLost) {
-			err = lo.Ternary(errors.Is(err, ErrLost), err, errors.Join(ErrLost, lo.Ternary(errors.Is(err, context.Canceled), nil, err)))
-		} else if undone != nil {
-			err = errors.Join(err, fmt.Errorf("the NodePool of %s is not as it was; run the command again to put it back: %w", op.Spec.Name, undone))
+		// The run that has the Lease now puts the pools back.
+		if undone != nil && !errors.Is(context.Cause(ctx), ErrLost) {
+			err = errors.Join(err, fmt.Errorf("the NodePool of %s is not as it was; run the command again to put it back: %w", lock.Spec.Name, undone))
 		}
 	}()
 
@@ -220,7 +201,3 @@ func (lock *groupLock) applyIsDue(ctx context.Context, announced string) bool {
 	installed, err := live.InstalledAddon(ctx, lock.API)
 	return err == nil && installed.ManifestHash != announced
 }
-
-const (
-	leaseRenewal = 10 * time.Second
-)

@@ -115,25 +115,16 @@ func (c poolChange) edit(pool *unstructured.Unstructured) {
 }
 
 func (c poolChange) editLive(ctx context.Context) error {
-	if c.f.API == nil {
-		return nil
-	}
 	pools := lo.FlatMap(lo.Values(c.groups), func(g *published.Group, _ int) []string { return api.NamesOf(g.NodePools) })
-	return progress.Each(ctx, c.f.Reporter(), pools, func(name string) error {
-		_, err := c.f.EditPool(ctx, name, c.edit)
-		return err
-	})
+	return editLivePools(ctx, c.f, pools, c.edit)
 }
 
 // publish also notes the action in the history, for the groups that it changes.
 func (c poolChange) publish(ctx context.Context, action string, changes func(*published.Group) bool) error {
-	err := live.AwaitLock(ctx, c.f.Reporter(), func() error {
-		_, err := c.f.PublishPools(ctx, c.edit, func(h *published.History) {
-			h.Add(ops.HistoryEntry{Time: time.Now(), By: live.User(), Action: action, Groups: lo.FilterMap(slices.Sorted(maps.Keys(c.groups)), func(name string, _ int) (ops.Rollout, bool) {
-				return ops.Rollout{Group: name}, changes(c.groups[name])
-			})})
-		})
-		return err
+	err := publishPools(ctx, c.f, c.edit, func(h *published.History) {
+		h.Add(ops.HistoryEntry{Time: time.Now(), By: live.User(), Action: action, Groups: lo.FilterMap(slices.Sorted(maps.Keys(c.groups)), func(name string, _ int) (ops.Rollout, bool) {
+			return ops.Rollout{Group: name}, changes(c.groups[name])
+		})})
 	})
 	if err != nil {
 		return fmt.Errorf("the state store was not changed, so channels and the controller will follow what it had: %w", err)

@@ -96,7 +96,7 @@ func (r *roller) rescue(ctx context.Context, bad []*live.Machine) error {
 // choose returns the nodes of the next step, all of one pool and one zone, or else what protects those that it would take.
 // They are the ones that test the most workloads, or after a rollback the broken ones.
 func (r *roller) choose(ctx context.Context, g *live.Group, waiting []*live.Machine) (free []*live.Machine, blocked []Obstacle, _ error) {
-	c, err := r.cover(ctx, g)
+	c, err := coverageOf(ctx, r.Fleet, g, r.tested)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -28,11 +28,12 @@ const adoptionTimeout = 15 * time.Second
 
 // moveLabel gives a label of the pod another name.
 func (d *Drainer) moveLabel(ctx context.Context, pod *corev1.Pod, from, to string) error {
-	return d.API.Patch(ctx, pod.DeepCopy(), mergePatch(map[string]any{"metadata": map[string]any{"labels": map[string]any{from: nil, to: pod.Labels[from]}}}))
+	return d.API.Patch(ctx, pod.DeepCopy(), metadataPatch("labels", map[string]any{from: nil, to: pod.Labels[from]}))
 }
 
-func mergePatch(patch map[string]any) client.Patch {
-	return client.RawPatch(types.MergePatchType, []byte(words.JSON(patch)))
+// metadataPatch sets labels or annotations, and removes those whose value is nil.
+func metadataPatch(field string, values map[string]any) client.Patch {
+	return client.RawPatch(types.MergePatchType, []byte(words.JSON(map[string]any{"metadata": map[string]any{field: values}})))
 }
 
 // cordon leaves alone a node that is cordoned already, and otherwise notes that the cordon is ours.
@@ -52,7 +53,7 @@ func cordonedByUs(m *live.Machine) bool {
 func (d *Drainer) takeBack(ctx context.Context, machines []*live.Machine) error {
 	ctx, cancel := live.CleanupContext(ctx)
 	defer cancel()
-	staying := live.NodeNames(predicates.Filter(machines, (*live.Machine).Alive))
+	staying := live.NodeNames(live.Alive(machines))
 	if err := d.relabel(ctx, staying); err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ func (d *Drainer) relabel(ctx context.Context, nodes sets.Set[string]) error {
 		return err
 	}
 	// Left to itself, a ReplicaSet may delete the old pod, and keep a successor whose node is about to go.
-	firstToGo := mergePatch(map[string]any{"metadata": map[string]any{"annotations": map[string]any{corev1.PodDeletionCost: strconv.Itoa(math.MinInt32 + 1)}}})
+	firstToGo := metadataPatch("annotations", map[string]any{corev1.PodDeletionCost: strconv.Itoa(math.MinInt32 + 1)})
 	err = progress.Each(ctx, d.Reporter, pods, func(pod *corev1.Pod) error {
 		siblings, err := d.API.Pods(ctx, client.InNamespace(pod.Namespace), client.MatchingLabels{templateHash: pod.Labels[api.TemplateHashLabel]})
 		for _, sibling := range siblings {

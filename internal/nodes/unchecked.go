@@ -77,12 +77,8 @@ func (r *roller) inheritUnchecked(ctx context.Context) error {
 
 // annotate sets an annotation of the machines' claims, or removes it if the value is nil.
 func annotate(ctx context.Context, f *live.Fleet, machines []*live.Machine, key string, value *string) error {
-	data, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]*string{key: value}}})
-	if err != nil {
-		return err
-	}
 	return progress.Each(ctx, f.Reporter(), machines, func(m *live.Machine) error {
-		return f.API.Patch(ctx, m.Claim.DeepCopy(), client.RawPatch(types.MergePatchType, data))
+		return f.API.Patch(ctx, m.Claim.DeepCopy(), metadataPatch("annotations", map[string]any{key: value}))
 	})
 }
 

@@ -52,10 +52,10 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 	var status *live.Inventory
 	cloud := f.Cloud(ctx)
 	cloud.Seen = func(s *live.Inventory) { status = s }
-	nodeless := sets.New[string]()
+	nodeless := map[string]*corev1.Pod{}
 	checksPod := func(pod *corev1.Pod) bool {
 		if pod.Spec.NodeName == "" {
-			nodeless.Insert(client.ObjectKeyFromObject(pod).String())
+			nodeless[client.ObjectKeyFromObject(pod).String()] = pod
 		}
 		return o.FilterPods == nil || o.FilterPods(pod)
 	}
@@ -67,10 +67,9 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 	if err != nil || status == nil { // kOps stops early while the API's DNS name is a placeholder
 		return validated{ValidationCluster: result}, err
 	}
-	if lo.SomeBy(lo.Values(status.Groups), func(g *live.Group) bool { return published.HibernationOf(g.Objects()...) != nil }) {
-		// The cluster's own pods wait for the nodes too.
-		result.Failures = slices.DeleteFunc(result.Failures, func(e *validation.ValidationError) bool { return e.Kind == "Pod" && nodeless.Has(e.Name) })
-	}
+	result.Failures = slices.DeleteFunc(result.Failures, func(e *validation.ValidationError) bool {
+		return e.Kind == "Pod" && nodeless[e.Name] != nil && awaitsWaking(nodeless[e.Name], status)
+	})
 	var groups []*live.Group
 	for _, spec := range f.Groups() {
 		if api.IsKarpenter(spec) && (ours == nil || ours(spec)) {
@@ -227,7 +226,7 @@ func shortPools(g *live.Group, countUnready bool) []Problem {
 // joining lists the machines that ought to be nodes and are not.
 func joining(g *live.Group, now time.Time) []Problem {
 	var problems []Problem
-	for _, m := range predicates.Filter(g.Machines, (*live.Machine).Alive) {
+	for _, m := range live.Alive(g.Machines) {
 		if p := whyNotJoined(m, now); p != nil {
 			problems = append(problems, *p)
 		}

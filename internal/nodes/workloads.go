@@ -56,8 +56,8 @@ type workloadState struct {
 	object *unstructured.Unstructured
 }
 
-// watchWorkloads notes the workloads that have a pod on the machines, but for Jobs and the ones to skip.
-func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine, skip sets.Set[string]) (*workloadWatch, error) {
+// watchWorkloads notes the workloads that have a pod on the machines, but for Jobs and those that the forecast expects to find no node.
+func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine) (*workloadWatch, error) {
 	w := &workloadWatch{fleet: f, brokenDaemons: sets.New[types.UID]()}
 	pods, err := f.API.PodsOfAll(ctx, old)
 	if err != nil {
@@ -70,7 +70,7 @@ func watchWorkloads(ctx context.Context, f *live.Fleet, old []*live.Machine, ski
 	}
 	reader := newWorkloadReader(f.API)
 	for _, pod := range lo.UniqBy(predicates.Filter(pods, moves), live.WorkloadOf) {
-		if skip.Has(live.WorkloadOf(pod)) {
+		if f.Stranded.Has(live.WorkloadOf(pod)) {
 			continue
 		}
 		found := workloadOf(pod)

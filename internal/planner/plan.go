@@ -197,13 +197,16 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 		g.Changes, mild = append(g.Changes, changes...), append(mild, changeOf("headroom"))
 	}
 
+	whyPool := func(name string) string {
+		return lo.Ternary(name == g.Name+api.BurstSuffix, "scaling: floor and its sizes", "spread and the group's zones") + " decide that"
+	}
 	oldPools := poolsByName(before)
 	for _, object := range after.NodePools {
 		old := oldPools[object.GetName()]
 		delete(oldPools, object.GetName())
 		if old == nil {
 			g.Changes = append(g.Changes, ops.Change{Object: published.Key(object), Kind: ops.Added})
-			mild = append(mild, cause{text: "pool " + object.GetName() + " added"})
+			mild = append(mild, cause{text: fmt.Sprintf("pool %s added (%s)", object.GetName(), whyPool(object.GetName()))})
 			continue
 		}
 		pool, err := p.comparePools(old, object, after.NodeClass)
@@ -242,11 +245,7 @@ func (p *planner) compare(g *ops.GroupPlan, before, after *published.Group) erro
 		}
 		g.Pools = append(g.Pools, p.deletion(name))
 		p.wouldReplace.Insert(g.Name)
-		why := "spread and the group's zones"
-		if name == g.Name+api.BurstSuffix {
-			why = "scaling: floor and its sizes"
-		}
-		deletions = append(deletions, cause{text: fmt.Sprintf("pool %s is no longer wanted (%s decide that)", name, why)})
+		deletions = append(deletions, cause{text: fmt.Sprintf("pool %s is no longer wanted (%s)", name, whyPool(name))})
 	}
 
 	var causes []cause

@@ -4,25 +4,16 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
 )
 
-func nodeLimit(pool *unstructured.Unstructured) (int, bool) {
-	typed, err := api.As[karpv1.NodePool](pool)
-	if err != nil {
-		return 0, false
-	}
-	return api.NodeLimit(typed)
-}
-
 // aboveLimit counts the nodes that a dynamic pool has above its new, lower limit, and notes them. Karpenter would keep them, so the update removes them.
 func (p *planner) aboveLimit(group string, before, after *unstructured.Unstructured) (excess int, known bool) {
 	name := after.GetName()
-	limit, limited := nodeLimit(published.WithoutOverride(after))
-	if earlier, wasLimited := nodeLimit(published.WithoutOverride(before)); !limited || wasLimited && earlier <= limit {
+	limit, limited := published.NodeLimit(after)
+	if earlier, wasLimited := published.NodeLimit(before); !limited || wasLimited && earlier <= limit {
 		return 0, true
 	}
 	if known = p.Live != nil || p.Instances != nil; p.Live != nil {

@@ -41,7 +41,7 @@ func SetHibernation(pool *unstructured.Unstructured, h *ops.Hibernation) {
 func hibernate(pool *unstructured.Unstructured, h ops.Hibernation) {
 	record := hibernation{Hibernation: h}
 	record.Limits, _ = getField(pool, fieldLimits).(map[string]any)
-	if getField(pool, fieldReplicas) != nil {
+	if IsStatic(pool) {
 		record.Replicas = new(int64(Replicas(pool)))
 		setField(pool, fieldReplicas, int64(0))
 	}
@@ -72,4 +72,10 @@ func (g *Group) Awake() *Group {
 		return pool
 	})
 	return &awake
+}
+
+// WakesOtherwise reports whether two versions of a pool are both hibernated, and would wake to different sizes.
+func WakesOtherwise(a, b *unstructured.Unstructured) bool {
+	first, second := a.GetAnnotations()[api.HibernatedAnnotation], b.GetAnnotations()[api.HibernatedAnnotation]
+	return first != "" && second != "" && first != second
 }

@@ -4,20 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kops/pkg/predicates"
-	"k8s.io/kops/upup/pkg/fi"
 	"k8s.io/kops/util/pkg/vfs"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
-	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 	"github.com/kops-karpenter/kops-karpenter/internal/words"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
@@ -101,25 +96,9 @@ func (r *RolledBack) Covers(version *Group) bool {
 	return r.Digest == version.Digest() && (r.Zones == "" || r.Zones == version.zones())
 }
 
-// SameNodes reports whether two versions of a group make the same nodes in the same zones.
-func (g *Group) SameNodes(other *Group) bool {
-	return g.Digest() == other.Digest() && g.zones() == other.zones()
-}
-
-// zones is a digest of the zones that each static pool is kept to.
-func (g *Group) zones() string {
-	return digest(lo.Map(g.WithoutHold().StaticPools(), func(pool *unstructured.Unstructured, _ int) any {
-		return lo.Filter(fieldpath.List(pool.Object, fieldRequirements), isZone)
-	}))
-}
-
 // StaticPools returns the pools that have replicas.
 func (g *Group) StaticPools() []*unstructured.Unstructured {
-	return predicates.Filter(g.NodePools, func(pool *unstructured.Unstructured) bool { return getField(pool, fieldReplicas) != nil })
-}
-
-func isZone(requirement any, _ int) bool {
-	return fieldpath.Text(requirement, "key") == corev1.LabelTopologyZone
+	return predicates.Filter(g.NodePools, IsStatic)
 }
 
 // Ban notes that a version of a group has been rolled back to another.
@@ -148,29 +127,6 @@ func (h *History) BanOf(version *Group) *RolledBack {
 		}
 	}
 	return nil
-}
-
-// Digest tells the versions of a group apart by what their nodes are made from. Sizes, budgets and the spread over zones are no part of it.
-func (g *Group) Digest() string {
-	parts := sets.New(classDigest(g))
-	for _, pool := range g.WithoutHold().NodePools {
-		pool = pool.DeepCopy()
-		if getField(pool, fieldReplicas) != nil {
-			SetZones(pool, nil)
-		}
-		parts.Insert(digest(getField(pool, "spec.template")))
-	}
-	return digest(sets.List(parts))
-}
-
-const fieldRequirements = "spec.template.spec.requirements"
-
-// SetZones gives a pool the requirements on the zone that another has, or none if that is nil.
-func SetZones(pool, like *unstructured.Unstructured) {
-	own, others := lo.FilterReject(fieldpath.List(pool.Object, fieldRequirements), isZone)
-	if wanted := lo.Filter(fieldpath.List(fi.ValueOf(like).Object, fieldRequirements), isZone); !reflect.DeepEqual(own, wanted) {
-		setField(pool, fieldRequirements, append(others, wanted...))
-	}
 }
 
 // WantHistory adds the history to the changes.

@@ -62,10 +62,7 @@ func SetHold(pool *unstructured.Unstructured, hold *Hold) {
 
 // Hold returns the group's hold, or nil. The group may be nil.
 func (g *Group) Hold() *Hold {
-	if g == nil {
-		return nil
-	}
-	return HoldOf(g.NodePools...)
+	return HoldOf(fi.ValueOf(g).NodePools...)
 }
 
 // KeepsExtra reports whether the group's static nodes have yet to move between zones.
@@ -114,6 +111,18 @@ func (g *Group) WithHold(hold Hold, running *Group) *Group {
 		add(emptied, true)
 	}
 	return held
+}
+
+// IsStatic reports whether the pool has replicas.
+func IsStatic(pool *unstructured.Unstructured) bool { return getField(pool, fieldReplicas) != nil }
+
+// NodeLimit returns the most nodes that a dynamic pool may have, once no run overrides it.
+func NodeLimit(pool *unstructured.Unstructured) (limit int, limited bool) {
+	typed, err := api.As[karpv1.NodePool](WithoutOverride(pool))
+	if err != nil {
+		return 0, false
+	}
+	return api.NodeLimit(typed)
 }
 
 // Replicas is 0 for a dynamic pool, and for none.

@@ -240,10 +240,7 @@ func SetPause(pool *unstructured.Unstructured, pause *ops.Pause) {
 
 // Pause returns who paused the group and when, or nil if it is not paused. The group may be nil.
 func (g *Group) Pause() *ops.Pause {
-	if g == nil {
-		return nil
-	}
-	return PauseOf(g.NodePools...)
+	return PauseOf(fi.ValueOf(g).NodePools...)
 }
 
 // KeepInForce gives a group that is about to be published the pause and the hibernation of the published one, and no other.

@@ -48,14 +48,18 @@ func ReadManifest(ctx context.Context, base vfs.Path) (*Manifest, error) {
 	return readManifest(ctx, base, ParseManifest)
 }
 
+const separator = "\n---\n"
+
+// mayBePool tells the addon's documents apart without parsing them.
+func mayBePool(document []byte) bool {
+	return bytes.Contains(document, []byte("kind: "+api.KindNodePool))
+}
+
 // ReadPools is ReadManifest for the NodePools alone, which are a small part of the text to parse.
 func ReadPools(ctx context.Context, base vfs.Path) (*Manifest, error) {
 	return readManifest(ctx, base, func(data []byte) (*Manifest, error) {
-		separator := []byte("\n---\n")
-		documents := slices.DeleteFunc(bytes.Split(data, separator), func(document []byte) bool {
-			return !bytes.Contains(document, []byte("kind: "+api.KindNodePool))
-		})
-		objects, err := addon.ParseObjects(bytes.Join(documents, separator))
+		documents := predicates.Filter(bytes.Split(data, []byte(separator)), mayBePool)
+		objects, err := addon.ParseObjects(bytes.Join(documents, []byte(separator)))
 		return NewManifest(predicates.Filter(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == api.KindNodePool })), err
 	})
 }

@@ -30,10 +30,9 @@ func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstr
 		return errUnannounced
 	}
 	// The other documents keep their bytes: stock kOps's scripts would not survive being written again.
-	separator := []byte("\n---\n")
-	documents, changed := bytes.Split(s.Announced.Raw, separator), false
+	documents, changed := bytes.Split(s.Announced.Raw, []byte(separator)), false
 	for i, document := range documents {
-		if !bytes.Contains(document, []byte("kind: "+api.KindNodePool)) {
+		if !mayBePool(document) {
 			continue
 		}
 		objects, err := addon.ParseObjects(document)
@@ -70,7 +69,7 @@ func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstr
 		return nil
 	}
 	documents = slices.DeleteFunc(documents, func(document []byte) bool { return document == nil })
-	if err := s.announce(bytes.Join(documents, separator), ""); err != nil {
+	if err := s.announce(bytes.Join(documents, []byte(separator)), ""); err != nil {
 		return err
 	}
 	if note != nil {

@@ -251,3 +251,16 @@ func isHashOf(hash string, manifest []byte) bool {
 
 // File returns a file as it is stored. It is nil if there is none, or if a listing showed that it is up to date.
 func (s *State) File(name string) []byte { return s.files[name] }
+
+// WantStoredChannel announces the wanted manifest in the channel as it is stored, for a run that touches no other addon.
+func (s *State) WantStoredChannel() error {
+	manifest, changes := s.Changes[api.ManifestPath]
+	if !changes {
+		manifest = s.Stored.Raw
+	}
+	channel, err := WithManifest(s.files[api.ChannelPath], manifest)
+	if err == nil {
+		s.WantChannel(channel)
+	}
+	return err
+}

@@ -231,19 +231,6 @@ func (s specs) bytes() ([]byte, error) {
 	return json.Marshal(s)
 }
 
-// WantStoredChannel announces the wanted manifest in the channel as it is stored, for a run that touches no other addon.
-func (s *State) WantStoredChannel() error {
-	manifest, changes := s.Changes[api.ManifestPath]
-	if !changes {
-		manifest = s.Stored.Raw
-	}
-	channel, err := WithManifest(s.files[api.ChannelPath], manifest)
-	if err == nil {
-		s.WantChannel(channel)
-	}
-	return err
-}
-
 // ReadSources returns what the manifest's groups were rendered from, where that is known.
 func ReadSources(ctx context.Context, base vfs.Path, manifest *Manifest) (map[string]Source, error) {
 	data, err := readFile(ctx, base.Join(api.SpecsPath))

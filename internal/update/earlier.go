@@ -143,18 +143,17 @@ func withEarlierNodes(now, earlier *kops.InstanceGroup) *kops.InstanceGroup {
 
 // withEarlierTemplates returns today's pools, each of which launches the nodes that an earlier one did, and the earlier class.
 func withEarlierTemplates(today, earlier *published.Group) *published.Group {
-	isStatic := func(pool *unstructured.Unstructured) bool { return fieldpath.Get(pool.Object, "spec.replicas") != nil }
 	restored := &published.Group{Name: today.Name, NodeClass: earlier.NodeClass, Headroom: today.Headroom}
 	for _, own := range today.NodePools {
 		pool := own.DeepCopy()
 		restored.NodePools = append(restored.NodePools, pool)
-		alike := predicates.Filter(earlier.NodePools, func(old *unstructured.Unstructured) bool { return isStatic(old) == isStatic(pool) })
+		alike := predicates.Filter(earlier.NodePools, func(old *unstructured.Unstructured) bool { return published.IsStatic(old) == published.IsStatic(pool) })
 		if len(alike) == 0 {
 			continue
 		}
 		// A static group's pools differ in their zones alone.
 		_ = unstructured.SetNestedField(pool.Object, fieldpath.Get(alike[0].Object, "spec.template"), "spec", "template") // A rendered pool has a spec.
-		if isStatic(pool) {
+		if published.IsStatic(pool) {
 			published.SetZones(pool, own)
 		}
 	}

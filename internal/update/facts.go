@@ -110,9 +110,8 @@ func (l *lookup) askOffers(ctx context.Context, groups []*kops.InstanceGroup) fu
 	defaults, _ := settings.ForCluster(l.Cluster) // The renderer has reported what is wrong with the settings.
 	all := slices.ContainsFunc(groups, func(ig *kops.InstanceGroup) bool {
 		options, _ := defaults.ForGroup(ig)
-		// On GCE, the kind of boot disk rules out machine types, and only the whole list has their sizes.
-		onGCE := len(ig.Spec.Zones) > 0 && (ig.Spec.MachineType == "" && fi.ValueOf(ig.Spec.RootVolume).Type != nil || options.Headroom != nil)
-		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements() || onGCE
+		choosesByFigures := ig.Spec.MachineType == "" && fi.ValueOf(ig.Spec.RootVolume).Type != nil || options.Headroom != nil
+		return fi.ValueOf(ig.Spec.MixedInstancesPolicy).InstanceRequirements != nil || options.PatchesRequirements() || choosesByFigures && l.Driver.Profile().NeedsAllOffers
 	})
 	names := sets.New[string]()
 	for _, ig := range lo.Ternary(all, nil, groups) {

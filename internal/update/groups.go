@@ -38,8 +38,9 @@ type renderInput struct {
 	Stored *published.Manifest
 	// Static holds the groups that are taken to have a static pool even if their maxSize is 0 and none is stored.
 	Static map[string]bool
-	// NoCanary is render.Input's.
-	NoCanary bool
+	// NoCanary and GoingBack are render.Input's.
+	NoCanary  bool
+	GoingBack bool
 }
 
 // Addon is what an update publishes for Karpenter.
@@ -75,7 +76,7 @@ func (in renderInput) render(ig *kops.InstanceGroup, a *Addon) (err error) {
 	objects := func(ig *kops.InstanceGroup) (*render.Output, error) {
 		return in.Renderer.Group(render.Input{
 			Cluster: in.Completed, InstanceGroup: ig, Facts: in.Facts, Script: string(a.Scripts[ig.Name]), SSHPublicKeys: in.Nodes.SSHPublicKeys,
-			Published: in.objectsOf(ig.Name), NoCanary: in.NoCanary,
+			Published: in.objectsOf(ig.Name), NoCanary: in.NoCanary, GoingBack: in.GoingBack,
 		})
 	}
 	out, err := objects(ig)

@@ -130,7 +130,7 @@ func build(ctx context.Context, r Request, driver cloud.Driver, before past) (*P
 func buildAddon(ctx context.Context, p *Prepared, renderer *render.Renderer, found lookups) (_ *rendered, findings finding.List, err error) {
 	a := rendered{input: renderInput{
 		Driver: p.driver, Cluster: p.Cluster, Completed: p.graph.Model.Cluster, InstanceGroups: p.InstanceGroups, Filter: p.GroupFilter,
-		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static, NoCanary: p.Target == stock.TargetTerraform,
+		Renderer: renderer, Facts: found.Facts, Stored: p.stored, Static: p.Static, GoingBack: p.goingBack, NoCanary: p.Target == stock.TargetTerraform,
 	}}
 	if a.channel, err = p.graph.TakeChannel(); err != nil {
 		return nil, nil, err

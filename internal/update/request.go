@@ -51,6 +51,7 @@ type Request struct {
 	Static map[string]bool
 	// specChanges says what Store writes.
 	specChanges []string
+	goingBack   bool
 
 	// A simulated cloud replaces the rest. With NoCluster, a plan does not remark that no cluster could be asked.
 	NoCluster bool

@@ -189,7 +189,7 @@ func prepareRollback(ctx context.Context, r Request, found past, versions map[st
 	r.InstanceGroups = lo.Map(r.InstanceGroups, func(ig *kops.InstanceGroup, _ int) *kops.InstanceGroup {
 		return cmp.Or(versions[ig.Name].toPublish, ig)
 	})
-	r.GroupFilter = func(ig *kops.InstanceGroup) bool { return versions[ig.Name].Earlier != nil }
+	r.goingBack, r.GroupFilter = true, func(ig *kops.InstanceGroup) bool { return versions[ig.Name].Earlier != nil }
 	fresh, err := prepare(ctx, r, found)
 	if err != nil {
 		return nil, err

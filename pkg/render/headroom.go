@@ -18,7 +18,7 @@ import (
 )
 
 // headroom renders the PodTemplate and the CapacityBuffer that keep room in a group. types are those that its dynamic pool may launch.
-func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*unstructured.Unstructured, types []provider.Type, offers provider.Offers) ([]*unstructured.Unstructured, error) {
+func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*unstructured.Unstructured, types []provider.Type, in Input) ([]*unstructured.Unstructured, error) {
 	wanted, name, field := options.Headroom, g.InstanceGroup.Name, settings.Field(api.SettingsAnnotation, "headroom")
 	if wanted == nil {
 		return nil, nil
@@ -34,10 +34,15 @@ func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*
 		}
 		return nil, nil
 	}
-	if len(types) > 0 && !slices.ContainsFunc(types, func(t provider.Type) bool { return mayHold(t, offers.ByName[t.Name], wanted.Resources) }) {
-		g.Report.Error(field, fmt.Sprintf("none of the group's types, such as %s, has room for such a pod", types[0].Name), "Ask for more and smaller pods, or allow a larger type")
+	if len(types) > 0 && !slices.ContainsFunc(types, func(t provider.Type) bool { return mayHold(t, in.Facts.Offers.ByName[t.Name], wanted.Resources) }) {
+		lo.Ternary(in.GoingBack, g.Report.Warning, g.Report.Error)(field, fmt.Sprintf("none of the group's types, such as %s, has room for such a pod", types[0].Name), "Ask for more and smaller pods, or allow a larger type")
 	}
 	template := pool.Spec.Template
+	selector := lo.PickByKeys(template.Labels, []string{kops.NodeLabelInstanceGroup})
+	if len(selector) == 0 {
+		// Under compatibility the nodes may lack that label.
+		selector[karpv1.NodePoolLabelKey] = pool.Name
+	}
 	return addon.Objects("headroom", struct {
 		Name                 string
 		Pods                 int64
@@ -46,7 +51,7 @@ func (r *Renderer) headroom(g *provider.Group, options settings.Group, pools []*
 		Tolerations          []corev1.Toleration
 	}{
 		Name: "headroom-" + name, Pods: wanted.Pods, Resources: wanted.Resources, Labels: map[string]string{api.GroupLabel: name},
-		NodeSelector: lo.PickByKeys(template.Labels, []string{kops.NodeLabelInstanceGroup}),
+		NodeSelector: selector,
 		Tolerations: lo.Map(template.Spec.Taints, func(t corev1.Taint, _ int) corev1.Toleration {
 			return corev1.Toleration{Key: t.Key, Value: t.Value, Effect: t.Effect}
 		}),

@@ -89,6 +89,8 @@ type Input struct {
 	SSHPublicKeys [][]byte
 	// NoCanary says that no command will see the change through, as under Terraform. "rollout: canary" then acts as "manual".
 	NoCanary bool
+	// GoingBack says that this is a rollback, which today's headroom must not stop.
+	GoingBack bool
 	// Published holds the group's objects as they are published, or is nil. A static pool stays one while maxSize is 0,
 	// and a limit allows for the nodes that were launched from them.
 	Published *Output
@@ -163,7 +165,7 @@ func (r *Renderer) Group(in Input) (*Output, error) {
 		types = append(types, allowed...)
 	}
 	out.GPU = checkGPUs(g, types)
-	if out.Headroom, err = r.headroom(g, options, out.NodePools, allowed, in.Facts.Offers); err != nil {
+	if out.Headroom, err = r.headroom(g, options, out.NodePools, allowed, in); err != nil {
 		return nil, fmt.Errorf("rendering the headroom of group %s: %w", ig.Name, err)
 	}
 	for _, object := range slices.Concat([]*unstructured.Unstructured{out.NodeClass}, out.NodePools, out.Headroom) {

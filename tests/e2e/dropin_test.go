@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	awsdriver "github.com/kops-karpenter/kops-karpenter/internal/cloud/aws"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/fakegce"
 	"github.com/kops-karpenter/kops-karpenter/tests/lab/hooks"
@@ -69,7 +70,11 @@ func TestDropInOnAWS(t *testing.T) {
 	}
 	l.Run("create", "ig", "batch", "--manager", "Karpenter", "--edit=false").OK()
 	l.Run("edit", "ig", "ingress", "--set", "spec.machineType=c5.huge").Exits(1).Says("spec.machineType", "c5.huge")
-	sameAsStock(t, l, "get", "assets")
+	// Karpenter runs in the patch release that this project is built with.
+	patched := regexp.MustCompile(`(karpenter/controller:)[\d.]+`).ReplaceAllString(l.Kops("get", "assets").OK().Stdout, "${1}"+awsdriver.KarpenterVersion)
+	if diff := cmp.Diff(patched, l.Run("get", "assets").OK().Stdout); diff != "" {
+		t.Errorf("the assets (-stock +ours):\n%s", diff)
+	}
 	l.Run("delete", "-f", l.WriteFile("batch.yaml", l.Run("get", "ig", "batch", "-o", "yaml").OK().Stdout), "--yes").OK()
 	l.Run("get", "ig").OK().Says("ingress").Omits("batch")
 	l.Run("delete", "cluster", "--unregister", "--yes").OK()

@@ -89,7 +89,7 @@ func TestForecast(t *testing.T) {
 	}
 
 	t.Log("the change")
-	show(l.Run("update", "cluster", "--yes", "--accept-unschedulable").OK().Says("cost:     0.170 USD an hour now, 0.170 after", "Karpenter's built-in table for us-east-1"))
+	show(l.Run("update", "cluster", "--yes", "--accept-unschedulable").OK().Says("cost:     0.170 USD an hour now, 0.170 after", "Prices are for instances alone, as of 2026-07-20"))
 	outcome.apply(forecasts)
 	ingress := runningIDs(l, "ingress")
 	show(l.Run(rollCommand("--instance-group=ingress")...).Exits(1).Says(stranded))

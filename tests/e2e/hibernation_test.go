@@ -90,9 +90,12 @@ func (s *shop) hibernates() {
 	s.t.Log(s.Run("hibernate", "cluster").OK().Says("no PodDisruptionBudget", "Must specify --yes to hibernate: kops-karpenter hibernate cluster --yes").Output())
 	specs := s.State("instancegroup/ingress")
 	killAt(s.Lab, http.MethodPut, api.ChannelPath, "hibernate", "cluster", "--yes")
-	for _, group := range []string{"general", "ingress", "spare"} {
-		expireLease(s.t.(*testing.T), s.Lab, group)
+	expireLeases := func() {
+		for _, group := range []string{"general", "ingress", "spare"} {
+			expireLease(s.t.(*testing.T), s.Lab, group)
+		}
 	}
+	expireLeases()
 	s.t.Log(s.Run("hibernate", "cluster", "--yes").OK().Output())
 	expectNoNodes := func() {
 		s.t.Helper()
@@ -110,8 +113,9 @@ func (s *shop) hibernates() {
 
 	s.t.Log("an update wakes nothing")
 	s.withHeadroom("null")
-	s.spec.Patch("general", "spec: {sysctlParameters: [vm.swappiness=1]}")
+	s.spec.Patch("general", "spec: {sysctlParameters: [vm.swappiness=1]}").Patch("ingress", "spec: {minSize: 3}")
 	s.t.Log(s.update().OK().Says("were hibernated by").Output())
+	specs = s.State("instancegroup/ingress")
 	s.ApplyChannel()
 	s.Wait("the buffer to be pruned", func() error {
 		templates, err := s.Kube.Clientset.CoreV1().PodTemplates("kube-system").List(s.t.Context(), metav1.ListOptions{})
@@ -121,8 +125,9 @@ func (s *shop) hibernates() {
 
 	s.t.Log("waking brings the static nodes back, and can be killed")
 	killAt(s.Lab, http.MethodPut, api.ChannelPath, "wake", "cluster", "--yes")
+	expireLeases()
 	s.t.Log(s.Run("wake", "cluster", "--yes").OK().Output())
-	if nodes := s.Kube.Nodes("ingress"); len(nodes) != 2 {
+	if nodes := s.Kube.Nodes("ingress"); len(nodes) != 3 {
 		s.t.Errorf("ingress has %d nodes", len(nodes))
 	}
 	s.Settle()

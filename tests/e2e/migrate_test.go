@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -249,7 +250,7 @@ spec: {minAvailable: 2, selector: {matchLabels: {app: %[1]s}}}
 	options.ResourceVersion = ""
 
 	var watcher sync.WaitGroup
-	fewest := len(up)
+	fewest, first := len(up), lo.Keys(up)
 	watcher.Go(func() {
 		for change := range changes.ResultChan() {
 			if pod, ok := change.Object.(*corev1.Pod); ok {
@@ -265,9 +266,9 @@ spec: {minAvailable: 2, selector: {matchLabels: {app: %[1]s}}}
 		if watcher.Wait(); m.t.Failed() {
 			return
 		}
-		// Three would mean that the watch saw no pod move.
-		if fewest != 2 {
-			m.t.Errorf("at its lowest %s had %d pods, want its budget of 2", name, fewest)
+		// It keeps three if they shared a node, since the new ones then start first.
+		if moved := lo.Without(first, lo.Keys(up)...); fewest < 2 || len(moved) == 0 {
+			m.t.Errorf("at its lowest %s had %d pods, and %q moved. Its budget is 2", name, fewest, moved)
 		}
 		m.Wait("the pods of "+name, allUp)
 	}

@@ -52,16 +52,17 @@ func TestReconcileUpgradesTheControlPlaneFirst(t *testing.T) {
 		t.Error("the run went on with the Cluster that it had read")
 	}
 
-	t.Log("the upgrade")
+	t.Log("the upgrade, from files")
+	reconcile = append(reconcile, "-f", spec.Patch(lab.ClusterName, "spec: {kubernetesVersion: 1.34.5}").File())
 	config := l.GCE.Hold(hooks.Object(http.MethodPut, api.ConfigPath("ingress")))
 	run := l.Start(reconcile...)
 	run.WaitFor("Updating the nodes")
 	l.Await("the nodes' new config", config.Arrived())
-	wantKubelets("v1.34.4", "v1.34.3")
+	wantKubelets("v1.34.5", "v1.34.3")
 	config.Release()
 	if result := run.Wait().OK().Says("up to date"); !strings.Contains(result.Stdout, "kubernetesVersion changed") {
 		t.Errorf("the plan is missing:\n%s", result.Stdout)
 	}
 	l.Settle()
-	wantKubelets("v1.34.4", "v1.34.4")
+	wantKubelets("v1.34.5", "v1.34.5")
 }

@@ -187,7 +187,7 @@ func describePods(pods []*corev1.Pod) string {
 
 // isRefused reports whether kube-scheduler has found no node for a pod that has all its claims.
 func (r *schedulerRig) isRefused(pod *corev1.Pod) bool {
-	return podutils.IsProvisionable(pod) && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+	return podutils.FailedToSchedule(pod) && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return strings.Contains(c.Message, "waiting for ephemeral volume controller")
 	})
 }

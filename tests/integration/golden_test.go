@@ -76,7 +76,7 @@ func stateFiles(files map[string]string, whole bool) map[string]string {
 	for name := range manifest.Groups {
 		got["state/"+api.ConfigPath(name)] = files[api.ConfigPath(name)]
 	}
-	objects := manifest.GroupObjects()
+	objects := append(manifest.GroupObjects(), manifest.Headroom()...)
 	if whole {
 		got["state.sha256"], objects = digests(files), must(addon.ParseObjects([]byte(files[api.ManifestPath])))
 		for location, text := range files {

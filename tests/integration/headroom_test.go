@@ -1,8 +1,30 @@
 package integration
 
 import (
+	"strings"
 	"testing"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kops-karpenter/kops-karpenter/internal/api"
+	"github.com/kops-karpenter/kops-karpenter/internal/fieldpath"
 )
+
+func TestHeadroomDoesNotStopARollback(t *testing.T) {
+	w := startStored(t, "aws", "general: {spec: {machineType: c5.large}}")
+	w.change(`general: {` + setting("headroom: {nvidia.com/gpu: 1}") + `, spec: {machineType: g4dn.xlarge}}`)
+	if findings := must(w.rollBack()).Findings.Error(); !strings.Contains(findings, "and so does its stored spec, in spec.machineType") {
+		t.Errorf("the findings are %s", findings)
+	}
+}
+
+func TestHeadroomUnderCompatibilitySelectsItsPool(t *testing.T) {
+	runCases(t, "aws", []renderCase{row("without the group's label", `general: {`+setting("{compatibility: kops-1.37, headroom: {cpu: 1}}")+`}`, func(o outcome) error {
+		template, _ := lo.Find(o.objects, func(object *unstructured.Unstructured) bool { return object.GetKind() == api.KindPodTemplate })
+		return sameAsYAML("its selector", fieldpath.Lookup(template.Object, fieldpath.Split("template.spec.nodeSelector")), "{karpenter.sh/nodepool: general}")
+	})})
+}
 
 func TestHeadroom(t *testing.T) {
 	const room = "headroom: {pods: 2, cpu: 1500m, memory: 2Gi}"

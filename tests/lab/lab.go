@@ -24,6 +24,34 @@
 // the test, and their logs are shown when it fails. With LAB_LOGS set to a folder, the whole logs are kept there.
 //
 // The programs are found as [Program] says.
+//
+// # Writing a story
+//
+// A story is a test in tests/e2e with the build tag e2e, or "e2e && long" to keep it out of CI.
+//
+//   - Wait on a condition with [Lab.Wait], never for a fixed time.
+//   - Chain steps in one lab: booting one costs more than most steps.
+//   - [Lab.Hooks] can count, delay, fail or hold the requests of a command.
+//   - [Kubelet.Crash] and [Kubelet.NeverReady] make pods fail on chosen nodes or on one image, and [Kubelet.StopJoins] keeps machines from joining.
+//   - Let the cluster settle before an update. As on a real node, a machine whose script holds an old config hash never joins.
+//
+// # Where the stand-ins differ
+//
+// The [Kubelet] derives each Node's resources from its instance type, disks and nodeup config, and shares no code with the renderer.
+// It hides 7.5% of the memory on AWS and 6.5% on GCE, as the providers assume, and 1/64 of the disk. A QEMU guest lost 3.3% and 1.9%.
+// Pods that fit turn ready at once, use no memory and are never evicted. No node has a GPU. Terminating the control plane stops
+// Karpenter, but not the API server. Karpenter runs without leader election.
+//
+// Karpenter and our controller run under the addon's ServiceAccounts. On AWS, a proxy checks each of their calls against their IAM roles:
+// its action, tagging, iam:PassRole, and the bucket or object. It does not evaluate conditions, other resources, trust or bucket policies,
+// permissions boundaries, or what AWS calls on a role's behalf. Commands, kops-channels and nodes have all rights.
+//
+// moto terminates instances at once, and cannot hold a security group rule without ports, so stories use Cilium and not Calico.
+// The proxy corrects it where it would mislead kOps or Karpenter: a fleet launches the cheapest type, and a subnet that is in use cannot be deleted.
+//
+// On GCE only the deletion of a VM takes time, and there is no Cloud DNS. The stand-in for the provider is written from its source, makes up
+// its prices, and gives up a stopped VM without draining it. The real one runs only in a network namespace, since it would reach for the internet.
+// Build it against this project's Kubernetes and Google libraries. What the addon holds for newer versions of it comes from reading their source.
 package lab
 
 import (

@@ -73,7 +73,7 @@ func (Driver) Profile() cloud.Profile {
 	return cloud.Profile{
 		// kOps refuses Karpenter groups on GCE.
 		KopsManager:     kops.InstanceManagerCloudGroup,
-		NodeClassSchema: nodeClassSchema, RegionalSubnets: true,
+		NodeClassSchema: nodeClassSchema, RegionalSubnets: true, NeedsAllOffers: true,
 		LabelDomains: []string{"k8s.gcp", "gke.io", "cloud.google.com"},
 		// Every region has a zone b. Some lack a.
 		Image: "placeholder/image", MachineType: "e2-medium", ZoneSuffix: "-b",

@@ -15,7 +15,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/store"
 	"github.com/kops-karpenter/kops-karpenter/internal/update"
-	"github.com/kops-karpenter/kops-karpenter/pkg/finding"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -37,7 +36,7 @@ func (c *Client) Reconcile(ctx context.Context, o ops.ReconcileOptions) (*ops.Up
 	if result.Plan != nil && !o.AcceptUnschedulable {
 		// The nodes of a group with "rollout: manual" are rolled too.
 		refusals, _ := result.Plan.Forecasts().Findings(true)
-		result.Refusals = finding.List(lo.Uniq(append(result.Refusals, refusals...))).Sorted()
+		result.Refusals = lo.Uniq(append(result.Refusals, refusals...)).Sorted()
 	}
 	switch {
 	case !o.Yes:

@@ -377,3 +377,46 @@ spec:
       startupTaints:
       - effect: NoSchedule
         key: node.cilium.io/agent-not-ready
+---
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: spot
+  name: headroom-spot
+  namespace: kube-system
+template:
+  metadata:
+    labels:
+      kops-karpenter/instance-group: spot
+  spec:
+    containers:
+    - image: none
+      name: headroom
+      resources:
+        limits:
+          cpu: 500m
+          memory: 1Gi
+        requests:
+          cpu: 500m
+          memory: 1Gi
+    nodeSelector:
+      kops.k8s.io/instancegroup: spot
+---
+apiVersion: autoscaling.x-k8s.io/v1beta1
+kind: CapacityBuffer
+metadata:
+  labels:
+    addon.kops.k8s.io/name: karpenter.sh
+    app.kubernetes.io/managed-by: kops
+    k8s-addon: karpenter.sh
+    kops-karpenter/instance-group: spot
+  name: headroom-spot
+  namespace: kube-system
+spec:
+  podTemplateRef:
+    name: headroom-spot
+  replicas: 2
