@@ -37,7 +37,7 @@ peers: build
 	$(GO_BUILD) -o bin/ $$(go list tool | grep -v /nodeup) ./tests/lab/gcecontroller
 
 e2e: peers ## Run the stories against real servers on loopback; RUN=regexp picks some, and V=1 shows each step
-	path=$$(hack/install-lab.sh) && PATH=$$path $(LAB_TEST) -tags=e2e -parallel=2 -timeout=40m -run='$(RUN)' ./tests/e2e
+	path=$$(hack/install-lab.sh) && PATH=$$path $(LAB_TEST) -tags=e2e -parallel=3 -timeout=40m -run='$(RUN)' ./tests/e2e
 
 # The stories in files with the build tag "long", and longer runs of the two tests of forecasts.
 LONG = $(or $(RUN),^($(shell grep -l '^//go:build.* long' tests/e2e/*.go | xargs grep -ho '^func Test\w*' | cut -c6- | tr '\n' '|')TestForecast|TestForecastAgreesWithScheduler|TestTour|TestARealNodeBoots)$$)

@@ -108,10 +108,11 @@ func failingWorkloads(ctx context.Context, f *live.Fleet, groups []*live.Group) 
 	return failing, nil
 }
 
-// longUnready describes a pod that is in CrashLoopBackOff, or has not been ready for as long as a rolling update would wait.
+// longUnready describes a pod that has not been ready for as long as a rolling update would wait, or that is not ready and has crashed lately.
+// Such a pod is in CrashLoopBackOff only between its starts.
 func longUnready(pod *corev1.Pod, now time.Time) string {
 	ready, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
-	if ready.Status != corev1.ConditionFalse || live.HealthOf(pod, now).Waiting != "CrashLoopBackOff" && now.Sub(ready.LastTransitionTime.Time) < ops.DefaultStepOptions().ValidationTimeout {
+	if ready.Status != corev1.ConditionFalse || !live.HealthOf(pod, now).Restless && now.Sub(ready.LastTransitionTime.Time) < ops.DefaultStepOptions().ValidationTimeout {
 		return ""
 	}
 	return whyNotReady(pod)

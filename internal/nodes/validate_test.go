@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/validation"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -129,4 +131,20 @@ func validity(result *validation.ValidationCluster) string {
 		messages = append(messages, failure.Message)
 	}
 	return strings.Join(messages, "; ")
+}
+
+func TestACrashLoopIsSeenBetweenItsCrashes(t *testing.T) {
+	now := metav1.Now()
+	pod := &corev1.Pod{Status: corev1.PodStatus{
+		Conditions:        []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: now}},
+		ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}}},
+	}}
+	if got := longUnready(pod, now.Time); got != "" {
+		t.Errorf("a pod that is starting for the first time fails: %s", got)
+	}
+	container := &pod.Status.ContainerStatuses[0]
+	container.RestartCount, container.LastTerminationState.Terminated = 1, &corev1.ContainerStateTerminated{ExitCode: 1, FinishedAt: now}
+	if longUnready(pod, now.Time) == "" {
+		t.Error("a pod that is starting again after a crash does not fail")
+	}
 }
