@@ -36,13 +36,20 @@ const (
 	solveWork = 300
 )
 
-// admits reports whether a pool's taints and labels allow the pod, whatever its size.
-func (m *model) admits(p *pool, pod *podInfo) bool {
-	return shared(p.admitted, m.rulesOf(pod).nodeRules, func() bool {
-		return untolerated(pod.Pod, p.Spec.Template.Spec.Taints) == nil && slices.ContainsFunc(alternatives(m.forKarpenter(pod)), func(wanted scheduling.Requirements) bool {
-			return p.requirements.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
-		})
+// Admits reports whether a pool's taints and labels allow the pod, whatever its size.
+func Admits(object *karpv1.NodePool, pod *corev1.Pod) bool {
+	return newPool(object, nil, false).admits(pod)
+}
+
+func (p *pool) admits(pod *corev1.Pod) bool {
+	return untolerated(pod, p.Spec.Template.Spec.Taints) == nil && slices.ContainsFunc(alternatives(pod), func(wanted scheduling.Requirements) bool {
+		return p.requirements.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
 	})
+}
+
+// admits asks the pool once for all pods with the same rules.
+func (m *model) admits(p *pool, pod *podInfo) bool {
+	return shared(p.admitted, m.rulesOf(pod).nodeRules, func() bool { return p.admits(m.forKarpenter(pod)) })
 }
 
 // looksAt is false for a pod that Karpenter refuses to launch anything for.

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/upup/pkg/fi"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
 	"github.com/kops-karpenter/kops-karpenter/internal/forecast"
@@ -165,9 +164,7 @@ func Hibernations(ctx context.Context, f *live.Fleet, names []string, waking boo
 func awaitsWaking(pod *corev1.Pod, running *live.Inventory) bool {
 	return lo.SomeBy(lo.Values(running.Groups), func(g *live.Group) bool {
 		return slices.ContainsFunc(g.Pools, func(pool *live.Pool) bool {
-			template := pool.Spec.Template
-			return published.HibernationOf(pool.Object) != nil && scheduling.Taints(template.Spec.Taints).ToleratesPod(pod) == nil &&
-				scheduling.NewLabelRequirements(template.Labels).IsCompatible(scheduling.NewStrictPodRequirements(pod), scheduling.AllowUndefinedWellKnownLabels)
+			return published.HibernationOf(pool.Object) != nil && forecast.Admits(pool.NodePool, pod)
 		})
 	})
 }

@@ -43,6 +43,8 @@ func TestWakingDoesNotOvertakeAHibernation(t *testing.T) {
 func TestOnlyPodsOfAHibernatedPoolAwaitItsWaking(t *testing.T) {
 	pool := &live.Pool{NodePool: &karpv1.NodePool{}, Object: &unstructured.Unstructured{Object: map[string]any{}}}
 	pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+	pool.Spec.Template.Spec.NodeClassRef = &karpv1.NodeClassReference{}
+	pool.Spec.Template.Spec.Requirements = []karpv1.NodeSelectorRequirementWithMinValues{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}}
 	running := &live.Inventory{Groups: map[string]*live.Group{"gpu": {Pools: []*live.Pool{pool}}}}
 	tolerant := corev1.PodSpec{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 	if awaitsWaking(&corev1.Pod{Spec: tolerant}, running) {
@@ -52,5 +54,19 @@ func TestOnlyPodsOfAHibernatedPoolAwaitItsWaking(t *testing.T) {
 	elsewhere := corev1.PodSpec{Tolerations: tolerant.Tolerations, NodeSelector: map[string]string{"tier": "edge"}}
 	if !awaitsWaking(&corev1.Pod{Spec: tolerant}, running) || awaitsWaking(&corev1.Pod{}, running) || awaitsWaking(&corev1.Pod{Spec: elsewhere}, running) {
 		t.Error("only the pod that the pool would take waits for it")
+	}
+	wantsOneOf := func(key string, values ...string) *corev1.Pod {
+		terms := lo.Map(values, func(value string, _ int) corev1.NodeSelectorTerm {
+			return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}}
+		})
+		affinity := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+		return &corev1.Pod{Spec: corev1.PodSpec{Tolerations: tolerant.Tolerations, Affinity: &corev1.Affinity{NodeAffinity: affinity}}}
+	}
+	if awaitsWaking(wantsOneOf(corev1.LabelTopologyZone, "b"), running) {
+		t.Error("a pod waits for a pool that is not in its zone")
+	}
+	pool.Spec.Template.Labels = map[string]string{"tier": "gpu"}
+	if !awaitsWaking(wantsOneOf("tier", "edge", "gpu"), running) {
+		t.Error("a pod does not wait for the pool that its second term selects")
 	}
 }
