@@ -23,12 +23,6 @@ import (
 
 var rolloutNodes = flag.Int("nodes", 30, "the size of the group in BenchmarkRollout")
 
-func openShopOnAWS(t testing.TB, nodes, workloads int, patch string) *shop {
-	l := lab.New(t)
-	l.StartAWS()
-	return openShop(t, l, nodes, workloads, patch)
-}
-
 // vary makes a version that no earlier round has rolled back.
 func (s *shop) vary(round int) {
 	s.spec.Patch("ingress", fmt.Sprintf("spec: {sysctlParameters: [vm.swappiness=%d]}", round))

@@ -44,6 +44,12 @@ type shop struct {
 	fewest map[string]int
 }
 
+func openShopOnAWS(t testing.TB, nodes, workloads int, patch string) *shop {
+	l := lab.New(t)
+	l.StartAWS()
+	return openShop(t, l, nodes, workloads, patch)
+}
+
 // openShop starts the cluster on the lab's cloud, with the group patched. Every second workload has one pod, and every third a budget.
 func openShop(t testing.TB, l *lab.Lab, nodes, workloads int, patch string) *shop {
 	s := &shop{Lab: l, t: t, oldImage: lab.AMI, newImage: lab.NewerAMI, nodes: nodes, replicas: map[string]int{}}
@@ -211,9 +217,8 @@ func (s *shop) lonePod(random *rand.Rand) string {
 // TestDefaultRollout merges a bad image, merges it again, and then mends it.
 func TestDefaultRollout(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t)
-	l.StartAWS()
-	s := openShop(t, l, 10, 12, "spec: {rollingUpdate: {maxSurge: 3}}")
+	s := openShopOnAWS(t, 10, 12, "spec: {rollingUpdate: {maxSurge: 3}}")
+	l := s.Lab
 
 	t.Log("a bad image")
 	victim := s.lonePod(rand.New(rand.NewPCG(1, 0)))
