@@ -68,7 +68,11 @@ func (l *Lock) EditPools(ctx context.Context, edit func(pool *unstructured.Unstr
 	if !changed {
 		return nil
 	}
-	documents = slices.DeleteFunc(documents, func(document []byte) bool { return document == nil })
+	lastGoes := documents[len(documents)-1] == nil
+	if documents = slices.DeleteFunc(documents, func(document []byte) bool { return document == nil }); lastGoes {
+		// The newline that ends the new last document was part of the separator.
+		documents[len(documents)-1] = slices.Concat(documents[len(documents)-1], []byte("\n"))
+	}
 	if err := s.announce(bytes.Join(documents, []byte(separator)), ""); err != nil {
 		return err
 	}

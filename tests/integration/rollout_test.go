@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kops/pkg/apis/kops/registry"
@@ -240,5 +241,26 @@ func TestNodesMoveToANewZoneBeforeAnyGoes(t *testing.T) {
 	replicas := lo.SliceToMap(w.manifest().Groups["ingress"].NodePools, func(pool *unstructured.Unstructured) (string, int) { return pool.GetName(), published.Replicas(pool) })
 	if want := map[string]int{"ingress": 2, "ingress-us-east-1b": 1}; !maps.Equal(replicas, want) {
 		t.Errorf("the pools are %v, want %v", replicas, want)
+	}
+}
+
+func TestTheEndOfAHoldLeavesWhatAnUpdateWouldPublish(t *testing.T) {
+	w := startStored(t, "aws", `ingress: {spec: {subnets: [a, b]}}`)
+	w.store(`ingress: {spec: {subnets: [b]}}`)
+	must(w.blindly(regardless, "ingress", "ingress-us-east-1b"))
+	lock := must(published.AcquireLock(t.Context(), must(w.Clientset.ConfigBaseFor(w.Cluster)), w.Cluster))
+	must(0, lock.EditPools(t.Context(), func(pool *unstructured.Unstructured) {
+		hold := published.HoldOf(pool)
+		if published.SetHold(pool, nil); hold != nil && hold.Dropped {
+			pool.Object = nil
+		}
+	}, nil))
+	lock.Release()
+	released := w.files()
+	must(w.blindly(regardless, "ingress", "ingress"))
+	for path, text := range w.files() {
+		if diff := gocmp.Diff(released[path], text); diff != "" {
+			t.Errorf("the next update changes %s:\n%s", path, diff)
+		}
 	}
 }
