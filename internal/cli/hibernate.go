@@ -23,6 +23,7 @@ func (a *app) newWakeClusterCommand() *cobra.Command {
 	return a.hibernating((*cloudup.Client).Wake, "wake", "The groups are awake", &cobra.Command{
 		Short: "Give hibernated groups their nodes back",
 		Long: `Ends what "hibernate cluster" began, and returns once the static nodes are ready. The other nodes come as pods need them.
+If a group has changed meanwhile, it watches the workloads that ran before, and goes back if one fails on the new nodes.
 If it is interrupted, run it again. Without --yes this is a preview.`,
 		Example: "  kops-karpenter wake cluster --yes",
 	})

@@ -132,6 +132,14 @@ func TestStatus(t *testing.T) {
 	expectGolden(t, "status.txt", text)
 }
 
+func TestStatusNamesAHibernationThatWasCutShort(t *testing.T) {
+	c, _, _ := shop(t)
+	c.NodePools[0].Annotations = map[string]string{api.HibernatedAnnotation: `{"by": "ci@runner"}`}
+	if s := must(forecast.StatusOf(t.Context(), c.stored(), c.driver, nil, true)); !strings.Contains(strings.Join(s.Attention, " "), "is hibernated, but still has 2 nodes") {
+		t.Errorf("the status is:\n%s", s)
+	}
+}
+
 func TestNearestGroupHasTheLeastAmiss(t *testing.T) {
 	c := newCluster(t)
 	c.add(group{name: "a", label: "edge", taint: "a:NoSchedule"}, "")

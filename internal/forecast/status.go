@@ -101,6 +101,9 @@ func (m *model) attention(g Inventory, row ops.GroupStatus) (lines []string) {
 	if g.Paused != "" {
 		add(`was %s. "resume cluster" ends that.`, g.Paused)
 	}
+	if row.Hibernation != nil && row.Ready > 0 {
+		add(`is hibernated, but still has %s. Run "hibernate cluster --yes" again.`, words.Count(row.Ready, "node"))
+	}
 	for _, p := range predicates.Filter(sortedValues(m.pools), func(p *pool) bool { return p.group == g.Name }) {
 		running := predicates.Filter(m.nodes, func(n *node) bool { return n.poolName() == p.Name && !n.leaving })
 		if limit, limited := p.Spec.Limits[resources.Node]; limited && !p.isStatic() && limit.Value() > 0 && int64(len(running)) >= limit.Value() {

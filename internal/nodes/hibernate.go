@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/api"
@@ -37,7 +38,7 @@ func Hibernate(ctx context.Context, f *live.Fleet, names []string, h *ops.Hibern
 		return d
 	})
 	return withLeases(ctx, f, lo.Keys(groups), func(ctx context.Context) error {
-		if err := setHibernation(ctx, f, groups, h); err != nil {
+		if err := publishHibernation(ctx, f, groups, h); err != nil {
 			return err
 		}
 		// Karpenter may have made a claim just before it saw the limit.
@@ -83,55 +84,63 @@ func withLeases(ctx context.Context, f *live.Fleet, groups []string, work func(c
 	return withLease(ctx, f.Begin(live.KarpenterGroup(first)), func(ctx context.Context) error { return withLeases(ctx, f, lo.Without(groups, first), work) })
 }
 
-// Wake gives the named groups or all their sizes back, and returns once their static nodes are ready.
-func Wake(ctx context.Context, f *live.Fleet, names []string) error {
-	groups, err := publishedGroups(ctx, f, names)
+// setHibernation hibernates the groups, or wakes them if h is nil.
+func setHibernation(f *live.Fleet, groups map[string]*published.Group, h *ops.Hibernation) poolChange {
+	return poolChange{f: f, groups: groups, apply: func(pool *unstructured.Unstructured, group *published.Group) {
+		published.SetHibernation(pool, lo.Ternary(h == nil, nil, cmp.Or(group.Hibernation(), h)))
+	}}
+}
+
+// publishHibernation also notes which workloads run well, so that a change that is made meanwhile can be judged by them.
+func publishHibernation(ctx context.Context, f *live.Fleet, groups map[string]*published.Group, h *ops.Hibernation) error {
+	running, err := f.Inventory(ctx)
 	if err != nil {
 		return err
 	}
-	names = slices.Sorted(maps.Keys(groups))
-	// A node that is launched from the objects before an update could not join, and their sizes may be old too.
-	err = awaitObjects(ctx, f, channelsTime, names, func(want *Expected, g *live.Group) []Problem {
-		problems := want.differences(g, "spec.template")
-		for _, pool := range fi.ValueOf(want.Manifest.Groups[g.Spec.Name]).NodePools {
-			if have := g.Pool(pool.GetName()); have != nil && published.WakesOtherwise(pool, have.Object) {
-				problems = append(problems, problemWith(pool, "has not got its published size yet"))
-			}
-		}
-		return problems
+	awake := lo.PickBy(groups, func(_ string, g *published.Group) bool { return g.Hibernation() == nil })
+	machines := lo.MapValues(awake, func(_ *published.Group, name string) []*live.Machine {
+		return fi.ValueOf(running.Groups[name]).Machines
 	})
-	if err == nil {
-		err = withLeases(ctx, f, names, func(ctx context.Context) error { return setHibernation(ctx, f, groups, nil) })
-	}
+	pods, err := f.API.PodsOfAll(ctx, lo.Flatten(lo.Values(machines)))
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		err := f.Begin(live.KarpenterGroup(name)).Watch(ctx, hibernationTimeout, func(g *live.Group) (string, error) {
-			if published.HibernationOf(g.Objects()...) != nil {
-				return "the cluster to hold what was published", nil
-			}
-			return words.Because("the static nodes", shortPools(g, false)), nil
-		})
-		if err != nil {
-			return fmt.Errorf("waking %s: %w", name, err)
+	change := setHibernation(f, groups, h)
+	change.note = func(history *published.History) {
+		history.Slept = lo.Assign(history.Slept, lo.MapValues(machines, func(own []*live.Machine, _ string) published.Sleep {
+			ran, nodes := live.Baseline{}, live.NodeNames(own)
+			ran.Note(predicates.Filter(pods, func(pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) }), time.Now())
+			return published.Sleep{Entry: lo.LastOrEmpty(history.Entries).ID, Ran: ran.List()}
+		}))
+	}
+	// An update may publish a change while this waits for the state store's lock. The guard is asked once that is taken.
+	guarded := live.WithGuard(ctx, func() error {
+		now, err := publishedGroups(ctx, f, lo.Keys(groups))
+		return cmp.Or(err, refuseUntried(now, running), live.MayWrite(ctx))
+	})
+	if err := change.publish(guarded, ops.HistoryHibernate, func(g *published.Group) bool { return awake[g.Name] != nil }); err != nil {
+		return err
+	}
+	return change.editLiveAfterChannels(ctx)
+}
+
+// refuseUntried fails if a group would wake on a change that is still held back from its nodes.
+func refuseUntried(groups map[string]*published.Group, running *live.Inventory) error {
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		stored, g := groups[name], running.Groups[name]
+		if stored.Hibernation() != nil {
+			continue
+		}
+		if hold := stored.Hold(); hold != nil {
+			return fmt.Errorf("%s would wake on nodes that no workload has tried. %s", name, hold.Describe(name))
+		}
+		stale := lo.CountBy(fi.ValueOf(g).Machines, func(m *live.Machine) bool { return m.Claim != nil && m.Outdated() })
+		if stale > 0 && !driftIsOn(g) {
+			return fmt.Errorf(`%s keeps a change from %s, and would wake with that change on all of them. Finish it with %s, or take it back with "rollback cluster"`,
+				name, words.Count(stale, "node"), lo.Ternary(stored.Pause() == nil, `"rolling-update cluster"`, `"resume cluster"`))
 		}
 	}
 	return nil
-}
-
-func setHibernation(ctx context.Context, f *live.Fleet, groups map[string]*published.Group, h *ops.Hibernation) error {
-	change := poolChange{f, groups, func(pool *unstructured.Unstructured, group *published.Group) {
-		published.SetHibernation(pool, lo.Ternary(h == nil, nil, cmp.Or(group.Hibernation(), h)))
-	}}
-	err := change.publish(ctx, lo.Ternary(h == nil, ops.HistoryWake, ops.HistoryHibernate), func(g *published.Group) bool { return (g.Hibernation() == nil) != (h == nil) })
-	if err == nil {
-		err = progress.Sleep(ctx, applyTime)
-	}
-	if err != nil {
-		return err
-	}
-	return change.editLive(ctx)
 }
 
 // Hibernations describes the named groups or all, before they are hibernated or woken. It refuses to hibernate a group whose rollout has not ended.
@@ -140,12 +149,18 @@ func Hibernations(ctx context.Context, f *live.Fleet, names []string, waking boo
 	if err != nil {
 		return nil, err
 	}
+	if !waking {
+		running, err := f.Inventory(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := refuseUntried(groups, running); err != nil {
+			return nil, err
+		}
+	}
 	result := &ops.Hibernations{Waking: waking, Static: map[string]int{}}
 	var inventory []forecast.Inventory
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		if hold := groups[name].Hold(); hold != nil && !waking && groups[name].Hibernation() == nil {
-			return nil, fmt.Errorf("%s would wake on nodes that no workload has tried. %s", name, hold.Describe(name))
-		}
 		inventory, result.Static[name] = append(inventory, forecast.Inventory{Name: name}), lo.SumBy(groups[name].Awake().NodePools, published.Replicas)
 	}
 	s, err := forecast.Gather(ctx, f)
@@ -158,13 +173,4 @@ func Hibernations(ctx context.Context, f *live.Fleet, names []string, waking boo
 	}
 	result.Groups, result.Currency = status.Groups, fi.ValueOf(status.Prices).Currency
 	return result, nil
-}
-
-// awaitsWaking reports whether a pod selects and tolerates a pool that is hibernated.
-func awaitsWaking(pod *corev1.Pod, running *live.Inventory) bool {
-	return lo.SomeBy(lo.Values(running.Groups), func(g *live.Group) bool {
-		return slices.ContainsFunc(g.Pools, func(pool *live.Pool) bool {
-			return published.HibernationOf(pool.Object) != nil && forecast.Admits(pool.NodePool, pod)
-		})
-	})
 }

@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/predicates"
+	"k8s.io/kubectl/pkg/util/podutils"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
 
@@ -108,7 +110,11 @@ func (m *model) runPods() {
 		default:
 			ready = corev1.ConditionTrue
 		}
-		m.patch("pods", pod.Name, fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":%q}],"containerStatuses":%s}}`, ready, containers))
+		since := lo.FirstOrEmpty(pod.Status.Conditions).LastTransitionTime
+		if since.IsZero() || podutils.IsPodReady(pod) != (ready == corev1.ConditionTrue) {
+			since = metav1.Now()
+		}
+		m.patch("pods", pod.Name, fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%s}],"containerStatuses":%s}}`, ready, mustJSON(since), containers))
 	}
 }
 

@@ -65,7 +65,7 @@ func SetPause(ctx context.Context, f *live.Fleet, names []string, pause *ops.Pau
 	if err != nil {
 		return err
 	}
-	change := poolChange{f, groups, func(pool *unstructured.Unstructured, group *published.Group) {
+	change := poolChange{f: f, groups: groups, apply: func(pool *unstructured.Unstructured, group *published.Group) {
 		published.SetPause(pool, lo.Ternary(pause == nil, nil, cmp.Or(group.Pause(), pause)))
 	}}
 
@@ -106,6 +106,8 @@ type poolChange struct {
 	f      *live.Fleet
 	groups map[string]*published.Group
 	apply  func(*unstructured.Unstructured, *published.Group)
+	// note, if it is not nil, adds more than the entry to the history.
+	note func(*published.History)
 }
 
 func (c poolChange) edit(pool *unstructured.Unstructured) {
@@ -119,12 +121,23 @@ func (c poolChange) editLive(ctx context.Context) error {
 	return editLivePools(ctx, c.f, pools, c.edit)
 }
 
+// editLiveAfterChannels is editLive for a change that has just been published.
+func (c poolChange) editLiveAfterChannels(ctx context.Context) error {
+	if err := progress.Sleep(ctx, applyTime); err != nil {
+		return err
+	}
+	return c.editLive(ctx)
+}
+
 // publish also notes the action in the history, for the groups that it changes.
 func (c poolChange) publish(ctx context.Context, action string, changes func(*published.Group) bool) error {
 	err := publishPools(ctx, c.f, c.edit, func(h *published.History) {
 		h.Add(ops.HistoryEntry{Time: time.Now(), By: live.User(), Action: action, Groups: lo.FilterMap(slices.Sorted(maps.Keys(c.groups)), func(name string, _ int) (ops.Rollout, bool) {
 			return ops.Rollout{Group: name}, changes(c.groups[name])
 		})})
+		if c.note != nil {
+			c.note(h)
+		}
 	})
 	if err != nil {
 		return fmt.Errorf("the state store was not changed, so channels and the controller will follow what it had: %w", err)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/kops/pkg/apis/kops"
 	"k8s.io/kops/pkg/predicates"
 	"k8s.io/kops/pkg/validation"
+	"k8s.io/kops/upup/pkg/fi"
 
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
@@ -63,6 +64,10 @@ func addChecks(ctx context.Context, f *live.Fleet, status *ops.Status, result va
 		}
 	}
 	for _, row := range status.Groups {
+		if stored := fi.ValueOf(result.manifest).Groups[row.Name]; stored != nil && len(stored.Headroom) > 0 && row.Headroom == nil && row.Hibernation == nil {
+			buffer := lo.LastOrEmpty(stored.Headroom)
+			attention = append(attention, fmt.Sprintf("%s may have no headroom: CapacityBuffer %s/%s is missing, is not ready, or cannot be read", row.Name, buffer.GetNamespace(), buffer.GetName()))
+		}
 		if row.Stale > 0 && !slices.ContainsFunc(status.Rollouts, func(r ops.RolloutStatus) bool { return r.Group == row.Name }) {
 			attention = append(attention, fmt.Sprintf(`%s has %s. "explain node" says what holds one, and "rolling-update cluster" replaces them`, row.Name, words.Count(row.Stale, "stale node")))
 		}

@@ -68,7 +68,7 @@ func validate(ctx context.Context, f *live.Fleet, o ops.ValidateOptions, rolling
 		return validated{ValidationCluster: result}, err
 	}
 	result.Failures = slices.DeleteFunc(result.Failures, func(e *validation.ValidationError) bool {
-		return e.Kind == "Pod" && nodeless[e.Name] != nil && awaitsWaking(nodeless[e.Name], status)
+		return e.Kind == "Pod" && nodeless[e.Name] != nil && awaitsWaking(nodeless[e.Name], status.Groups)
 	})
 	var groups []*live.Group
 	for _, spec := range f.Groups() {

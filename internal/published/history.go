@@ -35,6 +35,8 @@ type History struct {
 	Undone time.Time `json:"undone,omitzero"`
 	// RolledBack holds, by group, the versions that are not published again unasked. They outlast the entries.
 	RolledBack map[string][]RolledBack `json:"rolledBack,omitempty"`
+	// Slept holds the last hibernation of each group.
+	Slept map[string]Sleep `json:"slept,omitempty"`
 
 	// Damaged is why the file could not be read. The next change starts a new one.
 	Damaged error `json:"-"`
@@ -50,6 +52,15 @@ type RolledBack struct {
 	Cause string    `json:"cause"`
 }
 
+// Sleep is what is needed to judge a change that is published while a group has no nodes.
+type Sleep struct {
+	// Entry is the ID of the hibernation, and Ran lists the workloads that ran well as it began.
+	Entry int        `json:"entry"`
+	Ran   []Workload `json:"ran,omitempty"`
+	// Untried is the ID of the last update since then whose canary has been left to the waking, or 0.
+	Untried int `json:"untried,omitempty"`
+}
+
 // ReadHistory returns an empty history if there is none.
 func ReadHistory(ctx context.Context, base vfs.Path) (*History, error) {
 	data, err := readFile(ctx, base.Join(api.HistoryPath))
@@ -61,6 +72,17 @@ func ReadHistory(ctx context.Context, base vfs.Path) (*History, error) {
 		return &History{Damaged: err, raw: data}, nil
 	}
 	return h, err
+}
+
+// EditHistory changes the history, and nothing else.
+func (l *Lock) EditHistory(ctx context.Context, edit func(*History)) error {
+	history, err := ReadHistory(ctx, l.base)
+	if err != nil {
+		return err
+	}
+	edit(history)
+	history.Version = historyVersion
+	return l.put(ctx, api.HistoryPath, []byte(words.JSON(history)))
 }
 
 // NextID is the ID that the next entry gets.

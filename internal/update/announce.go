@@ -76,7 +76,7 @@ func announce(ctx context.Context, p *Prepared, earlier *planned) (current plann
 	if p.history.Damaged != nil {
 		seen.notes = append(seen.notes, fmt.Sprintf("The history starts anew, and no longer knows which versions were rolled back, as %v.", p.history.Damaged))
 	}
-	current.Notes = slices.Concat(seen.notes, advice.Notes, holdNotes(p, current), lo.Map(seen.edits, editNote))
+	current.Notes = slices.Concat(seen.notes, advice.Notes, holdNotes(p, current), hibernationNotes(p, current), lo.Map(seen.edits, editNote))
 	if seen.unchecked != nil {
 		current.Unchecked = fmt.Sprintf("The NodePools and NodeClasses in the cluster were not compared with the published ones: %v", seen.unchecked)
 		current.Notes = append(current.Notes, current.Unchecked+".")

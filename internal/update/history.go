@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -20,6 +21,7 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
+	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -45,7 +47,8 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 		return fmt.Errorf("keeping the spec for a rollback: %w", err)
 	}
 	v.RolledOut = func(group string, earlier *published.Earlier) bool {
-		if fi.ValueOf(current.state.Baseline().Groups[group].Hold()).Canary {
+		running := current.state.Baseline().Groups[group]
+		if fi.ValueOf(running.Hold()).Canary || running.Hibernation() != nil && earlier.Update > p.history.Slept[group].Entry {
 			return false
 		}
 		if outcome := p.history.Of(earlier.Update, group).Outcome; outcome == ops.Released || outcome == ops.Finished {
@@ -60,7 +63,34 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 	if v.Ran, err = runningWell(ctx, p, current, v.Replacing); err != nil {
 		progress.Say(ctx, "warning: status and validate will not know which workloads ran on the old nodes: %v", err)
 	}
+	for _, name := range changedAsleep(current) {
+		v.Ran = lo.Assign(v.Ran, map[string][]published.Workload{name: p.history.Slept[name].Ran})
+	}
 	return current.state.WantVersions(ctx, p.graph.Base, v)
+}
+
+// changedAsleep names the hibernated groups that will wake on other nodes than they had.
+func changedAsleep(current planned) []string {
+	return predicates.Filter(current.WouldReplace(), func(name string) bool { return current.state.Baseline().Groups[name].Hibernation() != nil })
+}
+
+// triedAtWaking names those of them that are to have a canary.
+func triedAtWaking(p *Prepared, current planned) []string {
+	rollouts := p.addon.input.rollouts()
+	return predicates.Filter(changedAsleep(current), func(name string) bool { return p.restored == nil && rollouts[name] == settings.RolloutCanary })
+}
+
+// hibernationNotes says what becomes of a change that is published while groups are hibernated.
+func hibernationNotes(p *Prepared, current planned) (notes []string) {
+	if names := triedAtWaking(p, current); len(names) > 0 {
+		notes = append(notes, fmt.Sprintf(`The change to %s is tried by "wake cluster", which goes back if workloads fail on the new nodes.`, strings.Join(names, ", ")))
+	}
+	before := current.state.Baseline()
+	added, _ := lo.Difference(slices.Sorted(maps.Keys(p.addon.Manifest.Groups)), lo.Keys(before.Groups))
+	if len(added) > 0 && slices.ContainsFunc(before.SortedGroups(), func(g *published.Group) bool { return g.Hibernation() != nil }) {
+		notes = append(notes, fmt.Sprintf(`New groups start awake, so %s may launch nodes. "hibernate cluster" ends that.`, strings.Join(added, ", ")))
+	}
+	return notes
 }
 
 // replacing names the groups whose nodes the update would replace, and those whose waiting nodes it gives a canary.
@@ -119,6 +149,11 @@ func noteUpdate(p *Prepared, current planned) {
 	}
 	if len(replacing(p, current)) > 0 {
 		p.history.LastReplacing = entry.ID
+	}
+	for _, name := range triedAtWaking(p, current) {
+		sleep := p.history.Slept[name]
+		sleep.Untried = entry.ID
+		p.history.Slept = lo.Assign(p.history.Slept, map[string]published.Sleep{name: sleep})
 	}
 	p.history.Add(entry)
 	current.state.WantHistory(p.history)

@@ -114,7 +114,7 @@ func (s *shop) hibernates() {
 	s.t.Log("an update wakes nothing")
 	s.withHeadroom("null")
 	s.spec.Patch("general", "spec: {sysctlParameters: [vm.swappiness=1]}").Patch("ingress", "spec: {minSize: 3}")
-	s.t.Log(s.update().OK().Says("were hibernated by").Output())
+	s.t.Log(s.update().OK().Says("were hibernated by", `The change to general is tried by "wake cluster"`).Output())
 	specs = s.State("instancegroup/ingress")
 	s.ApplyChannel()
 	s.Wait("the buffer to be pruned", func() error {

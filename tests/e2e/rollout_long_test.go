@@ -184,3 +184,34 @@ func TestHeadroomAndHibernationOnGCE(t *testing.T) {
 	s.keepsHeadroom("e2-standard-2")
 	s.hibernates()
 }
+
+// TestAChangeDuringAHibernation merges a bad image at night, and then a good one, for a static group and for a dynamic one.
+func TestAChangeDuringAHibernation(t *testing.T) {
+	t.Parallel()
+	for nodes, patch := range map[int]string{2: "{}", 0: "spec: {minSize: null, maxSize: 5}"} {
+		t.Run(lo.Ternary(nodes > 0, "static", "dynamic"), func(t *testing.T) {
+			t.Parallel()
+			s := openShopOnAWS(t, nodes, 3, patch)
+			s.Run("hibernate", "cluster", "--yes").OK()
+			heal := s.breakOnNewImage("app01", 0)
+			t.Log(s.update().OK().Says(`The change to ingress is tried by "wake cluster"`).Output())
+			t.Log(s.Run("wake", "cluster", "--yes").Exits(1).Says("Deployment default/app01 ran on the old nodes", "has been rolled back, and no node of it is left").Output())
+			s.Settle()
+			if old, fresh := s.images(); old == 0 || fresh > 0 {
+				t.Errorf("%d instances have the old image, and %d the bad one", old, fresh)
+			}
+			s.expectAtRest()
+			s.update().Exits(1).Says("this version was rolled back")
+
+			s.Run("hibernate", "cluster", "--yes").OK()
+			heal()
+			s.vary(1)
+			s.update().OK()
+			t.Log(s.Run("wake", "cluster", "--yes").OK().Says("has changed while it was hibernated").Output())
+			if old, fresh := s.images(); old > 0 || fresh == 0 {
+				t.Errorf("%d instances have the old image, and %d the new one", old, fresh)
+			}
+			t.Log(s.Run("get", "history").OK().Output())
+		})
+	}
+}

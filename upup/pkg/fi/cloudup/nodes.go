@@ -153,8 +153,14 @@ func (c *Client) Hibernate(ctx context.Context, o ops.HibernateOptions) (*ops.Hi
 }
 
 // Wake ends a hibernation, and returns once the static nodes are ready.
+// It is also the canary of a change that was published meanwhile, and goes back if that fails.
 func (c *Client) Wake(ctx context.Context, o ops.HibernateOptions) (*ops.Hibernations, error) {
-	return c.setHibernation(ctx, o, true, func(ctx context.Context, f *live.Fleet) error { return nodes.Wake(ctx, f, o.Groups) })
+	return c.setHibernation(ctx, o, true, func(ctx context.Context, f *live.Fleet) error {
+		return nodes.Wake(ctx, f, o.Groups, func(err error) error {
+			_, err = rollout.AfterFailure(ctx, c.requestOn(f), err)
+			return err
+		})
+	})
 }
 
 func (c *Client) setHibernation(ctx context.Context, o ops.HibernateOptions, waking bool, change func(context.Context, *live.Fleet) error) (*ops.Hibernations, error) {
