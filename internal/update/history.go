@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -21,7 +20,6 @@ import (
 	"github.com/kops-karpenter/kops-karpenter/internal/live"
 	"github.com/kops-karpenter/kops-karpenter/internal/progress"
 	"github.com/kops-karpenter/kops-karpenter/internal/published"
-	"github.com/kops-karpenter/kops-karpenter/internal/settings"
 	"github.com/kops-karpenter/kops-karpenter/pkg/ops"
 )
 
@@ -67,30 +65,6 @@ func keepVersions(ctx context.Context, p *Prepared, current planned) (err error)
 		v.Ran = lo.Assign(v.Ran, map[string][]published.Workload{name: p.history.Slept[name].Ran})
 	}
 	return current.state.WantVersions(ctx, p.graph.Base, v)
-}
-
-// changedAsleep names the hibernated groups that will wake on other nodes than they had.
-func changedAsleep(current planned) []string {
-	return predicates.Filter(current.WouldReplace(), func(name string) bool { return current.state.Baseline().Groups[name].Hibernation() != nil })
-}
-
-// triedAtWaking names those of them that are to have a canary.
-func triedAtWaking(p *Prepared, current planned) []string {
-	rollouts := p.addon.input.rollouts()
-	return predicates.Filter(changedAsleep(current), func(name string) bool { return p.restored == nil && rollouts[name] == settings.RolloutCanary })
-}
-
-// hibernationNotes says what becomes of a change that is published while groups are hibernated.
-func hibernationNotes(p *Prepared, current planned) (notes []string) {
-	if names := triedAtWaking(p, current); len(names) > 0 {
-		notes = append(notes, fmt.Sprintf(`The change to %s is tried by "wake cluster", which goes back if workloads fail on the new nodes.`, strings.Join(names, ", ")))
-	}
-	before := current.state.Baseline()
-	added, _ := lo.Difference(slices.Sorted(maps.Keys(p.addon.Manifest.Groups)), lo.Keys(before.Groups))
-	if len(added) > 0 && slices.ContainsFunc(before.SortedGroups(), func(g *published.Group) bool { return g.Hibernation() != nil }) {
-		notes = append(notes, fmt.Sprintf(`New groups start awake, so %s may launch nodes. "hibernate cluster" ends that.`, strings.Join(added, ", ")))
-	}
-	return notes
 }
 
 // replacing names the groups whose nodes the update would replace, and those whose waiting nodes it gives a canary.
