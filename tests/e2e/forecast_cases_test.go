@@ -46,6 +46,7 @@ func oneAHost(app string) string {
 }
 
 // forecastChanges alternates between changes that are meant to strand pods and changes that are not. What does is for the cluster to say.
+// None lowers a maxSize: the update drains those nodes itself, and here Karpenter is to do the work.
 var forecastChanges = []forecastChange{
 	{"a new taint", anyScaling, `taints: ["case=NAME:NoSchedule", "new:NoSchedule"]`, func(*forecastCase) {}},
 	{"a new sysctl", anyScaling, `sysctlParameters: ["vm.swappiness=10"]`, nil},
@@ -57,7 +58,7 @@ var forecastChanges = []forecastChange{
 	{"any type", dynamicScaling, `machineType: null, nodeLabels: {round: two}`, nil},
 	{"a dropped zone, with a volume in it", dynamicScaling, `subnets: [a]`, func(c *forecastCase) { c.withVolume("us-east-1b") }},
 	{"a dropped zone", staticScaling, `subnets: [a], nodeLabels: {round: two}`, nil},
-	{"a lower limit", dynamicScaling, `maxSize: 2, nodeLabels: {round: two}`, func(c *forecastCase) { c.deploy("apart", 3, 100, 64, "", oneAHost("apart")) }},
+	{"more small nodes than the limit allows", dynamicScaling, `machineType: m5.large`, func(c *forecastCase) { c.deploy("many", 9, 1000, 64, "", "") }},
 	{"a taint that the pods tolerate", anyScaling, `taints: ["case=NAME:NoSchedule", "case=NAME:NoExecute"]`, nil},
 	{"less memory", anyScaling, `machineType: c5.xlarge`, func(c *forecastCase) { c.deploy("hungry", 1, 100, 8192, "", "") }},
 	{"smaller nodes under a floor", floorScaling, `machineType: m5.large`, nil},
