@@ -105,6 +105,7 @@ func BenchmarkForecast(b *testing.B) {
 			{"halved", capped, capped.with(halved), true},
 			{"halved-static", static, static.with(halved), true},
 			{"halved-uncapped", general, general.with(halved), false},
+			{"widened", general.with(func(g *group) { g.types = capped.types }), general, false},
 			{"tainted", general, general.with(func(g *group) { g.taint = "new:NoSchedule" }), true},
 		} {
 			for _, constrained := range []float64{0, 1} {
@@ -115,6 +116,7 @@ func BenchmarkForecast(b *testing.B) {
 						c.splitByZone()
 					}
 					replace := forecast.Change{Cluster: c.spec, Groups: []forecast.GroupChange{c.replaceByZone(change.after)}}
+					replace.Groups[0].Widens = change.before.types != nil && change.after.types == nil
 					c.measure(b, change.before, func(s *forecast.Snapshot) {
 						g := must(forecast.Run(b.Context(), s, c.driver, replace))["general"]
 						if *g.Moved != 15*size || (len(g.Unschedulable) > 0) != change.strands || !change.strands && len(g.Unknown) > 0 {

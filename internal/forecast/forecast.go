@@ -53,7 +53,7 @@ type GroupChange struct {
 	// NewHeadroom says that the group's headroom changes, to the PodTemplate and the CapacityBuffer in Headroom, or to none.
 	NewHeadroom bool
 	Headroom    []*unstructured.Unstructured
-	// Widens says that a dynamic pool may launch nodes that it could not before, which consolidation may prefer.
+	// Widens says that a dynamic pool which consolidates may launch nodes that it could not before. These may be cheaper.
 	Widens bool
 }
 

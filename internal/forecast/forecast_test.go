@@ -89,6 +89,18 @@ func TestHeldNodesOnlyWarn(t *testing.T) {
 	}
 }
 
+func TestALargeChangeLaunchesTheCheaperTypesThatItAllows(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.add(general.with(func(g *group) { g.types = []string{"c5.2xlarge"} }), "c5.2xlarge", slices.Repeat([]string{zoneA}, 50)...)
+	c.run("web", "1", spec(oneAHost), nodes...)
+	change := c.replace(general)
+	change.Widens = true
+	want := []ops.Launch{{InstanceType: "c5.large", CapacityType: "on-demand", Zone: zoneA, Count: 50}}
+	if result := c.forecast(change); !slices.Equal(result["general"].Launches, want) {
+		t.Errorf("want %v, got:\n%s", want, result)
+	}
+}
+
 func TestNoNodeGoes(t *testing.T) {
 	c := newCluster(t)
 	c.add(edge, "c5.large", zoneA, zoneB)

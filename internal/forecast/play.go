@@ -1,6 +1,7 @@
 package forecast
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +20,7 @@ type play struct {
 }
 
 // manyNodes is how many nodes a change must drain to count as large. Karpenter's scheduler is then no longer asked at each turn,
-// and a dynamic pool is taken to replace a node by its twin wherever it still can.
+// and a dynamic pool is taken to replace a node by its twin wherever it still can, or if the change widens it, by the cheapest node that holds its pods.
 const manyNodes = 40
 
 // manner is how one run plays a change.
@@ -149,7 +150,9 @@ func (o *outcome) replace(ctx context.Context, cluster *kops.Cluster, st step) {
 			o.unreplaced.Insert(st.group.Name)
 		}
 	case o.large && (o.stance == cautious || o.order == together):
-		n = o.twinNode(ctx, st.old)
+		if n = o.twinNode(ctx, st.old); n != nil && st.group.Widens {
+			n = cmp.Or(o.surgeNode(ctx, st.old), n)
+		}
 	case o.large:
 	case !rolled && o.pools[st.old.poolName()] != nil && !o.pools[st.old.poolName()].isStatic():
 		o.launchesAhead.Insert(st.old)

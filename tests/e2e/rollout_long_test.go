@@ -135,6 +135,9 @@ func TestRolloutOfOtherShapes(t *testing.T) {
 // Each is timed from the start of the command until the last old instance has gone. It also times the report of a crash.
 func BenchmarkRollout(b *testing.B) {
 	s := openShopOnAWS(b, *rolloutNodes, 6, "spec: {rollingUpdate: {maxSurge: 3}}")
+	// Drift alone never gets past a lone pod with a budget, so that workload gets a second pod.
+	s.deploy("app00", 2, true)
+	s.Settle()
 	round := 0
 	change := func(settings string) time.Duration {
 		round++
