@@ -217,7 +217,8 @@ func (s *shop) lonePod(random *rand.Rand) string {
 // TestDefaultRollout merges a bad image, merges it again, and then mends it.
 func TestDefaultRollout(t *testing.T) {
 	t.Parallel()
-	s := openShopOnAWS(t, 10, 12, "spec: {rollingUpdate: {maxSurge: 3}}")
+	// It can take 9 nodes to try the 12 workloads, depending on where their pods land. Steps of two then still leave one node to Karpenter.
+	s := openShopOnAWS(t, 10, 12, "spec: {rollingUpdate: {maxSurge: 2}}")
 	l := s.Lab
 
 	t.Log("a bad image")
